@@ -1,0 +1,81 @@
+// Package statefile stores JSON in state_dir with a format version.
+//
+// A file is replaced atomically. One in a newer format is refused and never
+// overwritten, and a corrupt one is set aside, never discarded.
+package statefile
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/whorl-agent/whorl/internal/files"
+)
+
+const maxSize = 64 << 20
+
+// File is one state file that holds a T.
+type File[T any] struct {
+	Path   string
+	Format int
+	Log    hclog.Logger
+}
+
+type envelope[T any] struct {
+	Format int `json:"format"`
+	Data   T   `json:"data"`
+}
+
+// Load returns the stored value, or the zero value if the file is missing or
+// was corrupt. After an error the caller must not call Save.
+func (f File[T]) Load() (T, error) {
+	var none T
+	data, err := files.ReadUpTo(f.Path, maxSize)
+	if errors.Is(err, fs.ErrNotExist) {
+		return none, nil
+	}
+	if errors.Is(err, fs.ErrPermission) || files.Exhausted(err) {
+		return none, err
+	}
+
+	var stored envelope[T]
+	if err == nil {
+		// A newer file may not fit T, but Unmarshal still fills in its format.
+		err = json.Unmarshal(data, &stored)
+	}
+	switch {
+	case stored.Format > f.Format:
+		return none, fmt.Errorf("%s has format %d, and this whorl reads up to %d; run the newer whorl again, or move the file away",
+			f.Path, stored.Format, f.Format)
+	case err != nil:
+		f.setAside(err)
+	case stored.Format < 1:
+		f.setAside(errors.New("it has no format version"))
+	default:
+		return stored.Data, nil
+	}
+	return none, nil
+}
+
+// Save replaces the file, and returns once it is on disk.
+func (f File[T]) Save(value T) error {
+	data, err := json.Marshal(envelope[T]{f.Format, value})
+	if err != nil {
+		return fmt.Errorf("encode %s: %w", f.Path, err)
+	}
+	return files.Replace(f.Path, append(data, '\n'), 0o600)
+}
+
+func (f File[T]) setAside(cause error) {
+	aside := fmt.Sprintf("%s.corrupt-%d", f.Path, time.Now().UnixNano())
+	if err := os.Rename(f.Path, aside); err != nil {
+		f.Log.Warn("state file is corrupt and cannot be set aside", "file", f.Path, "cause", cause, "error", err)
+		return
+	}
+	f.Log.Warn("state file is corrupt and was set aside", "file", f.Path, "cause", cause, "kept_as", aside)
+}

@@ -1,0 +1,131 @@
+// Package subprocess runs other people's programs with a deadline and an output
+// cap, and kills their process group afterwards.
+package subprocess
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"runtime"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/whorl-agent/whorl/internal/files"
+)
+
+const (
+	// MaxOutput is the default cap on each of standard output and error.
+	MaxOutput = 1 << 20
+
+	// pipeGrace bounds the wait for a pipe held by a child that left the group.
+	pipeGrace = 250 * time.Millisecond
+	// stderrTail is how much of standard error an error message quotes.
+	stderrTail = 512
+)
+
+// Command is a program to run. No shell is involved.
+type Command struct {
+	Argv      []string
+	Env       []string // nil inherits the agent's
+	Stdin     []byte
+	Timeout   time.Duration // 0 leaves it to the context
+	MaxOutput int           // in whole MiB; 0 is the default
+}
+
+// Output is what a program printed.
+type Output struct {
+	Stdout, Stderr []byte
+}
+
+// Run returns the output even with an error. For a non-zero exit the error wraps
+// an [exec.ExitError] and ends with the end of standard error.
+func Run(ctx context.Context, c Command) (Output, error) {
+	if c.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, c.Timeout, fmt.Errorf("no answer within %s", c.Timeout))
+		defer cancel()
+	}
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	if c.MaxOutput == 0 {
+		c.MaxOutput = MaxOutput
+	}
+	stdout, stderr := &capped{limit: c.MaxOutput, abort: abort}, &capped{limit: c.MaxOutput, abort: abort}
+
+	cmd := exec.CommandContext(ctx, c.Argv[0], c.Argv[1:]...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = c.Env, stdout, stderr
+	if c.Stdin != nil {
+		cmd.Stdin = bytes.NewReader(c.Stdin)
+	}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.WaitDelay = pipeGrace
+
+	// Pdeathsig fires when the starting thread ends, so keep that thread.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := cmd.Start(); err != nil {
+		return Output{}, fmt.Errorf("cannot run %s: %w", c.Argv[0], startCause(err))
+	}
+	killGroupAfterExit(cmd.Process.Pid)
+	err := cmd.Wait()
+
+	out := Output{stdout.data, stderr.data}
+	switch {
+	case stdout.full || stderr.full, err != nil && ctx.Err() != nil:
+		return out, context.Cause(ctx)
+	case err == nil, errors.Is(err, exec.ErrWaitDelay):
+		return out, nil
+	}
+	if tail := Tail(out.Stderr); tail != "" {
+		err = fmt.Errorf("%w: %s", err, tail)
+	}
+	return out, err
+}
+
+// Tail returns the end of a program's output as one line for a message.
+func Tail(output []byte) string {
+	output = bytes.TrimSpace(output)
+	text := string(output[max(0, len(output)-stderrTail):])
+	return strings.Join(strings.Fields(strings.ToValidUTF8(text, "")), " ")
+}
+
+// killGroupAfterExit leaves the leader unreaped while it kills, so that the
+// group's id cannot have passed to a stranger.
+func killGroupAfterExit(pid int) {
+	var info unix.Siginfo
+	for errors.Is(unix.Waitid(unix.P_PID, pid, &info, unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) {
+		continue
+	}
+	_ = unix.Kill(-pid, unix.SIGKILL)
+}
+
+func startCause(err error) error {
+	if lookup, ok := errors.AsType[*exec.Error](err); ok {
+		return lookup.Err
+	}
+	return files.Cause(err)
+}
+
+// capped collects output, and aborts the run when there is too much.
+type capped struct {
+	data  []byte
+	limit int
+	full  bool
+	abort context.CancelCauseFunc
+}
+
+func (c *capped) Write(p []byte) (int, error) {
+	if len(c.data)+len(p) > c.limit {
+		c.full = true
+		err := fmt.Errorf("printed more than the limit of %d MiB", c.limit>>20)
+		c.abort(err)
+		return 0, err
+	}
+	c.data = append(c.data, p...)
+	return len(p), nil
+}
