@@ -1,0 +1,171 @@
+package cni
+
+import (
+	"maps"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/whorl-agent/whorl/internal/statefile"
+)
+
+// A failure may be the machine's load rather than the binary's fault, so it is
+// tried again. The wait doubles, so that a hung binary seldom slows a run.
+const (
+	firstRetry = 10 * time.Second
+	lastRetry  = 5 * time.Minute
+)
+
+// Cache remembers what binaries answered, across reloads and, once persisted,
+// across restarts. It is safe for concurrent use.
+type Cache struct {
+	now func() time.Time
+
+	mu       sync.Mutex
+	answers  map[string]knownAnswer  // by path
+	failures map[string]knownFailure // by path; never saved
+	unsaved  bool
+	file     *statefile.File[map[string]knownAnswer] // nil unless persisted
+	saving   chan struct{}                           // closed when the save in flight ends; nil without one
+}
+
+type knownAnswer struct {
+	identity
+	answer
+}
+
+type knownFailure struct {
+	id      identity
+	outcome outcome
+	wait    time.Duration
+	retryAt time.Time
+}
+
+// NewCache returns an empty Cache that lives in memory.
+func NewCache() *Cache {
+	return &Cache{now: time.Now, answers: map[string]knownAnswer{}, failures: map[string]knownFailure{}}
+}
+
+// Persist loads the answers saved in stateDir, and saves new ones there in the
+// background until [Cache.Release]. After an error nothing is written.
+func (c *Cache) Persist(stateDir string, log hclog.Logger) error {
+	c.Release()
+	file := &statefile.File[map[string]knownAnswer]{Path: filepath.Join(stateDir, "cni-plugins.json"), Format: 1, Log: log}
+	saved, err := file.Load()
+	if err != nil {
+		return err
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.unsaved = false
+	for path, known := range c.answers {
+		c.unsaved = c.unsaved || saved[path].identity != known.identity
+	}
+	for path, known := range saved {
+		if _, have := c.answers[path]; !have && known.Release != "" && areVersions(known.Protocols) {
+			c.answers[path] = known
+		}
+	}
+	c.file = file
+	c.startSave()
+	return nil
+}
+
+// Release waits for a save in flight and stops writing. The Cache goes on
+// working in memory, and may be persisted again.
+func (c *Cache) Release() {
+	c.mu.Lock()
+	saving := c.saving
+	c.file = nil
+	c.mu.Unlock()
+	if saving != nil {
+		<-saving
+	}
+}
+
+func (c *Cache) get(path string, id identity) (outcome, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if known, ok := c.answers[path]; ok && known.identity == id {
+		return outcome{answer: known.answer}, true
+	}
+	if known, ok := c.failures[path]; ok && known.id == id && c.now().Before(known.retryAt) {
+		return known.outcome, true
+	}
+	return outcome{}, false
+}
+
+// put records a probe, and returns the outcome to report for it.
+func (c *Cache) put(path string, id identity, found outcome) outcome {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch found.ending {
+	case answered:
+		c.answers[path] = knownAnswer{id, found.answer}
+		c.unsaved = true
+		delete(c.failures, path)
+	case failed, timedOut:
+		wait := firstRetry
+		if last, ok := c.failures[path]; ok && last.id == id {
+			wait = min(2*last.wait, lastRetry)
+			// A plugin's own words may hold a time or a pid, and facts must not drift.
+			if last.outcome.ending == found.ending && last.outcome.problem != "" && found.problem != "" {
+				found = last.outcome
+			}
+		}
+		c.failures[path] = knownFailure{id, found, wait, c.now().Add(wait)}
+	case notStarted:
+	}
+	return found
+}
+
+// commit ends a run that probed: it forgets binaries that have changed or gone,
+// and saves. One that no network names for now is kept for when one does again.
+func (c *Cache) commit() {
+	c.mu.Lock()
+	answers, failures := maps.Clone(c.answers), maps.Clone(c.failures)
+	c.mu.Unlock()
+	// Not under the lock, since a dead mount can hang a stat.
+	maps.DeleteFunc(answers, func(path string, known knownAnswer) bool { return unchanged(path, known.identity) })
+	maps.DeleteFunc(failures, func(path string, known knownFailure) bool { return unchanged(path, known.id) })
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for path, outdated := range answers {
+		if c.answers[path].identity == outdated.identity {
+			delete(c.answers, path)
+			c.unsaved = true
+		}
+	}
+	for path := range failures {
+		delete(c.failures, path)
+	}
+	c.startSave()
+}
+
+func unchanged(path string, id identity) bool {
+	b, _ := lookAt(path)
+	return b != nil && b.id == id
+}
+
+// startSave needs the lock held.
+func (c *Cache) startSave() {
+	if !c.unsaved || c.file == nil || c.saving != nil {
+		return
+	}
+	file, answers, done := c.file, maps.Clone(c.answers), make(chan struct{})
+	c.unsaved, c.saving = false, done
+	go func() {
+		defer close(done)
+		if err := file.Save(answers); err != nil {
+			file.Log.Warn("cannot save what CNI plugins answered; the next start asks them again", "error", err)
+		}
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.saving = nil
+		c.startSave()
+	}()
+}

@@ -1,0 +1,210 @@
+package cni
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strings"
+
+	"github.com/agext/levenshtein"
+	"github.com/containernetworking/cni/libcni"
+	"github.com/containernetworking/cni/pkg/utils"
+
+	"github.com/whorl-agent/whorl/internal/files"
+)
+
+// loaded is what the config folders hold.
+type loaded struct {
+	networks []network
+	fileOf   map[string]string // by network name
+	invalid  int
+	warnings []string
+}
+
+// loadNetworks reads the folders in order, and each in byte order.
+func loadNetworks(dirs []string) (*loaded, error) {
+	l := &loaded{fileOf: map[string]string{}}
+	for _, dir := range dirs {
+		entries, err := files.ReadDir(dir)
+		if passing(err) {
+			return nil, err
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			l.warnf("%v", err)
+		}
+		for _, entry := range entries {
+			if err := l.add(dir, entry); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return l, nil
+}
+
+func (l *loaded) add(dir string, entry fs.DirEntry) error {
+	// ConfigMap volumes keep their insides under "..", and Emacs locks a file
+	// with a dangling link named ".#file".
+	if strings.HasPrefix(entry.Name(), "..") || strings.HasPrefix(entry.Name(), ".#") {
+		return nil
+	}
+	path := filepath.Join(dir, entry.Name())
+	if ext := filepath.Ext(path); ext != ".conflist" && ext != ".conf" && ext != ".json" {
+		if meant := meantExtension(ext); meant != "" && !entry.IsDir() && entry.Name()[0] != '.' {
+			l.warnf("%s: is ignored, because runtimes do not read %q files; rename it to end in %s", path, ext, meant)
+		}
+		return nil
+	}
+
+	list, err := loadFile(path)
+	switch {
+	case files.Exhausted(err):
+		return err
+	case errors.Is(err, fs.ErrNotExist): // removed since the listing
+	case err != nil:
+		l.invalid++
+		l.warnf("%v", err)
+	case l.fileOf[list.Name] != "":
+		l.warnf("%s: is ignored, because %s already defines network %q; remove one, or change its \"name\"",
+			path, l.fileOf[list.Name], list.Name)
+	default:
+		l.fileOf[list.Name] = path
+		l.networks = append(l.networks, newNetwork(path, list))
+	}
+	return nil
+}
+
+func (l *loaded) warnf(format string, args ...any) {
+	l.warnings = append(l.warnings, fmt.Sprintf(format, args...))
+}
+
+// meantExtension returns the extension that ext looks like a slip for, or "".
+func meantExtension(ext string) string {
+	ext = strings.ToLower(strings.TrimSpace(ext))
+	switch ext {
+	case ".config", ".cfg", ".cnof":
+		return ".conf"
+	case ".jsno", ".josn":
+		return ".json"
+	}
+	switch {
+	case strings.TrimRight(ext, "~#_-0123456789") != ext: // a backup, or set aside on purpose
+		return ""
+	case levenshtein.Distance(ext, ".conflist", nil) <= 2:
+		return ".conflist"
+	case levenshtein.Distance(ext, ".conf", nil) <= 1:
+		return ".conf"
+	case levenshtein.Distance(ext, ".json", nil) <= 1:
+		return ".json"
+	}
+	return ""
+}
+
+// loadFile does what libcni's file loaders do, but hands libcni only bytes:
+// they would block on a FIFO, and join an unchecked name into a path. Errors
+// read "path: cause".
+func loadFile(path string) (*libcni.NetworkConfigList, error) {
+	data, err := files.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	parse := parseSingle
+	if filepath.Ext(path) == ".conflist" {
+		parse = parseList
+	}
+	list, err := parse(path, data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return list, nil
+}
+
+func parseSingle(path string, data []byte) (*libcni.NetworkConfigList, error) {
+	plugin, err := libcni.NetworkPluginConfFromBytes(data)
+	if err != nil {
+		if hasKey(data, "plugins") && !hasKey(data, "type") {
+			return nil, fmt.Errorf("holds a list of plugins, but a %s file is read as one plugin; rename it to %s",
+				filepath.Ext(path), withExtension(path, ".conflist"))
+		}
+		return nil, explain(data, err)
+	}
+	return &libcni.NetworkConfigList{
+		Name:       plugin.Network.Name,
+		CNIVersion: plugin.Network.CNIVersion,
+		Plugins:    []*libcni.PluginConfig{plugin},
+	}, checkName(plugin.Network.Name)
+}
+
+func parseList(path string, data []byte) (*libcni.NetworkConfigList, error) {
+	list, err := libcni.NetworkConfFromBytes(data)
+	if err != nil {
+		return nil, explain(data, err)
+	}
+	if err := checkName(list.Name); err != nil {
+		return nil, err
+	}
+	if !list.LoadOnlyInlinedPlugins {
+		more, err := loadSubfolder(filepath.Join(filepath.Dir(path), list.Name))
+		if err != nil {
+			return nil, fmt.Errorf("cannot load its plugin folder: %w", err)
+		}
+		list.Plugins = append(list.Plugins, more...)
+	}
+	switch {
+	case len(list.Plugins) > 0:
+		return list, nil
+	case hasKey(data, "type"):
+		return nil, fmt.Errorf("holds one plugin, but a .conflist file is read as a list; rename it to %s", withExtension(path, ".conf"))
+	default:
+		return nil, fmt.Errorf("has no plugins; add a \"plugins\" list, or .conf files in the folder %s beside it", list.Name)
+	}
+}
+
+func loadSubfolder(dir string) ([]*libcni.PluginConfig, error) {
+	entries, err := files.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, files.ErrDanglingLink) {
+		return nil, err
+	}
+	var plugins []*libcni.PluginConfig
+	size := 0
+	for _, entry := range entries {
+		if entry.IsDir() || filepath.Ext(entry.Name()) != ".conf" || strings.HasPrefix(entry.Name(), ".#") {
+			continue
+		}
+		path := filepath.Join(dir, entry.Name())
+		data, err := files.Read(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		if size += len(data); size > files.MaxSize {
+			return nil, fmt.Errorf("%s: its files together pass the limit of %d MiB; move some away", dir, files.MaxSize>>20)
+		}
+		plugin, err := libcni.NetworkPluginConfFromBytes(data)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", path, explain(data, err))
+		}
+		plugins = append(plugins, plugin)
+	}
+	return plugins, nil
+}
+
+// checkName applies the rule that libcni leaves until a container starts.
+func checkName(name string) error {
+	const maxName = 255 // runtimes make a file of that name
+	switch {
+	case name == "":
+		return errors.New(noName)
+	case len(name) > maxName:
+		return fmt.Errorf("network name %.40q... is longer than %d characters; shorten it", name, maxName)
+	case utils.ValidateNetworkName(name) != nil:
+		return fmt.Errorf("network name %q is invalid; start with a letter or digit, and use only those, \"_\", \".\" and \"-\"", name)
+	}
+	return nil
+}
+
+func withExtension(path, ext string) string {
+	return strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)) + ext
+}
