@@ -1,0 +1,143 @@
+package nvidia
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"strings"
+	"time"
+)
+
+const (
+	// lookTimeout ends a look, with a cause, before the agent's 30 s deadline.
+	lookTimeout = 28 * time.Second
+	// helperTimeout is most of that, because a driver without persistence mode
+	// takes seconds to wake each GPU.
+	helperTimeout = 20 * time.Second
+)
+
+// answer is what NVML or nvidia-smi said.
+type answer struct {
+	DriverVersion string
+	CUDAVersion   string
+	GPUs          []GPU // in the driver's order; a lost one may have no address
+	Warnings      []string
+}
+
+// failure is why a layer gave no answer.
+type failure struct {
+	Kind    failureKind
+	Message string
+}
+
+// failureKind says what a failure proves. The highest among the layers decides.
+type failureKind int
+
+const (
+	unavailable failureKind = iota // the layer cannot be used here; procfs stands in
+	undecided                      // it hung, crashed or made no sense; the old facts stay
+	driverDown                     // it says that no GPU can be used
+)
+
+func fail(kind failureKind, format string, args ...any) *failure {
+	return &failure{Kind: kind, Message: fmt.Sprintf(format, args...)}
+}
+
+// machine is where to look.
+type machine struct {
+	root          string
+	helper        []string
+	helperTimeout time.Duration
+}
+
+func (m machine) look(ctx context.Context) (Report, error) {
+	k, err := readKernel(m.root)
+	if err != nil {
+		return Report{}, err
+	}
+	smi, err := exec.LookPath("nvidia-smi")
+	if err != nil {
+		smi = ""
+	}
+	if len(k.cards) == 0 && !k.driverLoaded && smi == "" && findLibrary(m.root) == "" {
+		return Report{}, nil
+	}
+
+	ctx, cancel := context.WithTimeoutCause(ctx, lookTimeout, fmt.Errorf("no answer within %s", lookTimeout))
+	defer cancel()
+	a, nvmlFailure := m.askHelper(ctx)
+	if nvmlFailure == nil {
+		return merge(k, a, SourceNVML), nil
+	}
+	a, smiFailure := askSMI(ctx, smi, k)
+	if smiFailure != nil {
+		return withoutAnswer(k, max(nvmlFailure.Kind, smiFailure.Kind), nvmlFailure.Message+"; "+smiFailure.Message)
+	}
+	if nvmlFailure.Kind == undecided {
+		a.Warnings = append(a.Warnings, nvmlFailure.Message+"; used nvidia-smi instead")
+	}
+	return merge(k, a, SourceSMI), nil
+}
+
+// withoutAnswer reports what the kernel alone knows.
+func withoutAnswer(k kernel, kind failureKind, causes string) (Report, error) {
+	if kind == undecided {
+		return Report{}, errors.New(causes)
+	}
+	if len(k.cards) == 0 && !k.driverLoaded {
+		// NVIDIA's programs are installed on a machine with no card.
+		return Report{}, nil
+	}
+
+	report := Report{Source: SourceSysfs, DriverVersion: k.driverVersion, OnBus: k.onBus}
+	anyUsable := false
+	for _, c := range k.cards {
+		gpu := c.gpu()
+		if c.listed {
+			report.Source = SourceProcfs
+			gpu.Usable = kind == unavailable && !c.excluded
+			anyUsable = anyUsable || gpu.Usable
+		}
+		if !gpu.Usable && (c.foreign() || k.driverLoaded && kind == unavailable) {
+			gpu.Problem = c.whyUnusable()
+		}
+		report.GPUs = append(report.GPUs, gpu)
+	}
+
+	warning := "the NVIDIA driver is not loaded, so no GPU is usable; install or load it"
+	switch {
+	case anyUsable:
+		warning = "only procfs describes the GPUs, so memory, MIG and fabric are unknown; make NVML or nvidia-smi available"
+	case k.driverLoaded:
+		warning = "the NVIDIA driver offers no usable GPU; see the kernel log, and reboot if the driver was upgraded"
+	}
+	report.Warnings = []string{warning + " (" + causes + ")"}
+	return report, nil
+}
+
+// versionIn returns the first dotted number in text, with its leading zeros.
+func versionIn(text string) string {
+	for word := range strings.FieldsSeq(text) {
+		if strings.Contains(word, ".") && strings.Trim(word, "0123456789.") == "" {
+			return word
+		}
+	}
+	return ""
+}
+
+// pciAddress spells an address as sysfs does, or returns "". NVIDIA's programs
+// use capitals and eight digits for the domain.
+func pciAddress(text string) string {
+	var domain, bus, device, function uint32
+	if _, err := fmt.Sscanf(text, "%x:%x:%x.%x", &domain, &bus, &device, &function); err != nil {
+		return ""
+	}
+	return fmt.Sprintf("%04x:%02x:%02x.%x", domain, bus, device, function)
+}
+
+// comparePCI allows for domains of more than four digits.
+func comparePCI(a, b string) int {
+	return cmp.Or(cmp.Compare(len(a), len(b)), strings.Compare(a, b))
+}

@@ -1,0 +1,88 @@
+// Package nvidia describes a machine's NVIDIA GPUs, in layers: sysfs and procfs
+// always, then NVML, or nvidia-smi where NVML gives no answer.
+//
+// These always hold:
+//
+//   - NVIDIA's code runs only in a child process, and at most one at a time.
+//   - A machine with no sign of a card or a driver starts no child.
+//   - A card that fails keeps its place, so the others keep their numbers.
+package nvidia
+
+// Source names the best layer that answered.
+type Source string
+
+// The layers, best first.
+const (
+	SourceNVML   Source = "nvml"
+	SourceSMI    Source = "nvidia-smi"
+	SourceProcfs Source = "procfs"
+	SourceSysfs  Source = "sysfs"
+)
+
+// Report is what one look at the machine found. Callers share it, and must not
+// change it. In all of its types, a zero value means "unknown".
+type Report struct {
+	Source        Source
+	DriverVersion string
+	CUDAVersion   string
+	OnBus         *int  // how many GPUs the PCI bus lists
+	GPUs          []GPU // in PCI order
+	Warnings      []string
+}
+
+// GPU is one card.
+type GPU struct {
+	Usable  bool
+	Problem string // why it is not usable, unless a warning covers every card
+
+	PCI               string // as sysfs spells it
+	NUMANode          string
+	Model             string
+	UUID              string
+	MemoryMiB         uint64
+	ComputeCapability string
+	MIGEnabled        *bool
+	MIGProfiles       []string // one for each MIG device
+	Fabric            Fabric
+}
+
+// unknownProfile stands for a MIG device that the driver lists but does not name.
+const unknownProfile = "unknown"
+
+// Fabric is a GPU's place in an NVLink fabric.
+type Fabric struct {
+	State   FabricState
+	Failure string // the cause, when State is FabricFailed
+	Clique  string // "<cluster UUID>.<clique id>", or "" outside a cluster
+	Health  FabricHealth
+}
+
+// FabricState says how far a GPU has come in joining its fabric.
+type FabricState string
+
+// A GPU that has no fabric has no state.
+const (
+	FabricNotStarted FabricState = "not_started"
+	FabricInProgress FabricState = "in_progress"
+	FabricCompleted  FabricState = "completed"
+	FabricFailed     FabricState = "failed"
+)
+
+// FabricHealth is the driver's summary of an attached fabric.
+type FabricHealth string
+
+// The summaries, best first.
+const (
+	FabricHealthy   FabricHealth = "healthy"
+	FabricLimited   FabricHealth = "limited_capacity"
+	FabricUnhealthy FabricHealth = "unhealthy"
+)
+
+// cliqueName returns "" for the zero UUID, which a GPU outside any cluster
+// reports along with a completed state.
+func cliqueName(cluster, id string) string {
+	if cluster == "" || id == "" || cluster == "00000000-0000-0000-0000-000000000000" {
+		return ""
+	}
+	return cluster + "." + id
+}

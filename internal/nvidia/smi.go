@@ -1,0 +1,160 @@
+package nvidia
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/whorl-agent/whorl/internal/subprocess"
+)
+
+// smiMaxOutput leaves room: eight H100s print 200 kB with no process running.
+const smiMaxOutput = 16 << 20
+
+// smiProgram is the path of nvidia-smi.
+type smiProgram string
+
+func askSMI(ctx context.Context, path string, k kernel) (answer, *failure) {
+	if path == "" {
+		return answer{}, fail(unavailable, "nvidia-smi is not on PATH")
+	}
+	smi := smiProgram(path)
+	a, failed := smi.query(ctx)
+	if failed != nil {
+		return answer{}, failed
+	}
+	if slices.ContainsFunc(a.GPUs, func(gpu GPU) bool { return !gpu.Usable }) {
+		a = smi.addSkippedCards(ctx, a, k)
+	}
+	smi.addComputeCapabilities(ctx, a.GPUs)
+	smi.nameMIGDevices(ctx, a.GPUs)
+	if ctx.Err() != nil {
+		return answer{}, fail(undecided, "nvidia-smi: %v", context.Cause(ctx))
+	}
+	return a, nil
+}
+
+func (p smiProgram) run(ctx context.Context, args ...string) (subprocess.Output, error) {
+	return subprocess.Run(ctx, subprocess.Command{Argv: append([]string{string(p)}, args...), MaxOutput: smiMaxOutput})
+}
+
+// query runs "nvidia-smi -q -x". A whole report counts whatever the exit status,
+// since one bad card or a corrupt infoROM is enough to make that non-zero.
+func (p smiProgram) query(ctx context.Context, args ...string) (answer, *failure) {
+	out, runErr := p.run(ctx, append([]string{"-q", "-x"}, args...)...)
+	exit, exited := errors.AsType[*exec.ExitError](runErr)
+	if runErr != nil && !exited {
+		return answer{}, fail(undecided, "nvidia-smi: %v", runErr)
+	}
+	a, parseErr := parseSMI(out.Stdout)
+	text := string(out.Stdout) + "\n" + string(out.Stderr)
+	for _, lost := range lostGPUs(text) {
+		a.GPUs = append(slices.DeleteFunc(a.GPUs, func(gpu GPU) bool { return gpu.PCI == lost.PCI }), lost)
+	}
+	switch {
+	case len(a.GPUs) > 0, parseErr == nil && !exited:
+		return a, nil
+	case !exited:
+		return answer{}, fail(undecided, "nvidia-smi -q -x: cannot read its output: %v", parseErr)
+	}
+	// nvidia-smi prints its errors on standard output.
+	message := strings.TrimSuffix(fmt.Sprintf("nvidia-smi: %v: %s", exit, subprocess.Tail([]byte(text))), ": ")
+	return answer{}, &failure{Kind: smiFailureKind(exit.ExitCode(), text), Message: message}
+}
+
+func smiFailureKind(status int, text string) failureKind {
+	const noPermission, noDevices, noDriver, noLibrary = 4, 6, 9, 12
+	switch {
+	case status == noDevices, status == noDriver,
+		strings.Contains(text, "couldn't communicate with the NVIDIA driver"),
+		strings.Contains(text, "Driver/library version mismatch"):
+		return driverDown
+	case status == noPermission, status == noLibrary:
+		return unavailable
+	}
+	return undecided
+}
+
+// lostGPUs reads lines like "Unable to determine the device handle for GPU
+// 0000:0B:00.0: Unknown Error". What stands before the address varies.
+func lostGPUs(text string) []GPU {
+	const phrase = "Unable to determine the device handle for "
+	if !strings.Contains(text, phrase) {
+		return nil
+	}
+	pattern := regexp.MustCompile(phrase + `.*?([[:xdigit:]]{4,8}:[[:xdigit:]]{2}:[[:xdigit:]]{2}\.[0-7]): *([^\n<]*)`)
+	var lost []GPU
+	for _, match := range pattern.FindAllStringSubmatch(text, -1) {
+		lost = append(lost, GPU{PCI: pciAddress(match[1]), Problem: "nvidia-smi cannot reach it: " + strings.TrimSpace(match[2])})
+	}
+	return lost
+}
+
+// addSkippedCards asks for cards one by one, because some versions of nvidia-smi
+// give up at the first lost GPU.
+func (p smiProgram) addSkippedCards(ctx context.Context, a answer, k kernel) answer {
+	for _, c := range k.cards {
+		isCard := func(gpu GPU) bool { return gpu.PCI == c.pci }
+		if c.foreign() || slices.ContainsFunc(a.GPUs, isCard) {
+			continue
+		}
+		one, failed := p.query(ctx, "-i", c.pci)
+		if i := slices.IndexFunc(one.GPUs, isCard); i >= 0 {
+			a.GPUs = append(a.GPUs, one.GPUs[i])
+			if one.DriverVersion != "" {
+				a.DriverVersion, a.CUDAVersion = one.DriverVersion, one.CUDAVersion
+			}
+		} else if failed == nil && c.listed {
+			// It complained about the lost card again, not about this one.
+			a.GPUs = append(a.GPUs, GPU{Usable: true, PCI: c.pci})
+			a.Warnings = append(a.Warnings, "GPU "+c.pci+": only procfs describes it, because nvidia-smi stops at a lost GPU")
+		}
+	}
+	return a
+}
+
+// addComputeCapabilities asks for what the XML lacks. Old drivers refuse the
+// field, and a lost GPU spoils the exit status, so only the lines count.
+func (p smiProgram) addComputeCapabilities(ctx context.Context, gpus []GPU) {
+	out, _ := p.run(ctx, "--query-gpu=pci.bus_id,compute_cap", "--format=csv,noheader")
+	for line := range strings.Lines(string(out.Stdout)) {
+		address, capability, found := strings.Cut(line, ",")
+		if !found {
+			continue
+		}
+		pci := pciAddress(address)
+		if i := slices.IndexFunc(gpus, func(gpu GPU) bool { return gpu.Usable && gpu.PCI == pci }); pci != "" && i >= 0 {
+			gpus[i].ComputeCapability = versionIn(capability)
+		}
+	}
+}
+
+// nameMIGDevices takes the profiles, which the XML lacks, from "nvidia-smi -L":
+//
+//	GPU 0: NVIDIA A100-SXM4-40GB (UUID: GPU-…)
+//	  MIG 1g.5gb      Device  0: (UUID: MIG-…)
+func (p smiProgram) nameMIGDevices(ctx context.Context, gpus []GPU) {
+	if !slices.ContainsFunc(gpus, func(gpu GPU) bool { return len(gpu.MIGProfiles) > 0 }) {
+		return
+	}
+	out, _ := p.run(ctx, "-L")
+	var unnamed []string // the rest of the current GPU's MIGProfiles
+	for line := range strings.Lines(string(out.Stdout)) {
+		switch words := strings.Fields(line); {
+		case len(words) < 2:
+		case words[0] == "GPU":
+			unnamed = nil
+			for _, gpu := range gpus {
+				if strings.Contains(line, "(UUID: "+gpu.UUID+")") {
+					unnamed = gpu.MIGProfiles
+				}
+			}
+		case words[0] == "MIG" && len(unnamed) > 0:
+			unnamed[0], unnamed = words[1], unnamed[1:]
+		}
+	}
+}
