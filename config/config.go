@@ -62,7 +62,8 @@ type Client struct {
 	Meta      map[string]string
 
 	// Allowlist and Denylist hold whorl's fingerprinter names. An empty
-	// Allowlist allows all, and Denylist wins.
+	// Allowlist allows all, and Denylist wins. Either may also hold names that
+	// match no fingerprinter.
 	Allowlist []string
 	Denylist  []string
 }
@@ -109,7 +110,7 @@ type External struct {
 // Publisher is a place that facts are sent to.
 type Publisher struct {
 	Name    string // "nomad", "kubernetes", "nfd" or "file"
-	Include []string
+	Include []string // globs, with the default applied; empty is nothing
 	Exclude []string
 
 	// For nomad. An empty one falls back on its NOMAD_* variable.

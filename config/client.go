@@ -1,0 +1,139 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"text/template"
+
+	sockaddr "github.com/hashicorp/go-sockaddr/template"
+
+	"github.com/whorl-agent/whorl/internal/hclfile"
+)
+
+func (l *loader) decodeClient(block hclfile.Value) {
+	decodeShared(block, l.clientFields(), nomadClientSettings, l.topFields, "out of client { ... }")
+}
+
+func (l *loader) clientFields() hclfile.Fields {
+	c := &l.config.Client
+	return hclfile.Fields{
+		"enabled":        unlessZero(&l.nomadClient, hclfile.Bool),
+		"cni_config_dir": unlessEmpty(&c.CNIConfigDirs, searchPath),
+		"cni_path":       unlessEmpty(&c.CNIPath, searchPath),
+
+		"network_interface":        unlessZero(&c.NetworkInterface, interfaceName),
+		"preferred_address_family": unlessZero(&c.PreferredAddressFamily, addressFamily),
+		"network_speed":            unlessZero(&c.NetworkSpeed, hclfile.Int),
+		"host_network":             hclfile.Labelled(c.decodeHostNetwork),
+
+		"cpu_total_compute": unlessZero(&c.CPUTotalCompute, hclfile.Int),
+		"memory_total_mb":   unlessZero(&c.MemoryTotalMB, hclfile.Int),
+		"disk_total_mb":     unlessZero(&c.DiskTotalMB, hclfile.Int),
+		"reservable_cores":  unlessEmpty(&c.ReservableCores, cores),
+		"reserved":          c.decodeReserved,
+		"alloc_dir":         unlessZero(&c.AllocDir, path),
+
+		"node_class": unlessZero(&c.NodeClass, hclfile.String),
+		"node_pool":  unlessZero(&c.NodePool, hclfile.String),
+		"meta":       hclfile.Flattened(c.decodeMeta),
+		"options":    hclfile.Flattened(l.decodeOption),
+	}
+}
+
+func (c *Client) decodeReserved(block hclfile.Value) {
+	decodeShared(block, hclfile.Fields{
+		"cpu":   unlessZero(&c.ReservedCPU, hclfile.Int),
+		"cores": unlessEmpty(&c.ReservedCores, cores),
+	}, nomadReservedSettings, nil, "")
+}
+
+func (c *Client) decodeMeta(entry hclfile.Value) {
+	if slices.Contains(strings.Split(entry.Key, "."), "") {
+		entry.Errorf("meta key %q has an empty part; put a name on both sides of each dot", entry.Key)
+	} else if text, ok := entry.Text(); ok {
+		c.Meta[entry.Key] = text
+	}
+}
+
+// decodeHostNetwork appends, except that a name stands for one network: the last.
+func (c *Client) decodeHostNetwork(block hclfile.Value) {
+	network := HostNetwork{Name: block.Key}
+	if network.Name == "" {
+		block.Errorf("host_network has an empty label; give it a name")
+	}
+	decodeShared(block, hclfile.Fields{
+		"cidr":      separated(&network.CIDRs, ",", parseCIDR),
+		"interface": interfaceName(&network.Interface),
+	}, nomadHostNetworkSettings, nil, "")
+	c.HostNetworks = slices.DeleteFunc(c.HostNetworks, func(n HostNetwork) bool { return n.Name == network.Name })
+	c.HostNetworks = append(c.HostNetworks, network)
+}
+
+func parseCIDR(text string) (netip.Prefix, error) {
+	prefix, err := netip.ParsePrefix(text)
+	if err != nil {
+		return prefix, fmt.Errorf(`cannot hold %q; write an address and a prefix length, such as "192.0.2.0/24"`, text)
+	}
+	return prefix.Masked(), nil
+}
+
+func searchPath(into *[]string) hclfile.Decoder { return separated(into, ":", absolute) }
+
+func addressFamily(into *string) hclfile.Decoder {
+	return hclfile.Parsed(into, func(text string) (string, error) {
+		if text == "" {
+			return "", nil
+		}
+		return hclfile.Choose(text, "ipv4", "ipv6")
+	})
+}
+
+// interfaceName checks a template's syntax. Running it would read the machine.
+func interfaceName(into *string) hclfile.Decoder {
+	return hclfile.Parsed(into, func(text string) (string, error) {
+		if text = strings.TrimSpace(text); !strings.Contains(text, "{{") {
+			return text, nil
+		}
+		_, err := template.New("").Funcs(sockaddr.SourceFuncs).Funcs(sockaddr.SortFuncs).
+			Funcs(sockaddr.FilterFuncs).Funcs(sockaddr.HelperFuncs).Parse(text)
+		if err != nil {
+			_, cause, _ := strings.Cut(strings.TrimPrefix(err.Error(), "template: "), ": ")
+			return "", fmt.Errorf("is not a go-sockaddr template (%s); correct it, or give an interface's name", cause)
+		}
+		return text, nil
+	})
+}
+
+type coreRange struct{ first, last int }
+
+// cores decodes a CPU list such as "0-3,8" into sorted, distinct numbers.
+func cores(into *[]int) hclfile.Decoder {
+	return func(v hclfile.Value) {
+		var ranges []coreRange
+		separated(&ranges, ",", parseCoreRange)(v)
+		slices.SortFunc(ranges, func(a, b coreRange) int { return cmp.Compare(a.first, b.first) })
+		next := 0
+		for _, r := range ranges {
+			for next = max(next, r.first); next <= r.last; next++ {
+				*into = append(*into, next)
+			}
+		}
+	}
+}
+
+func parseCoreRange(text string) (coreRange, error) {
+	from, to, isRange := strings.Cut(text, "-")
+	if !isRange {
+		to = from
+	}
+	first, firstErr := strconv.ParseUint(strings.TrimSpace(from), 10, 16)
+	last, lastErr := strconv.ParseUint(strings.TrimSpace(to), 10, 16)
+	if firstErr != nil || lastErr != nil || first > last {
+		return coreRange{}, fmt.Errorf(`cannot hold %q; write CPU numbers up to 65535 and rising ranges, such as "0-3,8"`, text)
+	}
+	return coreRange{int(first), int(last)}, nil
+}

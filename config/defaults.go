@@ -1,0 +1,84 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strconv"
+)
+
+// folders are a user's defaults. An empty run stands for the state folder.
+type folders struct {
+	config, state, run string
+}
+
+func userFolders(uid int) folders {
+	if uid == 0 {
+		return folders{config: "/etc/whorl.d", state: "/var/lib/whorl", run: "/run/whorl"}
+	}
+	f := folders{config: xdg("XDG_CONFIG_HOME"), state: xdg("XDG_STATE_HOME"), run: xdg("XDG_RUNTIME_DIR")}
+	if home := homeFolder(uid); home != "" {
+		f.config = cmp.Or(f.config, filepath.Join(home, ".config/whorl"))
+		f.state = cmp.Or(f.state, filepath.Join(home, ".local/state/whorl"))
+	}
+	f.state = cmp.Or(f.state, f.run, filepath.Join(os.TempDir(), "whorl-"+strconv.Itoa(uid)))
+	return f
+}
+
+// xdg ignores a relative path, as the XDG specification demands.
+func xdg(variable string) string {
+	if base := os.Getenv(variable); filepath.IsAbs(base) {
+		return filepath.Join(base, "whorl")
+	}
+	return ""
+}
+
+// homeFolder returns "" for a user with none. Containers give those the home "/".
+func homeFolder(uid int) string {
+	home := os.Getenv("HOME")
+	if home == "" {
+		if account, err := user.LookupId(strconv.Itoa(uid)); err == nil {
+			home = account.HomeDir
+		}
+	}
+	if !filepath.IsAbs(home) || home == "/" || home == "/nonexistent" {
+		return ""
+	}
+	return home
+}
+
+func (l *loader) applyDefaults(defaults folders) {
+	c := &l.config
+	c.StateDir = cmp.Or(c.StateDir, defaults.state)
+	c.RunDir = cmp.Or(c.RunDir, defaults.run, c.StateDir)
+	if c.Name == "" {
+		var err error
+		if c.Name, err = os.Hostname(); err != nil {
+			l.report.Fail(fmt.Errorf("cannot read the host name: %w; set name in the config", err))
+		}
+	}
+
+	configDirs := []string{"/opt/cni/config"}
+	pluginDirs := []string{"/opt/cni/bin", "/usr/libexec/cni"}
+	// Beside Nomad, offer no network that Nomad cannot load.
+	if !l.nomadClient && l.publishers["nomad"] == nil {
+		configDirs = append(configDirs, "/etc/cni/net.d")
+		pluginDirs = append(pluginDirs, "/usr/lib/cni")
+	}
+	if len(c.Client.CNIConfigDirs) == 0 {
+		c.Client.CNIConfigDirs = under(c.Root, configDirs)
+	}
+	if len(c.Client.CNIPath) == 0 {
+		c.Client.CNIPath = under(c.Root, pluginDirs)
+	}
+}
+
+func under(root string, paths []string) []string {
+	joined := make([]string, len(paths))
+	for i, path := range paths {
+		joined[i] = filepath.Join(root, path)
+	}
+	return joined
+}

@@ -1,0 +1,128 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/hclfile"
+)
+
+// Load reads, merges and validates the config. Its error is a
+// [github.com/hashicorp/go-multierror.Error] that prints every problem on a line
+// of its own, as "file:line: cause; suggestion".
+func Load(opts Options) (*Config, error) { return load(opts, userFolders(os.Geteuid())) }
+
+// loader merges files into a Config. What can only be judged once every file is
+// in waits in a draft, with the line to blame.
+type loader struct {
+	report hclfile.Report
+	config Config
+
+	nomadClient bool
+	options     map[string]hclfile.Value
+	apiAt       hclfile.Value
+	cniNetworks drafts[*Probe]
+	externals   drafts[External]
+	publishers  drafts[Publisher]
+}
+
+func load(opts Options, defaults folders) (*Config, error) {
+	l := &loader{
+		config: Config{
+			Datacenter: "dc1",
+			LogLevel:   "info",
+			StaleAfter: 5 * time.Minute,
+			Client:     Client{NodePool: "default", Meta: map[string]string{}},
+			Watch:      Watch{Enabled: true, PollInterval: time.Minute},
+		},
+		options:     map[string]hclfile.Value{},
+		cniNetworks: drafts[*Probe]{},
+		externals:   drafts[External]{},
+		publishers:  drafts[Publisher]{},
+	}
+	for _, path := range opts.Paths {
+		l.readPath(path)
+	}
+	if len(opts.Paths) == 0 && exists(defaults.config) {
+		l.readPath(defaults.config)
+	}
+
+	l.applyFlags(opts)
+	l.applyDefaults(defaults)
+	l.checkAPI()
+	l.finishCNINetworks()
+	l.finishExternals()
+	l.finishPublishers()
+	l.applyOptions()
+	if err := l.report.Err(); err != nil {
+		return nil, err
+	}
+	config := l.config // a copy, so that the parsed files and their secrets are not kept alive
+	config.Warnings = l.report.Warnings()
+	return &config, nil
+}
+
+// exists is false also where a parent cannot be searched, as when HOME is still
+// another user's: that must not stop a command that needs no config.
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+func (l *loader) readPath(path string) {
+	info, err := os.Stat(path)
+	switch {
+	case path == "":
+		l.report.Fail(errors.New("-config: the path is empty; name a file or a folder"))
+	case errors.Is(err, fs.ErrNotExist) && !exists(path):
+		l.report.Fail(fmt.Errorf("%s: %w; create it, or correct the -config path", path, files.Cause(err)))
+	case err == nil && info.IsDir():
+		l.readFolder(path)
+	default:
+		l.readFile(path)
+	}
+}
+
+func (l *loader) readFolder(folder string) {
+	entries, err := files.ReadDir(folder)
+	if err != nil {
+		l.report.Fail(err)
+	}
+	for _, entry := range entries {
+		path := filepath.Join(folder, entry.Name())
+		extension := filepath.Ext(path)
+		switch lower := strings.ToLower(extension); {
+		case lower != ".hcl" && lower != ".json", strings.HasPrefix(entry.Name(), ".#"): // an Emacs lock
+		case extension != lower:
+			l.report.Warn(fmt.Sprintf("%s: is skipped; rename it to end in %s", path, lower))
+		case entry.IsDir():
+			l.report.Warn(path + ": is a folder inside a config folder, and is skipped; give it its own -config")
+		default:
+			l.readFile(path)
+		}
+	}
+}
+
+func (l *loader) readFile(path string) {
+	l.config.Files = append(l.config.Files, path)
+	l.decodeTop(l.report.Read(path))
+}
+
+func (l *loader) applyFlags(opts Options) {
+	var err error
+	if l.config.Root, err = absolute(cmp.Or(opts.Root, "/")); err != nil {
+		l.report.Fail(fmt.Errorf("-root %w", err))
+	}
+	if opts.LogLevel != "" {
+		if l.config.LogLevel, err = parseLogLevel(opts.LogLevel); err != nil {
+			l.report.Fail(fmt.Errorf("-log-level %w", err))
+		}
+	}
+}

@@ -1,0 +1,100 @@
+package config
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/whorl-agent/whorl/internal/hclfile"
+)
+
+const (
+	builtInFingerprinters = "cgroup cni cpu gpu host imex memory meta network pci platform storage"
+	nomadFingerprinters   = `arch bridge consul env_aws env_azure env_digitalocean env_gce host_volume_plugins
+		landlock nomad plugins_cni secrets_plugins signal vault`
+
+	optionAllowlist = "fingerprint.allowlist"
+	optionDenylist  = "fingerprint.denylist"
+	optionWhitelist = "fingerprint.whitelist"
+	optionBlacklist = "fingerprint.blacklist"
+	optionLinkLocal = "fingerprint.network.disallow_link_local"
+)
+
+// decodeOption keeps the last value of each option that whorl uses. The rest
+// belong to Nomad's task drivers.
+func (l *loader) decodeOption(option hclfile.Value) {
+	known := []string{optionAllowlist, optionDenylist, optionWhitelist, optionBlacklist, optionLinkLocal}
+	if slices.Contains(known, option.Key) {
+		l.options[option.Key] = option
+	} else if near, found := hclfile.NearMiss(option.Key, known); found {
+		option.Errorf("unknown option %q; did you mean %q?", option.Key, near)
+	} else if strings.HasPrefix(option.Key, "fingerprint.") {
+		option.Warnf("unknown option %q is skipped; %s", option.Key, hclfile.Suggest(option.Key, known))
+	}
+}
+
+func (l *loader) applyOptions() {
+	c := &l.config.Client
+	if option := l.options[optionLinkLocal]; option.Exists() {
+		hclfile.Bool(&c.DisallowLinkLocal)(option)
+	}
+
+	// A name that matches nothing stays, or the list could become "allow all".
+	for _, name := range l.fingerprinterNames(optionAllowlist, optionWhitelist) {
+		if whole := partOf(name); whole != "" && l.externals[name] == nil {
+			name = whole
+		}
+		c.Allowlist = append(c.Allowlist, name)
+	}
+	// Denying a part does not deny the whole.
+	for _, name := range l.fingerprinterNames(optionDenylist, optionBlacklist) {
+		if !slices.Contains(strings.Fields(nomadFingerprinters), name) || l.externals[name] != nil {
+			c.Denylist = append(c.Denylist, name)
+		}
+	}
+	c.Allowlist = slices.Compact(slices.Sorted(slices.Values(c.Allowlist)))
+	c.Denylist = slices.Compact(slices.Sorted(slices.Values(c.Denylist)))
+}
+
+// fingerprinterNames reads a list, under its older key only if the newer is
+// absent. An unknown name is kept: an embedded agent may have such a source.
+func (l *loader) fingerprinterNames(key, olderKey string) []string {
+	option := l.options[key]
+	if !option.Exists() {
+		option = l.options[olderKey]
+	}
+	if !option.Exists() {
+		return nil
+	}
+	var names []string
+	separated(&names, ",", func(name string) (string, error) { return name, nil })(option)
+
+	ours := append(strings.Fields(builtInFingerprinters), l.externals.labels()...)
+	known := slices.Concat(ours, strings.Fields(nomadFingerprinters))
+	for _, name := range names {
+		if slices.Contains(known, name) {
+			continue
+		}
+		choices := ours
+		if near, found := hclfile.NearMiss(name, known); found {
+			choices = []string{near}
+		}
+		option.Warnf("%s names the unknown fingerprinter %q; %s", option.Key, name, hclfile.Suggest(name, choices))
+	}
+	return names
+}
+
+// partOf returns the whorl fingerprinter that does the job of one of Nomad's among
+// others, or "".
+func partOf(nomadName string) string {
+	switch nomadName {
+	case "arch":
+		return "cpu"
+	case "plugins_cni":
+		return "cni"
+	case "signal", "landlock":
+		return "host"
+	case "env_aws", "env_azure", "env_digitalocean", "env_gce":
+		return "platform"
+	}
+	return ""
+}

@@ -1,0 +1,44 @@
+package config
+
+import "github.com/whorl-agent/whorl/internal/hclfile"
+
+func (l *loader) decodeTop(top hclfile.Value) {
+	decodeShared(top, l.topFields(), nomadTopSettings, l.clientFields, "inside client { ... }")
+}
+
+func (l *loader) topFields() hclfile.Fields {
+	c := &l.config
+	return hclfile.Fields{
+		"name":        unlessZero(&c.Name, hclfile.String),
+		"datacenter":  unlessZero(&c.Datacenter, hclfile.String),
+		"data_dir":    unlessZero(&c.DataDir, path),
+		"log_level":   unlessZero(&c.LogLevel, logLevel),
+		"log_json":    hclfile.Bool(&c.LogJSON),
+		"state_dir":   path(&c.StateDir),
+		"run_dir":     path(&c.RunDir),
+		"stale_after": hclfile.Duration(&c.StaleAfter),
+
+		"client":        l.decodeClient,
+		"watch":         l.decodeWatch,
+		"api":           l.decodeAPI,
+		"cni_network":   hclfile.Labelled(l.decodeCNINetwork),
+		"fingerprinter": hclfile.Labelled(l.decodeExternal),
+		"publish":       hclfile.Labelled(l.decodePublisher),
+	}
+}
+
+func (l *loader) decodeWatch(block hclfile.Value) {
+	block.Decode(hclfile.Fields{
+		"enabled":       hclfile.Bool(&l.config.Watch.Enabled),
+		"poll_interval": hclfile.PositiveDuration(&l.config.Watch.PollInterval),
+	})
+}
+
+func logLevel(into *string) hclfile.Decoder { return hclfile.Parsed(into, parseLogLevel) }
+
+func parseLogLevel(text string) (string, error) {
+	if text == "" {
+		return "", nil
+	}
+	return hclfile.Choose(text, "trace", "debug", "info", "warn", "error", "off")
+}

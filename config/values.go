@@ -1,0 +1,102 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/whorl-agent/whorl/internal/hclfile"
+)
+
+const (
+	lowerAndDigits = "abcdefghijklmnopqrstuvwxyz0123456789"
+	alphanumerics  = lowerAndDigits + "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+)
+
+// madeOf reports whether text is not empty and has only the given characters.
+func madeOf(text, characters string) bool { return text != "" && strings.Trim(text, characters) == "" }
+
+func path(into *string) hclfile.Decoder { return hclfile.Parsed(into, absolute) }
+
+// absolute resolves a relative path against the working directory, as Nomad does.
+func absolute(path string) (string, error) {
+	if path == "" || filepath.IsAbs(path) {
+		return path, nil
+	}
+	if strings.HasPrefix(path, "~/") {
+		return "", fmt.Errorf("cannot be %q, since ~ is not expanded; write the full path", path)
+	}
+	resolved, err := filepath.Abs(path)
+	if err != nil {
+		return "", fmt.Errorf("is relative, and the working directory is gone (%w); write the full path", err)
+	}
+	return resolved, nil
+}
+
+// separated decodes items joined by a separator, or a list of them, leaving out
+// empty and repeated ones.
+func separated[T comparable](into *[]T, separator string, parse func(string) (T, error)) hclfile.Decoder {
+	return func(v hclfile.Value) {
+		var texts []string
+		hclfile.Strings(&texts)(v)
+		*into = nil
+		seen := map[T]bool{}
+		for text := range strings.SplitSeq(strings.Join(texts, separator), separator) {
+			if text = strings.TrimSpace(text); text == "" {
+				continue
+			}
+			if item, err := parse(text); err != nil {
+				v.Errorf("%s %v", v.Key, err)
+			} else if !seen[item] {
+				seen[item] = true
+				*into = append(*into, item)
+			}
+		}
+	}
+}
+
+// command decodes a program and its arguments. A bare name is left for PATH.
+func command(into *[]string) hclfile.Decoder {
+	return func(v hclfile.Value) {
+		hclfile.Strings(into)(v)
+		switch argv := *into; {
+		case len(argv) == 0 || argv[0] == "":
+			v.Errorf(`%s names no program; write %[1]s = ["/path/to/program", "argument"]`, v.Key)
+		case !v.IsList() && strings.ContainsAny(argv[0], " \t\n"):
+			v.Errorf(`%s is not run by a shell; write %[1]s = ["/path/to/program", "argument"]`, v.Key)
+		case strings.Contains(argv[0], "/"):
+			var err error
+			if argv[0], err = absolute(argv[0]); err != nil {
+				v.Errorf("%s %v", v.Key, err)
+			}
+		}
+	}
+}
+
+func hostPort(into *string) hclfile.Decoder {
+	return hclfile.Parsed(into, func(text string) (string, error) {
+		_, port, splitErr := net.SplitHostPort(text)
+		_, portErr := strconv.ParseUint(port, 10, 16)
+		if text != "" && (splitErr != nil || portErr != nil || strings.ContainsAny(text, "/ {")) {
+			return "", fmt.Errorf(`cannot be %q; write a host and a port, such as "127.0.0.1:4650" or "[::1]:4650"`, text)
+		}
+		return text, nil
+	})
+}
+
+// address decodes a URL. Its error leaves the URL out, which may hold a password.
+func address(into *string, schemes ...string) hclfile.Decoder {
+	return hclfile.Parsed(into, func(text string) (string, error) {
+		u, err := url.Parse(text)
+		complete := err == nil && (u.Host != "" || u.Scheme == "unix" && u.Path != "")
+		if text != "" && (!complete || !slices.Contains(schemes, u.Scheme)) {
+			return "", errors.New("is not a full URL; start it with " + strings.Join(schemes, ":// or ") + "://")
+		}
+		return text, nil
+	})
+}

@@ -1,0 +1,134 @@
+// Package hclfile reads HCL and JSON files as tolerantly as Nomad does, into one
+// tree that a few typed decoders walk.
+//
+// Three things always hold:
+//   - Spellings that mean the same decode the same: a block, an assigned object,
+//     a label and a JSON array of objects; a quoted and a bare number.
+//   - Every problem has a file and a line, and decoding goes on after it.
+//   - A syntax error never quotes the file, so a value that no decoder asks for
+//     appears in no message.
+package hclfile
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/hashicorp/go-multierror"
+
+	"github.com/whorl-agent/whorl/internal/files"
+)
+
+// Report collects the problems of the files read through it. The zero value is
+// ready to use.
+type Report struct {
+	errs     []error
+	warnings []string
+}
+
+// Read returns a file's top level. A file that cannot be read or parsed is one
+// error in the report, and decodes as if it were empty.
+func (r *Report) Read(path string) Value {
+	text, err := files.ReadText(path)
+	if err != nil {
+		r.Fail(err)
+	}
+	return r.Parse(path, text)
+}
+
+// Parse is [Report.Read] for text that is already UTF-8 with LF line ends.
+func (r *Report) Parse(path string, text []byte) Value {
+	top := Value{file: &file{path, r}, line: 1, kind: block}
+	children, err := parse(top.file, text)
+	if err != nil {
+		r.Fail(fmt.Errorf("%s:%w", path, err))
+		return top
+	}
+	top.children = children
+	return top
+}
+
+// Fail records an error that belongs to no line.
+func (r *Report) Fail(err error) { r.errs = append(r.errs, err) }
+
+// Warn records a warning that belongs to no line.
+func (r *Report) Warn(message string) { r.warnings = append(r.warnings, oneLine(message)) }
+
+// Warnings returns the warnings in the order they were found.
+func (r *Report) Warnings() []string { return r.warnings }
+
+// Err returns nil, or a [multierror.Error] that prints one error a line.
+func (r *Report) Err() error {
+	if len(r.errs) == 0 {
+		return nil
+	}
+	return &multierror.Error{Errors: r.errs, ErrorFormat: func(errs []error) string {
+		lines := make([]string, len(errs))
+		for i, err := range errs {
+			lines[i] = oneLine(err.Error())
+		}
+		return strings.Join(lines, "\n")
+	}}
+}
+
+// oneLine escapes the control characters that a file name or a key may hold.
+func oneLine(message string) string {
+	var out strings.Builder
+	for _, r := range message {
+		if unicode.IsControl(r) {
+			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		} else {
+			out.WriteRune(r)
+		}
+	}
+	return out.String()
+}
+
+type file struct {
+	path   string
+	report *Report
+}
+
+type kind uint8
+
+const (
+	null kind = iota
+	scalar
+	list
+	block
+)
+
+// Value is a setting or a block. A label is a level of its own: a "b" {} is
+// a { b {} }. Keep a Value to report a problem at its line later.
+type Value struct {
+	// Key is the name that the value was given, as written.
+	Key string
+
+	file     *file
+	line     int
+	kind     kind
+	text     string
+	children []Value
+}
+
+// Exists is false for the zero Value, which stands for a setting never seen.
+func (v Value) Exists() bool { return v.file != nil }
+
+// IsList reports whether the value was written in brackets.
+func (v Value) IsList() bool { return v.kind == list }
+
+// Errorf records an error at the value's line. Word it "cause; suggestion".
+func (v Value) Errorf(format string, args ...any) {
+	v.file.report.Fail(errors.New(v.locate(format, args...)))
+}
+
+// Warnf records a warning at the value's line.
+func (v Value) Warnf(format string, args ...any) {
+	v.file.report.Warn(v.locate(format, args...))
+}
+
+func (v Value) locate(format string, args ...any) string {
+	return fmt.Sprintf("%s:%d: %s", v.file.path, v.line, fmt.Sprintf(format, args...))
+}

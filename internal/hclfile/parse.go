@@ -1,0 +1,205 @@
+package hclfile
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+)
+
+// maxDepth bounds the nesting of blocks, labels and lists. It is checked before
+// each descent.
+const maxDepth = 100
+
+// parser reads the union of HCL 1 and JSON, which differ only in their escapes
+// and outer braces once a colon may stand for an equals sign. It stops at the
+// first error, since what follows one is guesswork that could mistake a secret
+// for a key.
+type parser struct {
+	file   *file
+	text   []byte
+	isJSON bool
+	lexer  *lexer
+	token  token
+}
+
+// parse returns a file's top-level entries. Its errors read "line: cause".
+func parse(f *file, text []byte) ([]Value, error) {
+	p := &parser{file: f, text: text, lexer: newLexer(text, false)}
+	if p.advance(); p.token.kind != hclsyntax.TokenOBrace {
+		return p.entries(hclsyntax.TokenEOF, 1, 0)
+	}
+	if p.isJSON = true; bytes.Contains(text, []byte("${")) {
+		p.lexer = newLexer(text, true)
+		p.advance()
+	}
+	top, err := p.value("", p.token.line, 0)
+	if err == nil && p.token.kind != hclsyntax.TokenEOF {
+		err = p.unexpected("text follows the closing } of the JSON object; remove it, or move it inside")
+	}
+	return top.children, err
+}
+
+func (p *parser) advance() { p.token = p.lexer.next() }
+
+func (p *parser) accept(kind hclsyntax.TokenType) bool {
+	found := p.token.kind == kind
+	if found {
+		p.advance()
+	}
+	return found
+}
+
+func (p *parser) source() string { return string(p.text[p.token.start:p.token.end]) }
+
+func (p *parser) atKey() bool {
+	return p.token.kind == hclsyntax.TokenIdent || p.token.kind == hclsyntax.TokenOQuote
+}
+
+func (p *parser) entries(closing hclsyntax.TokenType, openedAt, depth int) ([]Value, error) {
+	var entries []Value
+	for !p.accept(closing) {
+		if p.token.kind == hclsyntax.TokenEOF {
+			return nil, syntaxError(openedAt, "this { is never closed; add the missing }")
+		}
+		if p.token.kind == hclsyntax.TokenCBrace {
+			return nil, syntaxError(p.token.line, "this } closes nothing; remove it, or add the missing {")
+		}
+		if !p.atKey() {
+			return nil, p.unexpected("expected the name of a setting; " + p.example())
+		}
+		entry, err := p.entry(depth, false)
+		if err != nil {
+			return nil, err
+		}
+		entries = append(entries, entry)
+		p.accept(hclsyntax.TokenComma)
+	}
+	return entries, nil
+}
+
+// entry reads `key = value`, or a key, any labels and a block.
+func (p *parser) entry(depth int, isLabel bool) (Value, error) {
+	line := p.token.line
+	key, err := p.literal()
+	switch {
+	case err != nil:
+		return Value{}, err
+	case p.token.kind == hclsyntax.TokenOBrace,
+		!isLabel && (p.accept(hclsyntax.TokenEqual) || p.accept(hclsyntax.TokenColon)):
+		return p.value(key, line, depth)
+	case !p.atKey() || p.isJSON:
+		return Value{}, p.unexpectedAt(line, "a name has no value or block after it; "+p.example())
+	case depth >= maxDepth:
+		return Value{}, tooDeep(line)
+	case p.token.line != line && !isLabel && p.token.kind == hclsyntax.TokenIdent:
+		return Value{}, syntaxError(line, "a name has no value or block after it; "+p.example())
+	}
+	label, err := p.entry(depth+1, true)
+	return Value{Key: key, file: p.file, line: line, kind: block, children: []Value{label}}, err
+}
+
+func (p *parser) value(key string, line, depth int) (v Value, err error) {
+	v = Value{Key: key, file: p.file, line: line, kind: scalar}
+	switch opening := p.token; opening.kind {
+	case hclsyntax.TokenOBrace, hclsyntax.TokenOBrack:
+		if depth >= maxDepth {
+			return v, tooDeep(opening.line)
+		}
+		if p.advance(); opening.kind == hclsyntax.TokenOBrace {
+			v.kind = block
+			v.children, err = p.entries(hclsyntax.TokenCBrace, opening.line, depth+1)
+		} else {
+			v.kind = list
+			v.children, err = p.elements(key, opening.line, depth+1)
+		}
+	case hclsyntax.TokenOQuote, hclsyntax.TokenOHeredoc:
+		v.text, err = p.literal()
+	case hclsyntax.TokenIdent:
+		switch v.text = p.source(); {
+		case v.text == "null":
+			v.kind = null
+		case v.text != "true" && v.text != "false" && !isNumber(v.text):
+			return v, syntaxError(line, "a value is missing, or is text without quotes; put text in double quotes")
+		}
+		p.advance()
+	default:
+		err = p.unexpectedAt(line, "expected a value; write text in double quotes, a number, true, false, a [list] or a {block}")
+	}
+	return v, err
+}
+
+func (p *parser) elements(key string, openedAt, depth int) ([]Value, error) {
+	var elements []Value
+	for !p.accept(hclsyntax.TokenCBrack) {
+		if p.token.kind == hclsyntax.TokenEOF || p.token.kind == hclsyntax.TokenCBrace {
+			return nil, syntaxError(openedAt, "this [ is never closed; add the missing ]")
+		}
+		element, err := p.value(key, p.token.line, depth)
+		if err != nil {
+			return nil, err
+		}
+		elements = append(elements, element)
+		if !p.accept(hclsyntax.TokenComma) && p.token.kind != hclsyntax.TokenCBrack {
+			return nil, p.unexpectedAt(element.line, "a list's item has no , or ] after it; add the missing one")
+		}
+	}
+	return elements, nil
+}
+
+// literal consumes a word, a string or a heredoc, and returns its text.
+func (p *parser) literal() (string, error) {
+	text, ok := p.source(), true
+	switch {
+	case p.token.kind == hclsyntax.TokenOHeredoc:
+		text = heredocText(text)
+	case p.token.kind == hclsyntax.TokenOQuote && p.isJSON:
+		text, ok = unquoteJSON(text)
+	case p.token.kind == hclsyntax.TokenOQuote:
+		text, ok = unquoteHCL(text)
+	}
+	if !ok {
+		return "", syntaxError(p.token.line, `a string holds an unknown escape; write a backslash as \\`)
+	}
+	p.advance()
+	return text, nil
+}
+
+func (p *parser) example() string {
+	if p.isJSON {
+		return `write "name": "value"`
+	}
+	return `write name = "value" or name { ... }`
+}
+
+func (p *parser) unexpected(message string) error { return p.unexpectedAt(p.token.line, message) }
+
+// unexpectedAt blames the current token if it is wrong wherever it stands, and
+// otherwise gives the message.
+func (p *parser) unexpectedAt(line int, message string) error {
+	rest := string(p.text[min(p.token.start, len(p.text)):min(p.token.start+4, len(p.text))])
+	switch kind := p.token.kind; {
+	case kind == hclsyntax.TokenQuotedNewline:
+		message = "a string is not closed on its line; add the missing \" or }, or use a heredoc for several lines"
+	case kind == hclsyntax.TokenStringLit:
+		message = "a heredoc is never closed; end it with its marker on a line of its own"
+	case strings.HasPrefix(rest, "/*"):
+		message = "a comment is never closed; add the missing */"
+	case kind == hclsyntax.TokenApostrophe || kind == hclsyntax.TokenBacktick || strings.IndexAny(rest, "“”„‘’") == 0:
+		message = `only straight double quotes enclose text; use "`
+	case kind == hclsyntax.TokenSemicolon:
+		message = "a semicolon does not separate settings; use a comma or a new line"
+	case kind == hclsyntax.TokenInvalid:
+		message = "a stray or invisible character, such as a no-break space, stands outside quotes; type the line again"
+	default:
+		return syntaxError(line, message)
+	}
+	return syntaxError(p.token.line, message)
+}
+
+func tooDeep(line int) error {
+	return syntaxError(line, fmt.Sprintf("blocks and lists are nested more than %d deep; flatten them", maxDepth))
+}
+
+func syntaxError(line int, message string) error { return fmt.Errorf("%d: %s", line, message) }
