@@ -1,0 +1,91 @@
+package host
+
+import (
+	"encoding/binary"
+	"slices"
+	"strconv"
+
+	"github.com/whorl-agent/whorl/internal/files"
+)
+
+const cpuDir = "sys/devices/system/cpu"
+
+// core is one logical CPU that is online.
+type core struct {
+	id         int
+	mhz        int // 0 is unknown
+	efficiency bool
+}
+
+func readCores(tree *files.Tree, online []int, info cpuInfo) []core {
+	estimate := info.ratedMHz()
+	if estimate == 0 {
+		estimate = firmwareMHz(tree)
+	}
+	efficiency := efficiencyCores(tree, online)
+	nominalByMax := map[int]int{}
+	cores := make([]core, len(online))
+	for i, id := range online {
+		mhz := sysfsMHz(tree, "cpu"+strconv.Itoa(id), nominalByMax)
+		if mhz <= 0 {
+			mhz = estimate
+		}
+		cores[i] = core{id: id, mhz: mhz, efficiency: listed(efficiency, id)}
+	}
+	return cores
+}
+
+// sysfsMHz returns a CPU's base speed, else its maximum, else 0. Reading
+// nominal_freq can be a slow call to firmware, so CPUs with the same maximum
+// share one reading.
+func sysfsMHz(tree *files.Tree, cpu string, nominalByMax map[int]int) int {
+	if base := number(tree.Value(cpuDir, cpu, "cpufreq/base_frequency")); base > 0 {
+		return base / 1000
+	}
+	maximum := number(tree.Value(cpuDir, cpu, "cpufreq/cpuinfo_max_freq")) / 1000
+	nominal, known := nominalByMax[maximum]
+	if !known {
+		nominal = number(tree.Value(cpuDir, cpu, "acpi_cppc/nominal_freq"))
+		nominalByMax[maximum] = nominal
+	}
+	if nominal > 0 {
+		return nominal
+	}
+	return maximum
+}
+
+// firmwareMHz returns the speed at boot from SMBIOS, or 0. It is all that an
+// arm64 virtual machine has, and only root may read it.
+func firmwareMHz(tree *files.Tree) int {
+	const speedOffset = 0x16
+	record, err := files.Read(tree.Path("sys/firmware/dmi/entries/4-0/raw"))
+	if err != nil || len(record) < speedOffset+2 {
+		return 0
+	}
+	return int(binary.LittleEndian.Uint16(record[speedOffset:]))
+}
+
+// efficiencyCores returns the small cores of a hybrid CPU, sorted.
+func efficiencyCores(tree *files.Tree, online []int) []int {
+	if atoms := parseCPUList(tree.Value("sys/devices/cpu_atom/cpus")); len(atoms) > 0 {
+		return atoms
+	}
+	capacities := make([]int, len(online))
+	for i, id := range online {
+		if capacities[i] = number(tree.Value(cpuDir, "cpu"+strconv.Itoa(id), "cpu_capacity")); capacities[i] <= 0 {
+			return nil
+		}
+	}
+	// Cores of one design differ by a few percent when some are binned faster.
+	least, most := slices.Min(capacities), slices.Max(capacities)
+	if least*100 > most*85 {
+		return nil
+	}
+	var small []int
+	for i, id := range online {
+		if capacities[i] < (least+most)/2 {
+			small = append(small, id)
+		}
+	}
+	return small
+}

@@ -1,0 +1,83 @@
+package host
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// cpuInfo is /proc/cpuinfo of any architecture. The parser in prometheus/procfs
+// is chosen at compile time, so it could not read another machine's tree.
+type cpuInfo struct {
+	ids      []int             // sorted
+	fields   map[string]string // the first value of each key
+	armCores []string          // each distinct "implementer:part"
+}
+
+func parseCPUInfo(text string) cpuInfo {
+	info := cpuInfo{fields: map[string]string{}}
+	var implementer string
+	for line := range strings.Lines(text) {
+		key, value, _ := strings.Cut(line, ":")
+		key, value = strings.TrimSpace(key), strings.TrimSpace(value)
+		if rest, found := strings.CutPrefix(key, "processor"); found {
+			// s390x writes "processor 3: ...", and the others "processor : 3".
+			if id, err := strconv.Atoi(cmp.Or(strings.TrimSpace(rest), value)); err == nil {
+				info.ids = append(info.ids, id)
+			}
+			continue
+		}
+		switch key {
+		case "CPU implementer":
+			implementer = value
+		case "CPU part":
+			info.armCores = append(info.armCores, implementer+":"+value)
+		}
+		if _, seen := info.fields[key]; !seen {
+			info.fields[key] = value
+		}
+	}
+	info.ids = sortedSet(info.ids)
+	info.armCores = sortedSet(info.armCores)
+	return info
+}
+
+// coreType names the core on architectures that have no brand string.
+func (c cpuInfo) coreType() string {
+	return cmp.Or(c.fields["cpu"], c.fields["uarch"], strings.Join(c.armCores, ","))
+}
+
+func (c cpuInfo) features() []string {
+	riscv := strings.ReplaceAll(c.fields["isa"], "_", " ")
+	return sortedSet(strings.Fields(cmp.Or(c.fields["flags"], c.fields["Features"], c.fields["features"], riscv)))
+}
+
+// ratedMHz returns a speed that holds still, or 0. That rules out "cpu MHz"
+// and POWER's "clock", which follow the load.
+func (c cpuInfo) ratedMHz() int {
+	if _, rating, found := strings.Cut(c.fields["model name"], "@"); found {
+		if ghz := decimal(strings.TrimSuffix(strings.TrimSpace(rating), "GHz")); ghz > 0 {
+			return int(math.Round(ghz * 1000))
+		}
+	}
+	// On x86, BogoMIPS is twice the rate of the time-stamp counter.
+	if slices.Contains(strings.Fields(c.fields["flags"]), "tsc") {
+		return int(math.Round(decimal(c.fields["bogomips"]) / 2))
+	}
+	return number(c.fields["cpu MHz static"])
+}
+
+// decimal returns the positive number that text holds, or 0.
+func decimal(text string) float64 {
+	if value, err := strconv.ParseFloat(text, 64); err == nil && value > 0 && value < 1e6 {
+		return value
+	}
+	return 0
+}
+
+func sortedSet[T cmp.Ordered](values []T) []T {
+	slices.Sort(values)
+	return slices.Compact(values)
+}

@@ -1,0 +1,117 @@
+package network
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+)
+
+// maxRoutes is how many routes are worth reading in search of the default one.
+// IPv6 dumps it last, and a router has hundreds of thousands.
+const maxRoutes = 2000
+
+type route struct {
+	destination netip.Addr // invalid for a default route
+	isDefault   bool
+	metric      uint32
+	links       []int // of the live next hops
+	opaque      bool  // it names a next-hop object, and no link
+}
+
+// defaultRoute returns the index of the link that the main table's default
+// route leaves by, IPv4 before IPv6, or 0.
+func (n rtnetlink) defaultRoute(ctx context.Context) (int, error) {
+	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
+		index, err := consistently(func() (int, error) { return n.defaultRouteOf(ctx, family) })
+		// The kernel refuses when there is no such table, family or route.
+		if _, refused := errors.AsType[refusal](err); refused {
+			continue
+		}
+		if index != 0 || err != nil {
+			return index, err
+		}
+	}
+	return 0, nil
+}
+
+func (n rtnetlink) defaultRouteOf(ctx context.Context, family uint8) (int, error) {
+	request := nl.NewNetlinkRequest(unix.RTM_GETROUTE, unix.NLM_F_DUMP)
+	request.AddData(&nl.RtMsg{RtMsg: unix.RtMsg{Family: family, Table: unix.RT_TABLE_MAIN}})
+	var defaults []route
+	seen := 0
+	err := n.ask(ctx, request, func(reply []byte) bool {
+		if header := nl.DeserializeRtMsg(reply); header.Family != family || header.Table != unix.RT_TABLE_MAIN {
+			return true
+		}
+		r := parseRoute(reply)
+		if r.isDefault && (r.opaque || len(r.links) > 0) {
+			defaults = append(defaults, r)
+		}
+		seen++
+		// IPv4 is dumped in order of address, so its default routes come first.
+		pastDefaults := r.destination.Is4() && !r.destination.IsUnspecified()
+		return !pastDefaults && seen < maxRoutes
+	})
+	if err != nil || len(defaults) == 0 && seen < maxRoutes {
+		return 0, err
+	}
+	if len(defaults) > 0 {
+		if best := slices.MinFunc(defaults, func(a, b route) int { return cmp.Compare(a.metric, b.metric) }); !best.opaque {
+			return slices.Min(best.links), nil
+		}
+	}
+	return n.lookUpDefault(ctx, family)
+}
+
+// lookUpDefault asks which way an unassigned address would go. Nothing is sent.
+// It is second best, because policy rules and broad routes sway the answer.
+func (n rtnetlink) lookUpDefault(ctx context.Context, family uint8) (int, error) {
+	unassigned := netip.MustParseAddr("240.0.0.1")
+	if family == unix.AF_INET6 {
+		unassigned = netip.MustParseAddr("4000::1")
+	}
+	request := nl.NewNetlinkRequest(unix.RTM_GETROUTE, 0)
+	request.AddData(&nl.RtMsg{RtMsg: unix.RtMsg{Family: family, Dst_len: uint8(unassigned.BitLen())}})
+	request.AddData(nl.NewRtAttr(unix.RTA_DST, unassigned.AsSlice()))
+	index := 0
+	err := n.ask(ctx, request, func(reply []byte) bool {
+		if links := parseRoute(reply).links; len(links) > 0 {
+			index = links[0]
+		}
+		return false
+	})
+	return index, err
+}
+
+func parseRoute(reply []byte) route {
+	header := nl.DeserializeRtMsg(reply)
+	r := route{isDefault: header.Dst_len == 0 && header.Tos == 0 && header.Type == unix.RTN_UNICAST}
+	named := false
+	for attribute, value := range attributes(reply[unix.SizeofRtMsg:]) {
+		switch attribute {
+		case unix.RTA_DST:
+			r.destination, _ = netip.AddrFromSlice(value)
+		case unix.RTA_PRIORITY:
+			r.metric = uint32At(value, 0)
+		case unix.RTA_OIF:
+			named = true
+			if header.Flags&unix.RTNH_F_DEAD == 0 {
+				r.links = append(r.links, int(uint32At(value, 0)))
+			}
+		case unix.RTA_MULTIPATH:
+			named = true
+			for hop := range records(value, unix.SizeofRtNexthop) {
+				if flags, index := hop[2], uint32At(hop, 4); flags&unix.RTNH_F_DEAD == 0 {
+					r.links = append(r.links, int(index))
+				}
+			}
+		}
+	}
+	r.opaque = !named
+	return r
+}
