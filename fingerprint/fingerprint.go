@@ -6,7 +6,7 @@
 //   - After an error or a panic its last good facts stay, marked stale, until
 //     the stale_after setting has passed.
 //   - It runs under a deadline, and never twice at once.
-//   - If it is an [io.Closer], it is closed once it is no longer used.
+//   - If it is an [io.Closer], it is closed when the agent stops.
 //
 // In return, its facts describe and do not measure. A value that drifts, such
 // as free bytes or a temperature, would make an idle machine publish for ever.

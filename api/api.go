@@ -1,0 +1,173 @@
+// Package api is a client of a whorl agent's HTTP API.
+package api
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/whorl-agent/whorl/client"
+)
+
+// ErrUnreachable is wrapped by the error of a request that got no whole reply.
+var ErrUnreachable = errors.New("cannot reach the agent")
+
+// Error is the agent's refusal of a request.
+type Error struct {
+	Status  int    `json:"-"`
+	Message string `json:"error"`
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Config says where an agent is.
+type Config struct {
+	// Address is unix:///path, http://host:port or https://host:port.
+	Address string
+	// Token is for a TCP listener that has a token_file.
+	Token string
+	// TLS is nil to trust the system's authorities.
+	TLS *tls.Config
+}
+
+// Client talks to one agent. It is safe for concurrent use.
+type Client struct {
+	config Config
+	base   string
+	http   *http.Client
+}
+
+// New checks the address, but does not connect.
+func New(config Config) (*Client, error) {
+	dialer := &net.Dialer{Timeout: 5 * time.Second}
+	transport := &http.Transport{DialContext: dialer.DialContext, TLSClientConfig: config.TLS, IdleConnTimeout: 30 * time.Second}
+	c := &Client{config: config, http: &http.Client{Transport: transport}}
+
+	if path, ok := strings.CutPrefix(config.Address, "unix://"); ok && path != "" {
+		c.base = "http://whorl"
+		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return dialer.DialContext(ctx, "unix", path)
+		}
+		return c, nil
+	}
+	parsed, err := url.Parse(config.Address)
+	if err != nil || parsed.Host == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
+		return nil, fmt.Errorf("address %q is not unix:///path, http://host:port or https://host:port", config.Address)
+	}
+	c.base = strings.TrimSuffix(config.Address, "/")
+	return c, nil
+}
+
+// Close drops the client's idle connections.
+func (c *Client) Close() { c.http.CloseIdleConnections() }
+
+// Node returns the newest snapshot.
+func (c *Client) Node(ctx context.Context) (*client.Node, error) {
+	return call[*client.Node](ctx, c, http.MethodGet, "/v1/node")
+}
+
+// WaitNode returns the newest snapshot once its index is past the given one, or
+// when the wait ends.
+func (c *Client) WaitNode(ctx context.Context, index uint64, wait time.Duration) (*client.Node, error) {
+	query := url.Values{"index": {fmt.Sprint(index)}, "wait": {wait.String()}}
+	return call[*client.Node](ctx, c, http.MethodGet, "/v1/node?"+query.Encode())
+}
+
+// Reload does what SIGHUP does, and waits for every fingerprinter. A refused
+// config is no error of the call: it is in the report's Error.
+func (c *Client) Reload(ctx context.Context) (client.Report, error) {
+	return call[client.Report](ctx, c, http.MethodPost, "/v1/reload")
+}
+
+// Health returns nil once the agent's first fingerprint is done.
+func (c *Client) Health(ctx context.Context) error {
+	_, err := call[struct{}](ctx, c, http.MethodGet, "/v1/health")
+	return err
+}
+
+// Changes yields the events after an index; 0 asks for all that are kept. With
+// follow it goes on until it yields an error, as it does when the agent stops.
+func (c *Client) Changes(ctx context.Context, index uint64, follow bool) iter.Seq2[client.Event, error] {
+	return func(yield func(client.Event, error) bool) {
+		response, err := c.send(ctx, http.MethodGet, fmt.Sprintf("/v1/changes?index=%d&follow=%t", index, follow))
+		if err != nil {
+			yield(client.Event{}, err)
+			return
+		}
+		defer response.Body.Close()
+		for decoder := json.NewDecoder(response.Body); ; {
+			var event client.Event
+			if err := decoder.Decode(&event); err != nil {
+				if follow || !errors.Is(err, io.EOF) {
+					yield(client.Event{}, c.unreachable(ctx, err))
+				}
+				return
+			}
+			if !yield(event, nil) {
+				return
+			}
+		}
+	}
+}
+
+func call[T any](ctx context.Context, c *Client, method, path string) (T, error) {
+	var reply T
+	response, err := c.send(ctx, method, path)
+	if err != nil {
+		return reply, err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err != nil {
+		return reply, c.unreachable(ctx, err)
+	}
+	if err := json.Unmarshal(body, &reply); err != nil {
+		return reply, fmt.Errorf("%s does not answer like a whorl agent: %w", c.config.Address, err)
+	}
+	return reply, nil
+}
+
+func (c *Client) send(ctx context.Context, method, path string) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.base+path, nil)
+	if err != nil {
+		return nil, err
+	}
+	if c.config.Token != "" {
+		request.Header.Set("Authorization", "Bearer "+c.config.Token)
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return nil, c.unreachable(ctx, err)
+	}
+	if response.StatusCode == http.StatusOK || response.StatusCode == http.StatusUnprocessableEntity {
+		return response, nil
+	}
+	defer response.Body.Close()
+	refusal := &Error{Status: response.StatusCode}
+	if json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(refusal) != nil || refusal.Message == "" {
+		refusal.Message = fmt.Sprintf("%s answered %s", c.config.Address, response.Status)
+	}
+	return nil, refusal
+}
+
+func (c *Client) unreachable(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		err = failed.Err
+	}
+	if failed, ok := errors.AsType[*net.OpError](err); ok {
+		err = failed.Err
+	}
+	return fmt.Errorf("%w at %s: %w", ErrUnreachable, c.config.Address, err)
+}

@@ -1,0 +1,20 @@
+// Package client keeps the description of one machine: a [FingerprintManager]
+// runs fingerprinters, and their facts land in a [Store] as a [Node].
+//
+// These always hold:
+//
+//   - A result is complete: a fact that it leaves out is deleted. An error keeps
+//     the last good facts as stale, until [Plan.StaleAfter].
+//   - One key has one owner. Of two sources that claim it, the earlier in the
+//     plan wins and the other gets a warning.
+//   - No source holds up another. Each runs in its own goroutine under a
+//     deadline, with panics recovered. A run that hangs is not started again
+//     until it returns, and one begun before a reload is discarded and repeated.
+//   - Snapshots are immutable, and the index rises only when a fact changes. On a
+//     reload the quick sources land as one snapshot, waiting 250 ms at most, and
+//     the slow ones land as they finish.
+//   - Once the manager persists, the index never goes back, though it jumps at a
+//     start.
+//   - "Not read yet" is not "gone": a source that has not answered since the
+//     start has its saved facts, marked stale.
+package client

@@ -1,0 +1,258 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/whorl-agent/whorl/fingerprint"
+)
+
+const (
+	// landingWait is how long a reload holds quick sources back for each other.
+	landingWait = 250 * time.Millisecond
+	// closeWait lets cancelled runs kill their children, well inside the second
+	// that a stop may take.
+	closeWait = 400 * time.Millisecond
+
+	defaultTimeout = 30 * time.Second
+)
+
+var errClosed = errors.New("the agent is stopping")
+
+// Source is a fingerprinter and how to run it.
+type Source struct {
+	Name string
+	// Fingerprinter is nil for a source that is shown as disabled.
+	Fingerprinter fingerprint.Fingerprinter
+	// Timeout bounds one run. The default is 30 s.
+	Timeout time.Duration
+	// Slow is for a source that runs other programs: a reload lands the others
+	// without waiting for it.
+	Slow bool
+}
+
+// Plan is all that a reload tells a [FingerprintManager].
+type Plan struct {
+	NodeName string
+	// Sources have distinct names. An earlier one wins a contested key.
+	Sources []Source
+	// StaleAfter is how long a failing source keeps its facts; 0 is for ever.
+	StaleAfter time.Duration
+}
+
+// FingerprintManager runs fingerprinters and is the only writer of its [Store].
+type FingerprintManager struct {
+	log     hclog.Logger
+	store   *Store
+	ctx     context.Context
+	stop    context.CancelFunc
+	running sync.WaitGroup
+
+	reloading sync.Mutex // held until a reload's quick sources have landed
+
+	mu      sync.Mutex
+	plan    Plan
+	slots   map[string]*slot // also removed sources, until their last run returns
+	visible []*slot          // what snapshots are made of; follows plan at a landing
+	landing chan struct{}    // set while quick results are held back; signalled when all are in
+	settled *settlement      // set while a reload waits for answers
+	saver   *saver           // set while persisting
+}
+
+// NewFingerprintManager returns a manager with no sources; the first
+// [FingerprintManager.Reload] gives it some. The logger may be nil.
+func NewFingerprintManager(log hclog.Logger) *FingerprintManager {
+	if log == nil {
+		log = hclog.NewNullLogger()
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	return &FingerprintManager{log: log, store: newStore(), ctx: ctx, stop: stop, slots: map[string]*slot{}}
+}
+
+// Store returns where the facts land.
+func (m *FingerprintManager) Store() *Store { return m.store }
+
+// Reload swaps the plan in and runs every source again. It returns when the
+// quick ones have landed; [Round.Wait] waits for all. The trigger is recorded in
+// the history.
+func (m *FingerprintManager) Reload(trigger string, plan Plan) *Round {
+	m.reloading.Lock()
+	defer m.reloading.Unlock()
+
+	round, allIn := m.begin(trigger, plan)
+	limit := time.NewTimer(landingWait)
+	defer limit.Stop()
+	select {
+	case <-allIn:
+	case <-limit.C:
+	case <-m.ctx.Done():
+	}
+	m.land(trigger)
+	return round
+}
+
+// Close cancels the runs in flight and saves the state. It does not wait long
+// for a fingerprinter that ignores its context.
+func (m *FingerprintManager) Close() {
+	m.mu.Lock()
+	m.stop()
+	for _, s := range m.slots {
+		s.stopTimers()
+	}
+	m.mu.Unlock()
+
+	returned := make(chan struct{})
+	go func() {
+		m.running.Wait()
+		close(returned)
+	}()
+	m.release()
+	select {
+	case <-returned:
+	case <-time.After(closeWait):
+	}
+}
+
+func (m *FingerprintManager) begin(trigger string, plan Plan) (*Round, <-chan struct{}) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+
+	m.plan = plan
+	m.landing = make(chan struct{}, 1)
+	if m.settled == nil {
+		m.settled = &settlement{done: make(chan struct{})}
+	}
+	for _, s := range m.slots {
+		s.abandon()
+	}
+	for _, source := range plan.Sources {
+		s := m.slots[source.Name]
+		if s == nil {
+			s = &slot{}
+			m.slots[source.Name] = s
+		}
+		s.Source = source
+		if source.Fingerprinter == nil {
+			continue
+		}
+		if m.visible != nil {
+			m.log.Info("reloading fingerprinter", "name", s.Name)
+		}
+		s.owed, s.announce = true, true
+	}
+	for _, source := range plan.Sources {
+		m.request(m.slots[source.Name], trigger)
+	}
+	m.checkProgress()
+	return &Round{before: m.store.Node(), settled: m.settled, closed: m.ctx.Done()}, m.landing
+}
+
+func (m *FingerprintManager) land(trigger string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.landing = nil
+	if m.ctx.Err() != nil {
+		return
+	}
+
+	first := m.visible == nil
+	m.visible = make([]*slot, 0, len(m.plan.Sources))
+	for _, source := range m.plan.Sources {
+		m.visible = append(m.visible, m.slots[source.Name])
+	}
+	for name, s := range m.slots {
+		switch {
+		case s.Fingerprinter == nil:
+			s.forget()
+			if s.run == nil && !slices.Contains(m.visible, s) {
+				delete(m.slots, name)
+			}
+		case s.staged != nil:
+			m.apply(s, *s.staged)
+			s.staged = nil
+		}
+	}
+	if changes := m.commit(trigger); !first {
+		m.logChanges(trigger, changes)
+	}
+	m.checkProgress()
+}
+
+// checkProgress wakes a reload whose quick sources, or whose last source, have answered.
+func (m *FingerprintManager) checkProgress() {
+	quickOwed, anyOwed := false, false
+	for _, s := range m.slots {
+		anyOwed = anyOwed || s.owed
+		quickOwed = quickOwed || s.owed && !s.Slow
+	}
+	switch {
+	case m.landing != nil && !quickOwed:
+		signal(m.landing)
+	case m.landing == nil && !anyOwed && m.settled != nil:
+		m.settled.node = m.store.Node()
+		close(m.settled.done)
+		m.settled = nil
+	}
+}
+
+// signal leaves a note in a channel with room for one.
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// Round is a reload under way.
+type Round struct {
+	before  *Node
+	settled *settlement
+	closed  <-chan struct{}
+}
+
+// settlement is shared by reloads that overlap: each ends with the newest.
+type settlement struct {
+	done chan struct{}
+	node *Node
+}
+
+// Report says what a reload did.
+type Report struct {
+	Index    uint64   `json:"index"`
+	Changes  []Change `json:"changes"`
+	Warnings []string `json:"warnings"`
+	// RestartRequired names changed settings that a running agent cannot take up.
+	RestartRequired []string `json:"restart_required"`
+	// Error is why the config was refused. The machine was then fingerprinted
+	// again under the last good one.
+	Error string `json:"error"`
+}
+
+// Wait blocks until every source has answered or missed its deadline.
+func (r *Round) Wait(ctx context.Context) (Report, error) {
+	select {
+	case <-r.settled.done:
+	case <-r.closed:
+		return Report{}, errClosed
+	case <-ctx.Done():
+		return Report{}, ctx.Err()
+	}
+	node := r.settled.node
+	report := Report{Index: node.Index, Changes: Diff(r.before.Attributes, node.Attributes), Warnings: []string{}, RestartRequired: []string{}}
+	for _, name := range slices.Sorted(maps.Keys(node.Fingerprinters)) {
+		status := node.Fingerprinters[name]
+		for _, warning := range status.Warnings {
+			report.Warnings = append(report.Warnings, name+": "+warning)
+		}
+		if status.Error != "" {
+			report.Warnings = append(report.Warnings, name+" is stale: "+status.Error)
+		}
+	}
+	return report, nil
+}

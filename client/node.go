@@ -1,0 +1,92 @@
+package client
+
+import (
+	"slices"
+	"strings"
+	"time"
+)
+
+// Node is a snapshot of a machine's description. It is shared between readers,
+// so neither it nor its maps may be changed.
+type Node struct {
+	Name           string                     `json:"name"`
+	Index          uint64                     `json:"index"`
+	Attributes     map[string]string          `json:"attributes"`
+	Fingerprinters map[string]Status          `json:"fingerprinters"`
+	Publishers     map[string]PublisherStatus `json:"publishers"`
+}
+
+// State says how far a fingerprinter's facts can be trusted.
+type State string
+
+// The states of a fingerprinter.
+const (
+	StateOK       State = "ok"
+	StateDegraded State = "degraded" // it has warnings
+	StateStale    State = "stale"    // it failed or has yet to answer; its last good facts are kept
+	StateAbsent   State = "absent"   // nothing of the kind is here
+	StateDisabled State = "disabled"
+)
+
+// Status is how a fingerprinter's last run went.
+type Status struct {
+	State    State    `json:"state"`
+	Warnings []string `json:"warnings"`
+	Error    string   `json:"error"`
+
+	// Unread marks a stale source with no last good facts to keep, so that the
+	// lack of its facts proves nothing.
+	Unread bool `json:"unread,omitempty"`
+}
+
+func (s Status) equal(other Status) bool {
+	return s.State == other.State && s.Error == other.Error && s.Unread == other.Unread &&
+		slices.Equal(s.Warnings, other.Warnings)
+}
+
+// PublisherStatus is how a publisher's last attempt went.
+type PublisherStatus struct {
+	State       string    `json:"state"` // "starting", "ok" or "failing"
+	Error       string    `json:"error"`
+	Warnings    []string  `json:"warnings,omitempty"`
+	LastSuccess time.Time `json:"last_success,omitzero"`
+}
+
+// Change is one fact's change. Old is nil for a new fact, and New for a deleted one.
+type Change struct {
+	Key string  `json:"key"`
+	Old *string `json:"old"`
+	New *string `json:"new"`
+}
+
+// Event is the changes that led to one index. Every start has one, even if
+// nothing changed while the agent was stopped.
+type Event struct {
+	Index   uint64    `json:"index"`
+	Time    time.Time `json:"time"`
+	Trigger string    `json:"trigger"`
+	Changes []Change  `json:"changes"`
+
+	// Truncated marks a line of the API's change stream that holds no changes,
+	// but says that some before it are no longer known.
+	Truncated bool `json:"truncated,omitempty"`
+}
+
+// Diff returns the changes from one set of facts to another, in key order.
+func Diff(before, after map[string]string) []Change {
+	changes := []Change{}
+	for key, value := range after {
+		if old, had := before[key]; !had {
+			changes = append(changes, Change{Key: key, New: new(value)})
+		} else if old != value {
+			changes = append(changes, Change{Key: key, Old: new(old), New: new(value)})
+		}
+	}
+	for key, old := range before {
+		if _, has := after[key]; !has {
+			changes = append(changes, Change{Key: key, Old: new(old)})
+		}
+	}
+	slices.SortFunc(changes, func(a, b Change) int { return strings.Compare(a.Key, b.Key) })
+	return changes
+}

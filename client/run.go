@@ -1,0 +1,193 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/whorl-agent/whorl/fingerprint"
+)
+
+// hangGrace lets a run that honours its deadline give its own, better, error.
+const hangGrace = time.Second
+
+// slot is what the manager knows of one source. The manager's lock guards it.
+type slot struct {
+	Source
+
+	facts        map[string]string // the last good ones; nil if there never were any
+	warnings     []string
+	answered     bool // a run has ended since the source was added
+	failure      string
+	failingSince time.Time
+	expiry       *time.Timer
+
+	run      *run
+	again    string   // the trigger of a run to start when this one returns
+	owed     bool     // a reload is waiting for an answer
+	announce bool     // log the warnings of that answer even if they are old
+	staged   *outcome // an answer held back for the landing
+}
+
+type run struct {
+	trigger   string
+	cancel    context.CancelFunc
+	discarded bool
+	hung      error // set once it is past its deadline
+}
+
+type outcome struct {
+	fingerprint.Result
+	err error
+}
+
+// abandon makes nothing that the previous plan began count.
+func (s *slot) abandon() {
+	s.Fingerprinter, s.owed, s.again = nil, false, ""
+	if s.run != nil {
+		s.run.discarded = true
+		s.run.cancel()
+	}
+}
+
+// forget drops all that a removed or disabled source found.
+func (s *slot) forget() {
+	s.stopTimers()
+	*s = slot{Source: s.Source, run: s.run}
+}
+
+func (s *slot) stopTimers() {
+	if s.expiry != nil {
+		s.expiry.Stop()
+	}
+}
+
+// request starts a run, or has one follow the run in flight.
+func (m *FingerprintManager) request(s *slot, trigger string) {
+	switch {
+	case s.Fingerprinter == nil || m.ctx.Err() != nil:
+	case s.run == nil:
+		m.start(s, trigger)
+	default:
+		s.again = cmp.Or(s.again, trigger)
+		if s.run.hung != nil && s.owed {
+			m.deliver(s, trigger, outcome{err: s.run.hung})
+		}
+	}
+}
+
+func (m *FingerprintManager) start(s *slot, trigger string) {
+	source, timeout := s.Source, cmp.Or(s.Timeout, defaultTimeout)
+	late := fmt.Errorf("no answer within %s", timeout)
+	ctx, cancel := context.WithTimeoutCause(m.ctx, timeout, late)
+	r := &run{trigger: trigger, cancel: cancel}
+	s.run = r
+
+	watchdog := time.AfterFunc(timeout+hangGrace, func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if s.run == r {
+			r.hung, r.discarded = fmt.Errorf("%w; it is not run again until it returns", late), true
+			m.deliver(s, trigger, outcome{err: r.hung})
+		}
+	})
+	m.running.Go(func() {
+		o := outcome{err: errors.New("its goroutine exited without an answer")}
+		defer func() {
+			if cause := recover(); cause != nil {
+				o = outcome{err: fmt.Errorf("panic: %v", cause)}
+				m.log.Error("fingerprinter panicked", "name", source.Name, "stack", string(debug.Stack()))
+			}
+			watchdog.Stop()
+			cancel()
+			m.finish(s, r, o)
+		}()
+		result, err := source.Fingerprinter.Fingerprint(ctx)
+		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
+			err = late
+		}
+		o = outcome{detached(result), err}
+	})
+}
+
+// detached copies a result, since its maker may go on to change it. It also makes
+// the text valid UTF-8, which is all that survives being saved as JSON.
+func detached(result fingerprint.Result) fingerprint.Result {
+	facts := make(map[string]string, len(result.Facts))
+	for key, value := range result.Facts {
+		facts[strings.ToValidUTF8(key, "\uFFFD")] = strings.ToValidUTF8(value, "\uFFFD")
+	}
+	result.Facts, result.Warnings = facts, slices.Clone(result.Warnings)
+	return result
+}
+
+func (m *FingerprintManager) finish(s *slot, r *run, o outcome) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s.run = nil
+	if !r.discarded {
+		m.deliver(s, r.trigger, o)
+	}
+	if trigger := s.again; trigger != "" {
+		s.again = ""
+		m.request(s, trigger)
+	}
+}
+
+func (m *FingerprintManager) deliver(s *slot, trigger string, o outcome) {
+	if s.Fingerprinter == nil || m.ctx.Err() != nil {
+		return
+	}
+	s.owed = false
+	if m.landing != nil && (!s.Slow || !slices.Contains(m.visible, s)) {
+		s.staged = &o
+	} else if m.apply(s, o) || s.announce {
+		m.logChanges(trigger, m.commit(trigger))
+	}
+	m.checkProgress()
+}
+
+// apply reports whether the outcome says anything new.
+func (m *FingerprintManager) apply(s *slot, o outcome) bool {
+	s.stopTimers()
+	first := !s.answered
+	s.answered = true
+	if o.err == nil {
+		same := !first && s.failure == "" && maps.Equal(s.facts, o.Facts) && slices.Equal(s.warnings, o.Warnings)
+		if !same {
+			s.facts, s.warnings, s.failure = o.Facts, o.Warnings, ""
+		}
+		return !same
+	}
+
+	previous := s.failure
+	if previous == "" {
+		s.failingSince = time.Now()
+	}
+	s.failure = cmp.Or(o.err.Error(), "it failed without a message")
+	if m.plan.StaleAfter > 0 && (s.facts == nil || len(s.facts) > 0) {
+		deadline := s.failingSince.Add(m.plan.StaleAfter)
+		s.expiry = time.AfterFunc(time.Until(deadline), func() { m.expire(s) })
+	}
+	return s.failure != previous
+}
+
+func (m *FingerprintManager) expire(s *slot) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	// The timer may have fired just as it was being stopped.
+	if s.failure == "" || m.plan.StaleAfter == 0 || time.Since(s.failingSince) < m.plan.StaleAfter || m.ctx.Err() != nil {
+		return
+	}
+	if len(s.facts) > 0 {
+		m.log.Warn("withdrawing the facts of a failing fingerprinter", "name", s.Name, "stale_after", m.plan.StaleAfter)
+	}
+	s.facts, s.warnings = map[string]string{}, nil
+	m.logChanges("stale_after", m.commit("stale_after"))
+}

@@ -1,0 +1,121 @@
+package client
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+)
+
+// maxLoggedChanges keeps a thousand new networks from flooding the log.
+const maxLoggedChanges = 50
+
+// commit publishes a snapshot of the slots, if it differs from the last.
+func (m *FingerprintManager) commit(trigger string) []Change {
+	last, node := m.store.Node(), m.merge()
+	m.logProblems(last, node)
+	node.Index = last.Index
+	history := m.store.history
+
+	changes := Diff(last.Attributes, node.Attributes)
+	switch {
+	case len(changes) > 0:
+		node.Index++
+		m.saver.reserve(node.Index)
+		history = history.with(Event{Index: node.Index, Time: time.Now().UTC(), Trigger: trigger, Changes: changes})
+	case node.Name == last.Name && maps.EqualFunc(node.Fingerprinters, last.Fingerprinters, Status.equal):
+		return nil
+	}
+	m.store.replace(node, history)
+	m.saver.touch()
+	return changes
+}
+
+func (m *FingerprintManager) merge() *Node {
+	node := &Node{
+		Name:           m.plan.NodeName,
+		Attributes:     make(map[string]string, len(m.store.Node().Attributes)),
+		Fingerprinters: make(map[string]Status, len(m.visible)),
+		Publishers:     map[string]PublisherStatus{},
+	}
+	for _, s := range m.visible {
+		var conflicts []string
+		for key, value := range s.facts {
+			if _, taken := node.Attributes[key]; taken {
+				conflicts = append(conflicts, fmt.Sprintf("fact %q is left out, because fingerprinter %q has it too", key, m.owner(key)))
+			} else {
+				node.Attributes[key] = value
+			}
+		}
+		slices.Sort(conflicts)
+		node.Fingerprinters[s.Name] = s.status(conflicts)
+	}
+	return node
+}
+
+func (m *FingerprintManager) owner(key string) string {
+	at := slices.IndexFunc(m.visible, func(s *slot) bool {
+		_, has := s.facts[key]
+		return has
+	})
+	return m.visible[at].Name
+}
+
+func (s *slot) status(conflicts []string) Status {
+	status := Status{Warnings: append(append([]string{}, s.warnings...), conflicts...), Error: s.failure}
+	switch {
+	case s.Fingerprinter == nil && !s.answered:
+		status.State = StateDisabled
+	case !s.answered:
+		status.State, status.Error = StateStale, "not read yet"
+	case s.failure != "":
+		status.State = StateStale
+	case len(status.Warnings) > 0:
+		status.State = StateDegraded
+	case len(s.facts) == 0:
+		status.State = StateAbsent
+	default:
+		status.State = StateOK
+	}
+	status.Unread = status.State == StateStale && s.facts == nil
+	return status
+}
+
+// logProblems logs a problem when it appears, and again on every reload.
+func (m *FingerprintManager) logProblems(last, node *Node) {
+	for _, s := range m.visible {
+		was, is := last.Fingerprinters[s.Name], node.Fingerprinters[s.Name]
+		known := map[string]bool{}
+		if s.announce && !s.owed && s.staged == nil {
+			s.announce, was.Error = false, ""
+		} else {
+			for _, warning := range was.Warnings {
+				known[warning] = true
+			}
+		}
+		for _, warning := range is.Warnings {
+			if !known[warning] {
+				m.log.Warn("fingerprinter warning", "name", s.Name, "warning", warning)
+			}
+		}
+		if s.failure != "" && s.failure != was.Error {
+			m.log.Error("fingerprinter failed", "name", s.Name, "error", s.failure)
+		}
+	}
+}
+
+func (m *FingerprintManager) logChanges(trigger string, changes []Change) {
+	for _, c := range changes[:min(len(changes), maxLoggedChanges)] {
+		switch {
+		case c.Old == nil:
+			m.log.Info("fact added", "key", c.Key, "value", *c.New, "trigger", trigger)
+		case c.New == nil:
+			m.log.Info("fact removed", "key", c.Key, "was", *c.Old, "trigger", trigger)
+		default:
+			m.log.Info("fact changed", "key", c.Key, "value", *c.New, "was", *c.Old, "trigger", trigger)
+		}
+	}
+	if more := len(changes) - maxLoggedChanges; more > 0 {
+		m.log.Info("more facts changed; see whorl history", "count", more, "trigger", trigger)
+	}
+}
