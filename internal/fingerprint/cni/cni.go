@@ -109,13 +109,13 @@ func (f *fingerprinter) existing(setting string, dirs []string) (found, warnings
 		if dir, err = filepath.Abs(dir); err != nil {
 			return nil, nil, fmt.Errorf("%s: %w", setting, err)
 		}
-		info, err := os.Stat(dir)
+		info, err := os.Stat(dir + "/.") // the dot proves that it is a folder and may be entered
 		switch {
-		case err == nil && info.IsDir():
+		case err == nil:
 			if !slices.ContainsFunc(seen, func(other fs.FileInfo) bool { return os.SameFile(info, other) }) {
 				seen, found = append(seen, info), append(found, dir)
 			}
-		case err == nil:
+		case errors.Is(err, syscall.ENOTDIR):
 			warnings = append(warnings, fmt.Sprintf("%s: is not a folder; correct %s", dir, setting))
 		case passing(err):
 			return nil, nil, fmt.Errorf("%s: %w", dir, files.Cause(err))

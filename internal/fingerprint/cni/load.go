@@ -14,6 +14,8 @@ import (
 	"github.com/whorl-agent/whorl/internal/files"
 )
 
+var errUnlisted = errors.New("it cannot be listed for now")
+
 // loaded is what the config folders hold.
 type loaded struct {
 	networks []network
@@ -58,7 +60,7 @@ func (l *loaded) add(dir string, entry fs.DirEntry) error {
 
 	list, err := loadFile(path)
 	switch {
-	case files.Exhausted(err):
+	case files.Exhausted(err), errors.Is(err, errUnlisted):
 		return err
 	case errors.Is(err, fs.ErrNotExist): // removed since the listing
 	case err != nil:
@@ -162,6 +164,9 @@ func parseList(path string, data []byte) (*libcni.NetworkConfigList, error) {
 
 func loadSubfolder(dir string) ([]*libcni.PluginConfig, error) {
 	entries, err := files.ReadDir(dir)
+	if passing(err) {
+		return nil, fmt.Errorf("%w: %w", errUnlisted, err)
+	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, files.ErrDanglingLink) {
 		return nil, err
 	}
