@@ -1,0 +1,104 @@
+package nvidia
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/whorl-agent/whorl/internal/testenv"
+)
+
+func TestSMIWithALostGPU(t *testing.T) {
+	const (
+		first, second, third = "0000:0a:00.0", "0000:0b:00.0", "0000:0c:00.0"
+		complaint            = "echo 'Unable to determine the device handle for "
+	)
+	for name, c := range map[string]struct{ script, model string }{
+		"it goes on": {complaint + "GPU1: 0000:0B:00.0: Unknown Error'; echo '" + smiXML(first, third) + "'; exit 255", "SMI GPU"},
+		"it answers for one card at a time": {
+			`[ "$3" = -i ] && echo '` + smiXML("%s") + `' | sed "s/%S/$4/" && exit` + "\n" +
+				complaint + "GPU 0000:0B:00.0: Unknown Error'; exit 15", "SMI GPU",
+		},
+		"it always gives up": {complaint + "GPU0000:0B:00.0: Unknown Error' >&2; exit 255", "Proc GPU"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			root := newRoot(t, inProcfs(first, second, third))
+			fakeSMI(t, c.script)
+			same(t, lineup(run(t, NewQuery(root, nil)).GPUs), []string{
+				first + " " + c.model + " usable",
+				second + " Proc GPU unusable nvidia-smi cannot reach it: Unknown Error",
+				third + " " + c.model + " usable",
+			})
+		})
+	}
+}
+
+func TestSMIThatCannotTellIsAnError(t *testing.T) {
+	for script, cause := range map[string]string{
+		"echo hello": "no nvidia_smi_log element",
+		`echo '<nvidia_smi_log><gpu id="0:1:0.0"></gpu><gpu>'`:    "unexpected EOF",
+		"echo Failed to initialize NVML: Unknown Error; exit 255": "exit status 255: Failed to initialize NVML: Unknown Error",
+		"kill -KILL $$": "signal: killed",
+		"yes":           "printed more than the limit of 16 MiB",
+	} {
+		t.Run(cause, func(t *testing.T) {
+			root := newRoot(t, onBus("0000:01:00.0"))
+			fakeSMI(t, script)
+			_, err := NewQuery(root, nil).Run(t.Context())
+			mentions(t, err, cause)
+		})
+	}
+}
+
+func TestCancelEndsAHungSMI(t *testing.T) {
+	root := newRoot(t)
+	pidFile := filepath.Join(root, "pid")
+	fakeSMI(t, "echo $$ >"+pidFile+"; exec sleep 600")
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	result := make(chan error)
+	go func() {
+		_, err := NewQuery(root, nil).Run(ctx)
+		result <- err
+	}()
+	testenv.Eventually(t, "nvidia-smi runs", func() bool {
+		pid, _ := os.ReadFile(pidFile)
+		return len(pid) > 0
+	})
+	cancel()
+	mentions(t, <-result, "context canceled")
+	same(t, testenv.Alive(testenv.Read(t, pidFile)), false)
+}
+
+func TestSMIPlaceholdersAreNotValues(t *testing.T) {
+	a, err := parseSMI([]byte(`WARNING: infoROM is corrupted <at gpu 0>
+		<nvidia_smi_log><driver_version>N/A</driver_version><cuda_version>Not Found</cuda_version>
+		<gpu id="00010000:01:00.0"><product_name>Unknown Error</product_name><uuid>[N/A]</uuid>
+			<fb_memory_usage><total>N/A</total></fb_memory_usage>
+			<processes><process_name>a & b ` + "\xff\x01" + `</process_name></processes></gpu>
+		<gpu id="00000000:02:00.0"><product_name>A100</product_name><uuid>GPU is lost</uuid></gpu></nvidia_smi_log>`))
+	testenv.Must(t, err)
+	same(t, a, answer{GPUs: []GPU{
+		{Usable: true, PCI: "10000:01:00.0"},
+		{Problem: "nvidia-smi says: GPU is lost", PCI: "0000:02:00.0", Model: "A100"},
+	}})
+}
+
+func FuzzParseSMI(f *testing.F) {
+	f.Add(smiXML("0000:01:00.0", "0000:01:00.0", "", "0000:00:01.0"))
+	f.Fuzz(func(t *testing.T, text string) {
+		a, _ := parseSMI([]byte(text))
+		answered := 0
+		for _, s := range place([]card{{pci: "0000:01:00.0"}}, a.GPUs) {
+			if s.answer != nil {
+				answered++
+				if strings.Contains(s.answer.Model, "\x00") {
+					t.Errorf("model %q holds a NUL", s.answer.Model)
+				}
+			}
+		}
+		same(t, answered, len(a.GPUs))
+	})
+}
