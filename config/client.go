@@ -28,7 +28,7 @@ func (l *loader) clientFields() hclfile.Fields {
 		"network_interface":        unlessZero(&c.NetworkInterface, interfaceName),
 		"preferred_address_family": unlessZero(&c.PreferredAddressFamily, addressFamily),
 		"network_speed":            unlessZero(&c.NetworkSpeed, hclfile.Int),
-		"host_network":             hclfile.Labelled(c.decodeHostNetwork),
+		"host_network":             hclfile.LabelledOr(c.decodeHostNetwork, skipUnlabelled),
 
 		"cpu_total_compute": unlessZero(&c.CPUTotalCompute, hclfile.Int),
 		"memory_total_mb":   unlessZero(&c.MemoryTotalMB, hclfile.Int),
@@ -37,8 +37,8 @@ func (l *loader) clientFields() hclfile.Fields {
 		"reserved":          c.decodeReserved,
 		"alloc_dir":         unlessZero(&c.AllocDir, path),
 
-		"node_class": unlessZero(&c.NodeClass, hclfile.String),
-		"node_pool":  unlessZero(&c.NodePool, hclfile.String),
+		"node_class": unlessZero(&c.NodeClass, identifier),
+		"node_pool":  unlessZero(&c.NodePool, identifier),
 		"meta":       hclfile.Flattened(c.decodeMeta),
 		"options":    hclfile.Flattened(l.decodeOption),
 	}
@@ -71,6 +71,11 @@ func (c *Client) decodeHostNetwork(block hclfile.Value) {
 	}, nomadHostNetworkSettings, nil, "")
 	c.HostNetworks = slices.DeleteFunc(c.HostNetworks, func(n HostNetwork) bool { return n.Name == network.Name })
 	c.HostNetworks = append(c.HostNetworks, network)
+}
+
+// skipUnlabelled only warns, because Nomad starts with such a block.
+func skipUnlabelled(block hclfile.Value) {
+	block.Warnf(`%s has no label, and is skipped; write %[1]s "NAME" { ... }`, block.Key)
 }
 
 func parseCIDR(text string) (netip.Prefix, error) {

@@ -109,7 +109,7 @@ type External struct {
 
 // Publisher is a place that facts are sent to.
 type Publisher struct {
-	Name    string // "nomad", "kubernetes", "nfd" or "file"
+	Name    string   // "nomad", "kubernetes", "nfd" or "file"
 	Include []string // globs, with the default applied; empty is nothing
 	Exclude []string
 

@@ -24,13 +24,13 @@ func (l *loader) decodePublisher(block hclfile.Value) {
 			"tls_ca_file":     path(&p.TLSCAFile),
 			"tls_cert_file":   path(&p.TLSCertFile),
 			"tls_key_file":    path(&p.TLSKeyFile),
-			"tls_server_name": hclfile.String(&p.TLSServerName),
+			"tls_server_name": identifier(&p.TLSServerName),
 		}
 	case "kubernetes":
 		p = l.publishers.open(block, Publisher{Name: name, LabelDomain: defaultLabelDomain})
 		fields = hclfile.Fields{
 			"kubeconfig":   path(&p.Kubeconfig),
-			"node_name":    hclfile.String(&p.NodeName),
+			"node_name":    identifier(&p.NodeName),
 			"label_domain": hclfile.Parsed(&p.LabelDomain, parseLabelDomain),
 		}
 	case "nfd":

@@ -9,8 +9,8 @@ func (l *loader) decodeTop(top hclfile.Value) {
 func (l *loader) topFields() hclfile.Fields {
 	c := &l.config
 	return hclfile.Fields{
-		"name":        unlessZero(&c.Name, hclfile.String),
-		"datacenter":  unlessZero(&c.Datacenter, hclfile.String),
+		"name":        unlessZero(&c.Name, identifier),
+		"datacenter":  unlessZero(&c.Datacenter, identifier),
 		"data_dir":    unlessZero(&c.DataDir, path),
 		"log_level":   unlessZero(&c.LogLevel, logLevel),
 		"log_json":    hclfile.Bool(&c.LogJSON),

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/whorl-agent/whorl/internal/hclfile"
 )
@@ -20,6 +21,17 @@ const (
 
 // madeOf reports whether text is not empty and has only the given characters.
 func madeOf(text, characters string) bool { return text != "" && strings.Trim(text, characters) == "" }
+
+// identifier decodes a name that other systems match, where a space at its end or
+// a control character would be an unseen mismatch.
+func identifier(into *string) hclfile.Decoder {
+	return hclfile.Parsed(into, func(text string) (string, error) {
+		if text = strings.TrimSpace(text); strings.ContainsFunc(text, unicode.IsControl) {
+			return "", fmt.Errorf("cannot be %q; remove its control characters", text)
+		}
+		return text, nil
+	})
+}
 
 func path(into *string) hclfile.Decoder { return hclfile.Parsed(into, absolute) }
 

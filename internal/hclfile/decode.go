@@ -69,6 +69,13 @@ func (v Value) isBlocks() bool {
 // Labelled decodes blocks written name "label" { ... }. The label is the Key of
 // the block that decode gets.
 func Labelled(decode Decoder) Decoder {
+	return LabelledOr(decode, func(v Value) {
+		v.Errorf(`%s must be a block with a label; write %[1]s "NAME" { ... }`, v.Key)
+	})
+}
+
+// LabelledOr is [Labelled], but hands a value with no label to other.
+func LabelledOr(decode, other Decoder) Decoder {
 	return func(v Value) {
 		unlabelled := !v.isBlocks()
 		if !unlabelled {
@@ -81,7 +88,7 @@ func Labelled(decode Decoder) Decoder {
 			})
 		}
 		if unlabelled {
-			v.Errorf(`%s must be a block with a label; write %[1]s "NAME" { ... }`, v.Key)
+			other(v)
 		}
 	}
 }

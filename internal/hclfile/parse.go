@@ -136,6 +136,9 @@ func (p *parser) elements(key string, openedAt, depth int) ([]Value, error) {
 		if p.token.kind == hclsyntax.TokenEOF || p.token.kind == hclsyntax.TokenCBrace {
 			return nil, syntaxError(openedAt, "this [ is never closed; add the missing ]")
 		}
+		if p.accept(hclsyntax.TokenComma) { // HCL 1 allows spare commas
+			continue
+		}
 		element, err := p.value(key, p.token.line, depth)
 		if err != nil {
 			return nil, err
@@ -186,6 +189,8 @@ func (p *parser) unexpectedAt(line int, message string) error {
 		message = "a heredoc is never closed; end it with its marker on a line of its own"
 	case strings.HasPrefix(rest, "/*"):
 		message = "a comment is never closed; add the missing */"
+	case strings.HasPrefix(rest, "```"):
+		message = "a Markdown fence is not part of a config; remove the line"
 	case kind == hclsyntax.TokenApostrophe || kind == hclsyntax.TokenBacktick || strings.IndexAny(rest, "“”„‘’") == 0:
 		message = `only straight double quotes enclose text; use "`
 	case kind == hclsyntax.TokenSemicolon:
