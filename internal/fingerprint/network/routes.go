@@ -9,6 +9,8 @@ import (
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
+
+	"github.com/whorl-agent/whorl/internal/files"
 )
 
 // maxRoutes is how many routes are worth reading in search of the default one.
@@ -29,7 +31,7 @@ func (n rtnetlink) defaultRoute(ctx context.Context) (int, error) {
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
 		index, err := consistently(func() (int, error) { return n.defaultRouteOf(ctx, family) })
 		// The kernel refuses when there is no such table, family or route.
-		if _, refused := errors.AsType[refusal](err); refused {
+		if answer, refused := errors.AsType[refusal](err); refused && !files.Exhausted(answer.Errno) {
 			continue
 		}
 		if index != 0 || err != nil {

@@ -97,21 +97,27 @@ func (m *machine) onDefaultLink(address *sockaddr.IfAddr) bool {
 // sortIfAddrs is stable, unlike the library's sort, so a tie does not fall
 // differently when a container starts.
 func (m *machine) sortIfAddrs(clauses string, addresses sockaddr.IfAddrs) (sockaddr.IfAddrs, error) {
-	sorted := slices.Clone(addresses)
-	for _, clause := range slices.Backward(strings.Split(clauses, ",")) {
+	var order []sockaddr.CmpIfAddrFunc
+	for clause := range strings.SplitSeq(clauses, ",") {
 		key, descending := strings.CutPrefix(strings.ToLower(strings.TrimSpace(clause)), "-")
 		compare := m.comparison(strings.TrimPrefix(key, "+"))
-		if compare == nil {
+		switch {
+		case compare == nil:
 			return nil, fmt.Errorf("cannot sort by %q; use address, default, name, port, private, size or type", clause)
+		case descending:
+			order = append(order, func(a, b *sockaddr.IfAddr) int { return compare(b, a) })
+		default:
+			order = append(order, compare)
 		}
-		slices.SortStableFunc(sorted, func(a, b sockaddr.IfAddr) int {
-			if descending {
-				return compare(&b, &a)
-			}
-			return compare(&a, &b)
-		})
 	}
-	return sorted, nil
+	return slices.SortedStableFunc(slices.Values(addresses), func(a, b sockaddr.IfAddr) int {
+		for _, compare := range order {
+			if result := compare(&a, &b); result != 0 {
+				return result
+			}
+		}
+		return 0
+	}), nil
 }
 
 func (m *machine) comparison(key string) sockaddr.CmpIfAddrFunc {
