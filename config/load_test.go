@@ -175,8 +175,8 @@ func TestEncodingsChangeNothing(t *testing.T) {
 }
 
 func TestEveryErrorIsListed(t *testing.T) {
-	_, err := loadTexts(t, "nmae = \"a\"\nlog_json = \"yes\"", "\nclient {", `publish "file" {}`)
-	equal(t, fmt.Sprint(err), `1.hcl:1: unknown setting "nmae"; did you mean "name"?
+	_, err := loadTexts(t, "naem = \"a\"\nlog_json = \"yes\"", "\nclient {", `publish "file" {}`)
+	equal(t, fmt.Sprint(err), `1.hcl:1: unknown setting "naem"; did you mean "name"?
 1.hcl:2: log_json cannot be "yes"; write true or false
 2.hcl:2: this { is never closed; add the missing }
 3.hcl:1: publish "file" has no path; add path = "/path/to/facts.json"`)

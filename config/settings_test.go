@@ -165,14 +165,14 @@ func TestNomadsValuesAppearNowhere(t *testing.T) {
 func TestWarnings(t *testing.T) {
 	for text, want := range map[string]string{
 		`client { host_network { cidr = "::/0" } }`: "host_network has no label, and is skipped",
-		`future = 1`:                                             `unknown setting "future" is skipped; remove it, unless Nomad needs it`,
-		`client { "a\u001b[0m" {} }`:                             `unknown setting "a\x1b[0m" is skipped`,
-		`cni_path = "/a"`:                                        `"cni_path" has no effect here, and is skipped; move it inside client`,
-		`client { publish "nomad" {} }`:                          `"publish" has no effect here, and is skipped; move it out of client`,
-		`api { token_file = "/t" }`:                              "api has no listen address",
-		`publish "nfd" { include = [] }`:                         `publish "nfd" includes no facts`,
-		`client "options" { fingerprint.allowlist = "netwrok" }`: `fingerprint.allowlist names the unknown fingerprinter "netwrok"; did you mean "network"?`,
-		`client "options" { fingerprint.denylist = "disk" }`:     `fingerprint.denylist names the unknown fingerprinter "disk"; use one of: cgroup, cni,`,
+		`future = 1`:                                              `unknown setting "future" is skipped; remove it, unless Nomad needs it`,
+		`client { "a\u001b[0m" {} }`:                              `unknown setting "a\x1b[0m" is skipped`,
+		`cni_path = "/a"`:                                         `"cni_path" has no effect here, and is skipped; move it inside client`,
+		`client { publish "nomad" {} }`:                           `"publish" has no effect here, and is skipped; move it out of client`,
+		`api { token_file = "/t" }`:                               "api has no listen address",
+		`publish "nfd" { include = [] }`:                          `publish "nfd" includes no facts`,
+		`client "options" { fingerprint.allowlist = "networks" }`: `fingerprint.allowlist names the unknown fingerprinter "networks"; did you mean "network"?`,
+		`client "options" { fingerprint.denylist = "disk" }`:      `fingerprint.denylist names the unknown fingerprinter "disk"; use one of: cgroup, cni,`,
 	} {
 		if got := mustLoad(t, "\n"+text).Warnings; len(got) != 1 || !strings.HasPrefix(got[0], "1.hcl:2: "+want) {
 			t.Errorf("%s: got %q; want %s", text, got, want)

@@ -31,22 +31,23 @@ type Report struct {
 // Read returns a file's top level. A file that cannot be read or parsed is one
 // error in the report, and decodes as if it were empty.
 func (r *Report) Read(path string) Value {
-	text, err := files.ReadText(path)
+	data, err := files.Read(path)
 	if err != nil {
 		r.Fail(err)
 	}
-	return r.Parse(path, text)
+	return r.Parse(path, data)
 }
 
-// Parse is [Report.Read] for text that is already UTF-8 with LF line ends.
-func (r *Report) Parse(path string, text []byte) Value {
+// Parse is [Report.Read] for content that is already in memory.
+func (r *Report) Parse(path string, data []byte) Value {
 	top := Value{file: &file{path, r}, line: 1, kind: block}
-	children, err := parse(top.file, text)
-	if err != nil {
+	if text, err := files.Text(data); err != nil {
+		r.Fail(fmt.Errorf("%s: %w", path, err))
+	} else if children, err := parse(top.file, text); err != nil {
 		r.Fail(fmt.Errorf("%s:%w", path, err))
-		return top
+	} else {
+		top.children = children
 	}
-	top.children = children
 	return top
 }
 

@@ -59,8 +59,10 @@ func maskTemplates(text []byte, isJSON bool) []byte {
 }
 
 func (l *lexer) next() token {
-	for size := window; len(l.queue) == 0; size *= 2 {
-		l.fill(size)
+	for len(l.queue) == 0 {
+		for size := window; !l.fill(size); {
+			size *= 2
+		}
 	}
 	next := l.queue[0]
 	if next.kind != hclsyntax.TokenEOF {
@@ -70,14 +72,14 @@ func (l *lexer) next() token {
 }
 
 // fill queues the tokens of the next size bytes, less those that the window's
-// end may have cut.
-func (l *lexer) fill(size int) {
+// end may have cut. It returns false if that leaves none.
+func (l *lexer) fill(size int) bool {
 	end := min(l.resume.Byte+size, len(l.masked))
 	// The parser finds the same faults as these diagnostics, without quoting.
 	raw, _ := hclsyntax.LexConfig(l.masked[l.resume.Byte:end], "", l.resume)
 	if end < len(l.masked) {
 		if raw = wholeTokens(raw); len(raw) == 0 {
-			return
+			return false
 		}
 		l.resume = raw[len(raw)-1].Range.End
 	}
@@ -90,6 +92,7 @@ func (l *lexer) fill(size int) {
 		}
 		raw = raw[count:]
 	}
+	return true
 }
 
 // wholeTokens cuts raw after the last token that more text could not change.
@@ -100,7 +103,7 @@ func wholeTokens(raw hclsyntax.Tokens) hclsyntax.Tokens {
 		case hclsyntax.TokenSlash: // may open a comment that closes past the window
 			return raw[:whole]
 		case hclsyntax.TokenNewline, hclsyntax.TokenCQuote, hclsyntax.TokenComma, hclsyntax.TokenOBrace,
-			hclsyntax.TokenCBrace, hclsyntax.TokenOBrack, hclsyntax.TokenCBrack:
+			hclsyntax.TokenCBrace, hclsyntax.TokenOBrack, hclsyntax.TokenCBrack, hclsyntax.TokenSemicolon:
 			whole = i + 1
 		case hclsyntax.TokenComment:
 			if bytes.HasSuffix(t.Bytes, []byte("\n")) {

@@ -5,7 +5,7 @@ import "testing"
 func TestNearMiss(t *testing.T) {
 	choices := []string{"name", "meta", "ui", "cni_path", "cni_config_dir", "datacenter", "log_file", "log_level"}
 	for word, want := range map[string]string{
-		"nmae": "name", "metas": "meta", "cniPath": "cni_path", "cni-path": "cni_path",
+		"naem": "name", "metas": "meta", "cniPath": "cni_path", "cni-path": "cni_path",
 		"cni_conf_dir": "cni_config_dir", "datacentre": "datacenter", "loglevel": "log_level",
 		"id": "", "game_on": "", "daemon": "", "imex": "", "fleet": "", "": "",
 	} {
