@@ -54,3 +54,17 @@ func Text(data []byte) ([]byte, error) {
 	}
 	return data, nil
 }
+
+// ReadSecret returns the one line of a token or password file. Errors never
+// quote it.
+func ReadSecret(path string) (string, error) {
+	data, err := ReadText(path)
+	if err != nil {
+		return "", err
+	}
+	data = bytes.TrimSpace(data)
+	if len(data) == 0 || bytes.ContainsRune(data, '\n') {
+		return "", fmt.Errorf("%s: must hold exactly one line, with the secret and nothing else", path)
+	}
+	return string(data), nil
+}

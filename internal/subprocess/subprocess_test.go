@@ -1,0 +1,47 @@
+package subprocess
+
+import (
+	"context"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/whorl-agent/whorl/internal/testenv"
+)
+
+func TestRun(t *testing.T) {
+	for name, c := range map[string]struct {
+		script, stdout, failure string
+		timeout                 time.Duration
+	}{
+		"passes text as it is":   {script: `cat; printf %s "$1"`, stdout: "in$(false) 'x'"},
+		"quotes standard error":  {script: "echo why >&2; exit 3", failure: "exit status 3: why"},
+		"ends a hang":            {script: "sleep 600", failure: "no answer within 50ms", timeout: 50 * time.Millisecond},
+		"ends a flood":           {script: "yes", failure: "more than the limit of 1 MiB"},
+		"ends a flood of errors": {script: "yes >&2", failure: "more than the limit of 1 MiB"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			out, err := Run(t.Context(), Command{Argv: []string{"sh", "-c", c.script, "sh", "$(false) 'x'"}, Stdin: []byte("in"), Timeout: c.timeout})
+			if c.failure == "" && (err != nil || string(out.Stdout) != c.stdout) {
+				t.Errorf("output %q, error %v", out.Stdout, err)
+			}
+			if c.failure != "" && (err == nil || !strings.Contains(err.Error(), c.failure)) {
+				t.Errorf("error = %v, want %q", err, c.failure)
+			}
+		})
+	}
+}
+
+func TestTheGroupDiesWithItsLeader(t *testing.T) {
+	out, err := Run(context.Background(), Command{Argv: []string{"sh", "-c", "sleep 600 & echo $!"}})
+	testenv.Must(t, err)
+	testenv.Eventually(t, "the child is dead", func() bool { return !testenv.Alive(string(out.Stdout)) })
+}
+
+func TestAMissingProgramIsNamed(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "absent")
+	if _, err := Run(t.Context(), Command{Argv: []string{path}}); err == nil || err.Error() != "cannot run "+path+": no such file or directory" {
+		t.Errorf("error = %v", err)
+	}
+}
