@@ -22,11 +22,12 @@ linters:
           files:
             - "${base-path}/config/*.go"
             - "${base-path}/fingerprint/*.go"
-            - "${base-path}/internal/{files,statefile,subprocess,hclfile,nvidia,probe,retry,glob,printable}/*.go"
+            - "${base-path}/internal/{files,statefile,subprocess,hclfile,nvidia,probe,retry,glob,printable,unixsock}/*.go"
             - "!$test"
           allow:
             - github.com/whorl-agent/whorl/internal/files
             - github.com/whorl-agent/whorl/internal/hclfile
+            - github.com/whorl-agent/whorl/internal/printable
             - github.com/whorl-agent/whorl/internal/subprocess
           deny: &ours [{pkg: github.com/whorl-agent/whorl, desc: see the layout in docs/architecture.md}]
         fingerprinters:
@@ -51,7 +52,9 @@ linters:
         api:
           list-mode: lax
           files: ["${base-path}/api/*.go", "!$test"]
-          allow: [github.com/whorl-agent/whorl/client]
+          allow:
+            - github.com/whorl-agent/whorl/client
+            - github.com/whorl-agent/whorl/internal/unixsock
           deny: *ours
         consumers:
           list-mode: lax

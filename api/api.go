@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/internal/unixsock"
 )
 
 // ErrUnreachable is wrapped by the error of a request that got no whole reply.
@@ -55,7 +56,7 @@ func New(config Config) (*Client, error) {
 	if path, ok := strings.CutPrefix(config.Address, "unix://"); ok && path != "" {
 		c.base = "http://whorl"
 		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return dialer.DialContext(ctx, "unix", path)
+			return unixsock.Dial(ctx, path)
 		}
 		return c, nil
 	}

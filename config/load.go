@@ -16,7 +16,8 @@ import (
 
 // Load reads, merges and validates the config. Its error is a
 // [github.com/hashicorp/go-multierror.Error] that prints every problem on a line
-// of its own, as "file:line: cause; suggestion".
+// of its own, as "file:line: cause; suggestion". With an error, the Config holds
+// what could be read: enough to report on, but not to run with.
 func Load(opts Options) (*Config, error) { return load(opts, userFolders(os.Geteuid())) }
 
 // loader merges files into a Config. What can only be judged once every file is
@@ -61,12 +62,9 @@ func load(opts Options, defaults folders) (*Config, error) {
 	l.finishExternals()
 	l.finishPublishers()
 	l.applyOptions()
-	if err := l.report.Err(); err != nil {
-		return nil, err
-	}
 	config := l.config // a copy, so that the parsed files and their secrets are not kept alive
 	config.Warnings = l.report.Warnings()
-	return &config, nil
+	return &config, l.report.Err()
 }
 
 // exists is false also where a parent cannot be searched, as when HOME is still

@@ -12,13 +12,12 @@ package hclfile
 import (
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/hashicorp/go-multierror"
 
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/printable"
 )
 
 // Report collects the problems of the files read through it. The zero value is
@@ -55,7 +54,7 @@ func (r *Report) Parse(path string, data []byte) Value {
 func (r *Report) Fail(err error) { r.errs = append(r.errs, err) }
 
 // Warn records a warning that belongs to no line.
-func (r *Report) Warn(message string) { r.warnings = append(r.warnings, oneLine(message)) }
+func (r *Report) Warn(message string) { r.warnings = append(r.warnings, printable.Line(message)) }
 
 // Warnings returns the warnings in the order they were found.
 func (r *Report) Warnings() []string { return r.warnings }
@@ -68,23 +67,10 @@ func (r *Report) Err() error {
 	return &multierror.Error{Errors: r.errs, ErrorFormat: func(errs []error) string {
 		lines := make([]string, len(errs))
 		for i, err := range errs {
-			lines[i] = oneLine(err.Error())
+			lines[i] = printable.Line(err.Error())
 		}
 		return strings.Join(lines, "\n")
 	}}
-}
-
-// oneLine escapes the control characters that a file name or a key may hold.
-func oneLine(message string) string {
-	var out strings.Builder
-	for _, r := range message {
-		if unicode.IsControl(r) {
-			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		} else {
-			out.WriteRune(r)
-		}
-	}
-	return out.String()
 }
 
 type file struct {

@@ -1,0 +1,158 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/httpapi"
+)
+
+// Reload reads the config again, runs every fingerprinter and waits for them. A
+// refused config is no error of the call: it is in the report's Error.
+func (a *Agent) Reload(ctx context.Context) (client.Report, error) {
+	select {
+	case <-a.started:
+		return a.beginReload("reload").wait(ctx, a.log)
+	case <-a.stopping:
+		return client.Report{}, errors.New("the agent is not running")
+	case <-ctx.Done():
+		return client.Report{}, ctx.Err()
+	}
+}
+
+// RequestReload is [Agent.Reload] for a signal handler: it returns at once, and
+// the outcome goes to the log. The trigger is recorded in the history.
+func (a *Agent) RequestReload(trigger string) {
+	select {
+	case a.requested <- trigger:
+	default: // one is waiting to start, and will see all that this one would
+	}
+}
+
+// serveReloadRequests does not wait for slow sources, or a hung one would hold up
+// the next request.
+func (a *Agent) serveReloadRequests(ctx context.Context) {
+	supersede := func() {}
+	for {
+		select {
+		case <-ctx.Done():
+			supersede()
+			return
+		case trigger := <-a.requested:
+			supersede()
+			waiting, cancel := context.WithCancel(ctx)
+			supersede = cancel
+			begun := a.beginReload(trigger)
+			go func() { _, _ = begun.wait(waiting, a.log) }()
+		}
+	}
+}
+
+// setup is all that is built from a config before any of it takes effect.
+type setup struct {
+	config   *config.Config
+	plan     client.Plan
+	security *httpapi.Security
+}
+
+func (a *Agent) build(cfg *config.Config) (setup, error) {
+	plan, planErr := a.sources.plan(cfg)
+	security, securityErr := httpapi.LoadSecurity(cfg.API)
+	return setup{cfg, plan, security}, errors.Join(planErr, securityErr)
+}
+
+// swap cannot fail, so a config takes effect whole or not at all.
+func (a *Agent) swap(trigger string, next setup) *client.Round {
+	a.config = next.config
+	a.log.SetLevel(hclog.LevelFromString(next.config.LogLevel))
+	a.server.SetSecurity(next.security)
+	return a.manager.Reload(trigger, next.plan)
+}
+
+// reload is one whose quick sources have landed.
+type reload struct {
+	round           *client.Round
+	refusal         error
+	warnings        []string
+	restartRequired []string
+}
+
+func (a *Agent) beginReload(trigger string) reload {
+	a.reloading.Lock()
+	defer a.reloading.Unlock()
+	a.log.Info("reloading", "trigger", trigger)
+
+	var next setup
+	var restartRequired []string
+	cfg, err := config.Load(a.options)
+	if err == nil {
+		restartRequired = keepUntilRestart(a.config, cfg)
+		next, err = a.build(cfg)
+	}
+	if err != nil {
+		for line := range strings.SplitSeq(err.Error(), "\n") {
+			a.log.Error("config refused; keeping the last good one", "error", line)
+		}
+		plan, _ := a.sources.plan(a.config) // it was built before
+		return reload{round: a.manager.Reload(trigger, plan), refusal: err}
+	}
+
+	round := a.swap(trigger, next)
+	a.logConfigWarnings(cfg)
+	if len(restartRequired) > 0 {
+		a.log.Warn("these settings take effect only after a restart", "settings", strings.Join(restartRequired, ", "))
+	}
+	return reload{round: round, warnings: cfg.Warnings, restartRequired: restartRequired}
+}
+
+func (r reload) wait(ctx context.Context, log hclog.Logger) (client.Report, error) {
+	report, err := r.round.Wait(ctx)
+	if err != nil {
+		return report, err
+	}
+	report.Warnings = slices.Insert(report.Warnings, 0, r.warnings...)
+	report.RestartRequired = append(report.RestartRequired, r.restartRequired...)
+	if r.refusal != nil {
+		report.Error = r.refusal.Error()
+	}
+	log.Info("reload done", "changes", len(report.Changes), "warnings", len(report.Warnings), "index", report.Index)
+	return report, nil
+}
+
+// keepUntilRestart puts back the settings that a running agent cannot change, and
+// names those that differed.
+func keepUntilRestart(running, next *config.Config) []string {
+	var names []string
+	keep := func(name string, differs bool) {
+		if differs {
+			names = append(names, name)
+		}
+	}
+	keep("state_dir", next.StateDir != running.StateDir)
+	keep("run_dir", next.RunDir != running.RunDir)
+	keep("log_json", next.LogJSON != running.LogJSON)
+	next.StateDir, next.RunDir, next.LogJSON = running.StateDir, running.RunDir, running.LogJSON
+
+	// The token and TLS were chosen for the new address, and may be too weak for
+	// the old one, so the whole block waits.
+	if next.API.Listen != running.API.Listen {
+		keep("api.listen", true)
+		keep("api.token_file", next.API.TokenFile != running.API.TokenFile)
+		keep("api.tls_cert_file", next.API.TLSCertFile != running.API.TLSCertFile)
+		keep("api.tls_key_file", next.API.TLSKeyFile != running.API.TLSKeyFile)
+		next.API = running.API
+	}
+	return names
+}
+
+func (a *Agent) logConfigWarnings(cfg *config.Config) {
+	for _, warning := range cfg.Warnings {
+		a.log.Warn("config warning", "warning", warning)
+	}
+}

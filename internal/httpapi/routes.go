@@ -1,0 +1,163 @@
+package httpapi
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/whorl-agent/whorl/api"
+	"github.com/whorl-agent/whorl/client"
+)
+
+const (
+	defaultWait = 30 * time.Second
+	maxWait     = 10 * time.Minute
+)
+
+func (s *Server) routes() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /v1/node", s.node)
+	mux.HandleFunc("POST /v1/reload", s.reload)
+	mux.HandleFunc("GET /v1/changes", s.changes)
+	mux.HandleFunc("GET /v1/health", s.health)
+	return mux
+}
+
+func (s *Server) node(w http.ResponseWriter, r *http.Request) {
+	q, err := parseQuery(r)
+	if err != nil {
+		refuse(w, http.StatusBadRequest, err.Error())
+		return
+	}
+	node := s.backend.Store.Node()
+	if q.hasIndex {
+		ctx, cancel := context.WithTimeout(r.Context(), q.wait)
+		defer cancel()
+		node = s.backend.Store.Wait(ctx, q.index)
+	}
+	w.Header().Set("X-Whorl-Index", strconv.FormatUint(node.Index, 10))
+	send(w, http.StatusOK, s.encoded.of(node))
+}
+
+func (s *Server) reload(w http.ResponseWriter, r *http.Request) {
+	report, err := s.backend.Reload(r.Context())
+	switch {
+	case err != nil:
+		refuse(w, http.StatusServiceUnavailable, "the agent stopped before the reload ended")
+	case report.Error != "":
+		send(w, http.StatusUnprocessableEntity, encode(report))
+	default:
+		send(w, http.StatusOK, encode(report))
+	}
+}
+
+func (s *Server) changes(w http.ResponseWriter, r *http.Request) {
+	q, err := parseQuery(r)
+	if err != nil {
+		refuse(w, http.StatusBadRequest, err.Error())
+		return
+	}
+	w.Header().Set("Content-Type", "application/x-ndjson")
+	for index := q.index; r.Context().Err() == nil; {
+		newest := s.backend.Store.Node().Index
+		events, complete := s.backend.Store.Since(index)
+		if len(events) > 0 {
+			newest = events[len(events)-1].Index
+		}
+		if !complete {
+			gap := client.Event{Index: index, Time: time.Now().UTC(), Changes: []client.Change{}, Truncated: true}
+			events = append([]client.Event{gap}, events...)
+		}
+		allowWrite(w)
+		for _, event := range events {
+			_, _ = w.Write(encode(event)) // Flush reports a failure
+		}
+		if !q.follow || r.Method == http.MethodHead || http.NewResponseController(w).Flush() != nil {
+			return
+		}
+		index = newest
+		s.backend.Store.Wait(r.Context(), index)
+	}
+}
+
+func (s *Server) health(w http.ResponseWriter, _ *http.Request) {
+	select {
+	case <-s.backend.Ready:
+		send(w, http.StatusOK, []byte(`{"healthy":true}`+"\n"))
+	default:
+		refuse(w, http.StatusServiceUnavailable, "the first fingerprint is not done yet")
+	}
+}
+
+type query struct {
+	index    uint64
+	hasIndex bool
+	wait     time.Duration
+	follow   bool
+}
+
+func parseQuery(r *http.Request) (query, error) {
+	values := r.URL.Query()
+	q := query{hasIndex: values.Has("index"), wait: defaultWait}
+	var err error
+	if text := values.Get("index"); q.hasIndex {
+		if q.index, err = strconv.ParseUint(text, 10, 64); err != nil {
+			return q, fmt.Errorf("index %q is not a whole number; use the last reply's X-Whorl-Index", text)
+		}
+	}
+	if text := values.Get("wait"); values.Has("wait") {
+		if q.wait, err = time.ParseDuration(text); err != nil || q.wait < 0 {
+			return q, fmt.Errorf("wait %q is not a duration such as 30s", text)
+		}
+		q.wait = min(q.wait, maxWait)
+	}
+	if text := values.Get("follow"); values.Has("follow") {
+		if q.follow, err = strconv.ParseBool(text); err != nil {
+			return q, fmt.Errorf("follow %q is not true or false", text)
+		}
+	}
+	return q, nil
+}
+
+// nodeCache encodes a snapshot once, however many readers were waiting for it.
+type nodeCache struct {
+	mu   sync.Mutex
+	node *client.Node
+	body []byte
+}
+
+func (c *nodeCache) of(node *client.Node) []byte {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.node != node {
+		c.node, c.body = node, encode(node)
+	}
+	return c.body
+}
+
+// encode takes only this project's reply types, none of which can fail to encode.
+func encode[T any](reply T) []byte {
+	body, _ := json.Marshal(reply)
+	return append(body, '\n')
+}
+
+func refuse(w http.ResponseWriter, status int, message string) {
+	send(w, status, encode(api.Error{Message: message}))
+}
+
+func send(w http.ResponseWriter, status int, body []byte) {
+	allowWrite(w)
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	w.WriteHeader(status)
+	_, _ = w.Write(body)
+}
+
+// allowWrite starts the client's time from now, not from before the request blocked.
+func allowWrite(w http.ResponseWriter) {
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(stallLimit))
+}

@@ -1,0 +1,87 @@
+// Package httpapi serves the agent's HTTP API.
+//
+// Whoever can open the Unix socket may read. A change needs root or the agent's
+// own user, on that socket. The TCP listener only ever reads.
+package httpapi
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/whorl-agent/whorl/client"
+)
+
+const (
+	// stallLimit is how long a client may take to send a request or to take a reply.
+	stallLimit = 30 * time.Second
+	idleLimit  = 2 * time.Minute
+	maxHeader  = 64 << 10
+	// closeWait is this package's share of the second that a stop may take.
+	closeWait = 150 * time.Millisecond
+)
+
+// Backend is the agent, as the API sees it.
+type Backend struct {
+	Store  *client.Store
+	Reload func(context.Context) (client.Report, error)
+	// Ready closes when the first fingerprint is done.
+	Ready <-chan struct{}
+	Log   hclog.Logger
+}
+
+// Server answers on any number of listeners.
+type Server struct {
+	backend  Backend
+	http     *http.Server
+	security atomic.Pointer[Security]
+	encoded  nodeCache
+	release  context.CancelFunc // ends the requests that block
+	serving  sync.WaitGroup
+}
+
+// New returns a server with no listeners.
+func New(backend Backend) *Server {
+	ctx, release := context.WithCancel(context.Background())
+	s := &Server{backend: backend, release: release}
+	s.http = &http.Server{
+		Handler:           s.guard(s.routes()),
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+		ConnContext:       withCaller,
+		ReadHeaderTimeout: stallLimit,
+		WriteTimeout:      stallLimit,
+		IdleTimeout:       idleLimit,
+		MaxHeaderBytes:    maxHeader,
+		ErrorLog:          backend.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
+	}
+	return s
+}
+
+// Serve starts answering on a listener, and takes over closing it.
+func (s *Server) Serve(listener net.Listener) {
+	if _, isTCP := listener.(*net.TCPListener); isTCP {
+		listener = maybeTLS{listener, &s.security}
+	}
+	s.serving.Go(func() {
+		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			s.backend.Log.Error("the API stopped listening", "address", listener.Addr(), "error", err)
+		}
+	})
+}
+
+// Close answers blocked readers with what there is, and hangs up.
+func (s *Server) Close() {
+	s.release()
+	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
+	defer cancel()
+	if s.http.Shutdown(ctx) != nil {
+		_ = s.http.Close()
+	}
+	s.serving.Wait()
+}
