@@ -1,0 +1,132 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/whorl-agent/whorl/api"
+	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/instance"
+	"github.com/whorl-agent/whorl/internal/unixsock"
+)
+
+const (
+	systemRunDir = "/run/whorl"
+	// answerLimit is for requests that do not block, so that a frozen agent
+	// cannot hang a script.
+	answerLimit = 10 * time.Second
+	// reconnectPause is short because a restart takes milliseconds.
+	reconnectPause = 100 * time.Millisecond
+)
+
+// remoteFlags are those of every command that talks to an agent.
+func remoteFlags(more ...cli.Flag) []cli.Flag {
+	return append(more,
+		&cli.StringFlag{Name: "address", Usage: "the agent's `URL`: unix:///path or http(s)://host:port", Sources: cli.EnvVars("WHORL_ADDR")},
+		configFlag("find the agent by the run_dir in this config `PATH`"),
+		jsonFlag())
+}
+
+// connect finds the agent. Call it again to reconnect: it may be at another
+// socket by then.
+func connect(ctx context.Context, cmd *cli.Command) (*api.Client, error) {
+	address := cmd.String("address")
+	if address == "" {
+		socket, err := findSocket(ctx, cmd.StringSlice("config"))
+		if err != nil {
+			return nil, err
+		}
+		address = "unix://" + socket
+	}
+	agent, err := api.New(api.Config{Address: address, Token: os.Getenv("WHORL_TOKEN")})
+	if err != nil {
+		return nil, usageError{cmd.FullName(), err}
+	}
+	return agent, nil
+}
+
+func findSocket(ctx context.Context, configPaths []string) (string, error) {
+	// An agent may well be running on the last good version of a broken config.
+	cfg, configErr := config.Load(config.Options{Paths: configPaths})
+	sockets := []string{instance.SocketPath(cfg.RunDir)}
+	if len(configPaths) == 0 {
+		sockets = slices.Compact(append(sockets, instance.SocketPath(systemRunDir)))
+	}
+	for _, socket := range sockets {
+		conn, err := unixsock.Dial(ctx, socket)
+		if err == nil {
+			return socket, conn.Close()
+		}
+		if errors.Is(err, fs.ErrPermission) && configErr == nil {
+			return socket, nil // so that the error names the agent that is there
+		}
+	}
+	if configErr != nil {
+		return "", errors.Join(configErr, errors.New("no agent was found through this config; fix it, or give -address"))
+	}
+	return sockets[0], nil
+}
+
+// withAgent runs a command's requests, within a limit unless that is 0.
+func withAgent(limit time.Duration, action func(context.Context, *cli.Command, *api.Client) error) cli.ActionFunc {
+	return func(ctx context.Context, cmd *cli.Command) error {
+		ctx, cancel := within(ctx, limit)
+		defer cancel()
+		agent, err := connect(ctx, cmd)
+		if err != nil {
+			return err
+		}
+		defer agent.Close()
+
+		switch err := action(ctx, cmd, agent); {
+		case errors.Is(err, context.DeadlineExceeded):
+			return fmt.Errorf("%w: no answer within %s", api.ErrUnreachable, limit)
+		case errors.Is(err, api.ErrUnreachable) && errors.Is(err, fs.ErrPermission):
+			return fmt.Errorf("%w; run as root or as a member of the socket's group", err)
+		case errors.Is(err, api.ErrUnreachable):
+			return fmt.Errorf("%w; start \"whorl agent\", or give -address or -config", err)
+		default:
+			return err
+		}
+	}
+}
+
+// persistently is for commands that outlast the agent's restarts. It repeats
+// attempt while the agent is away or starting, and tells lost why.
+func persistently(ctx context.Context, cmd *cli.Command, attempt func(*api.Client) error, lost func(error)) error {
+	for {
+		agent, err := connect(ctx, cmd)
+		if err != nil {
+			return err
+		}
+		// Until it is healthy, the agent's facts may be those of its last run.
+		if err = agent.Health(ctx); err == nil {
+			err = attempt(agent)
+		}
+		agent.Close()
+		refusal, refused := errors.AsType[*api.Error](err)
+		if !errors.Is(err, api.ErrUnreachable) && (!refused || refusal.Status < 500) {
+			return err
+		}
+		lost(err)
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(reconnectPause):
+		}
+	}
+}
+
+func within(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	if limit == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, limit)
+}

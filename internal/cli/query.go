@@ -1,0 +1,205 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/whorl-agent/whorl/api"
+	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/internal/printable"
+)
+
+// The commands in this file ask a running agent one thing.
+
+func (a *app) statusCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "status",
+		Usage:       "print the agent's facts, and the state of each fingerprinter",
+		ArgsUsage:   "[PREFIX...]",
+		Description: examples("whorl status", "whorl status -json cni.network"),
+		Flags:       remoteFlags(),
+		Action: withAgent(answerLimit, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+			node, err := agent.Node(ctx)
+			if err != nil {
+				return err
+			}
+			node = prefixes(cmd.Args().Slice()).node(node)
+			if cmd.Bool("json") {
+				printJSON(a.out, node)
+				return nil
+			}
+			a.out.line(a.out.paint(bold, "Node "+node.Name), fmt.Sprintf("(index %d)\n", node.Index))
+			if len(node.Attributes) > 0 {
+				a.out.facts(node.Attributes)
+				a.out.line()
+			}
+			a.out.states(node)
+			return nil
+		}),
+	}
+}
+
+func (a *app) getCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "get",
+		Usage:       "print one fact's value; exit 1 if there is none",
+		ArgsUsage:   "KEY",
+		Description: examples("whorl get unique.network.ip-address"),
+		Flags:       remoteFlags(),
+		Action: withAgent(answerLimit, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+			key, err := oneArgument(cmd)
+			if err != nil {
+				return err
+			}
+			node, err := agent.Node(ctx)
+			if err != nil {
+				return err
+			}
+			value, found := node.Attributes[key]
+			switch {
+			case !found:
+				return fmt.Errorf("there is no fact %q; \"whorl status\" lists them", key)
+			case cmd.Bool("json"):
+				printJSON(a.out, value)
+			case a.out.terminal:
+				a.out.line(printable.Line(value))
+			default:
+				a.out.line(value) // a script gets the value as it is
+			}
+			return nil
+		}),
+	}
+}
+
+func (a *app) reloadCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "reload",
+		Usage:       "do what SIGHUP does, wait for it, and print what changed",
+		Description: examples("whorl reload"),
+		Flags:       remoteFlags(),
+		Action: withAgent(0, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+			report, err := agent.Reload(ctx)
+			if err != nil {
+				return err
+			}
+			if cmd.Bool("json") {
+				printJSON(a.out, report)
+			} else {
+				a.printReport(report)
+			}
+			if report.Error != "" {
+				return errors.New(report.Error + "\nthe config was refused; the agent keeps its last good one")
+			}
+			return nil
+		}),
+	}
+}
+
+func (a *app) printReport(report client.Report) {
+	a.out.changes("", report.Changes)
+	a.out.line(fmt.Sprintf("%s changed (index %d).", count(len(report.Changes), "fact"), report.Index))
+	for _, warning := range report.Warnings {
+		a.err.warn(warning)
+	}
+	if len(report.RestartRequired) > 0 {
+		a.err.warn("restart the agent to apply " + strings.Join(report.RestartRequired, ", "))
+	}
+}
+
+func (a *app) historyCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "history",
+		Usage:       "print recent changes, oldest first",
+		ArgsUsage:   "[PREFIX...]",
+		Description: examples("whorl history", "whorl history -json gpu"),
+		Flags:       remoteFlags(),
+		Action: withAgent(answerLimit, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+			for event, err := range agent.Changes(ctx, 0, false) {
+				if err != nil {
+					return err
+				}
+				if event.Truncated {
+					a.err.warn("older changes are no longer kept")
+				}
+				a.printSelected(cmd, event)
+			}
+			return nil
+		}),
+	}
+}
+
+func (a *app) printSelected(cmd *cli.Command, event client.Event) {
+	if event = prefixes(cmd.Args().Slice()).event(event); len(event.Changes) > 0 {
+		a.out.event(event, cmd.Bool("json"))
+	}
+}
+
+type health struct {
+	Healthy  bool     `json:"healthy"`
+	Problems []string `json:"problems"`
+}
+
+func (a *app) healthCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "health",
+		Usage:       "exit 0 if the agent is alive and has fingerprinted the machine",
+		Description: examples("whorl health", "whorl health -strict"),
+		Flags:       remoteFlags(&cli.BoolFlag{Name: "strict", Usage: "also fail on a stale fingerprinter or a failing publisher"}),
+		Action: withAgent(answerLimit, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+			problems, err := healthProblems(ctx, agent, cmd.Bool("strict"))
+			if err != nil {
+				return err
+			}
+			return a.printHealth(cmd, problems)
+		}),
+	}
+}
+
+func (a *app) printHealth(cmd *cli.Command, problems []string) error {
+	switch {
+	case cmd.Bool("json"):
+		printJSON(a.out, health{len(problems) == 0, append([]string{}, problems...)})
+	case len(problems) == 0:
+		a.out.line(a.out.paint(green, "healthy"))
+	default:
+		for _, problem := range problems {
+			a.out.line(a.out.paint(red, "unhealthy:"), printable.Line(problem))
+		}
+	}
+	if len(problems) > 0 {
+		return errReported
+	}
+	return nil
+}
+
+func healthProblems(ctx context.Context, agent *api.Client, strict bool) ([]string, error) {
+	err := agent.Health(ctx)
+	if refusal, refused := errors.AsType[*api.Error](err); refused {
+		return []string{refusal.Message}, nil
+	}
+	if err != nil || !strict {
+		return nil, err
+	}
+	node, err := agent.Node(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var problems []string
+	for _, name := range slices.Sorted(maps.Keys(node.Fingerprinters)) {
+		if status := node.Fingerprinters[name]; status.State == client.StateStale {
+			problems = append(problems, fmt.Sprintf("fingerprinter %s is stale: %s", name, status.Error))
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(node.Publishers)) {
+		if status := node.Publishers[name]; status.State == "failing" {
+			problems = append(problems, fmt.Sprintf("publisher %s is failing: %s", name, status.Error))
+		}
+	}
+	return problems, nil
+}
