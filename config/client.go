@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"text/template"
 
 	sockaddr "github.com/hashicorp/go-sockaddr/template"
@@ -33,8 +35,8 @@ func (l *loader) clientFields() hclfile.Fields {
 		"cpu_total_compute": unlessZero(&c.CPUTotalCompute, hclfile.Int),
 		"memory_total_mb":   unlessZero(&c.MemoryTotalMB, hclfile.Int),
 		"disk_total_mb":     unlessZero(&c.DiskTotalMB, hclfile.Int),
-		"reservable_cores":  unlessEmpty(&c.ReservableCores, cores),
-		"reserved":          c.decodeReserved,
+		"reservable_cores":  unlessEmpty(&l.reservableCores, coreRanges),
+		"reserved":          l.decodeReserved,
 		"alloc_dir":         unlessZero(&c.AllocDir, path),
 
 		"node_class": unlessZero(&c.NodeClass, identifier),
@@ -44,10 +46,10 @@ func (l *loader) clientFields() hclfile.Fields {
 	}
 }
 
-func (c *Client) decodeReserved(block hclfile.Value) {
+func (l *loader) decodeReserved(block hclfile.Value) {
 	decodeShared(block, hclfile.Fields{
-		"cpu":   unlessZero(&c.ReservedCPU, hclfile.Int),
-		"cores": unlessEmpty(&c.ReservedCores, cores),
+		"cpu":   unlessZero(&l.config.Client.ReservedCPU, hclfile.Int),
+		"cores": unlessEmpty(&l.reservedCores, coreRanges),
 	}, nomadReservedSettings, nil, "")
 }
 
@@ -59,7 +61,6 @@ func (c *Client) decodeMeta(entry hclfile.Value) {
 	}
 }
 
-// decodeHostNetwork appends, except that a name stands for one network: the last.
 func (c *Client) decodeHostNetwork(block hclfile.Value) {
 	network := HostNetwork{Name: block.Key}
 	if network.Name == "" {
@@ -69,8 +70,22 @@ func (c *Client) decodeHostNetwork(block hclfile.Value) {
 		"cidr":      separated(&network.CIDRs, ",", parseCIDR),
 		"interface": interfaceName(&network.Interface),
 	}, nomadHostNetworkSettings, nil, "")
-	c.HostNetworks = slices.DeleteFunc(c.HostNetworks, func(n HostNetwork) bool { return n.Name == network.Name })
 	c.HostNetworks = append(c.HostNetworks, network)
+}
+
+// finishHostNetworks lets a name stand for one network: the last.
+func (c *Client) finishHostNetworks() {
+	remaining := map[string]int{}
+	for _, network := range c.HostNetworks {
+		remaining[network.Name]++
+	}
+	var kept []HostNetwork
+	for _, network := range c.HostNetworks {
+		if remaining[network.Name]--; remaining[network.Name] == 0 {
+			kept = append(kept, network)
+		}
+	}
+	c.HostNetworks = kept
 }
 
 // skipUnlabelled only warns, because Nomad starts with such a block.
@@ -86,7 +101,10 @@ func parseCIDR(text string) (netip.Prefix, error) {
 	return prefix.Masked(), nil
 }
 
-func searchPath(into *[]string) hclfile.Decoder { return separated(into, ":", absolute) }
+func searchPath(into *[]string) hclfile.Decoder {
+	workingDir := sync.OnceValues(os.Getwd)
+	return separated(into, ":", func(path string) (string, error) { return resolve(path, workingDir) })
+}
 
 func addressFamily(into *string) hclfile.Decoder {
 	return hclfile.Parsed(into, func(text string) (string, error) {
@@ -115,19 +133,21 @@ func interfaceName(into *string) hclfile.Decoder {
 
 type coreRange struct{ first, last int }
 
-// cores decodes a CPU list such as "0-3,8" into sorted, distinct numbers.
-func cores(into *[]int) hclfile.Decoder {
-	return func(v hclfile.Value) {
-		var ranges []coreRange
-		separated(&ranges, ",", parseCoreRange)(v)
-		slices.SortFunc(ranges, func(a, b coreRange) int { return cmp.Compare(a.first, b.first) })
-		next := 0
-		for _, r := range ranges {
-			for next = max(next, r.first); next <= r.last; next++ {
-				*into = append(*into, next)
-			}
+// coreRanges decodes a CPU list such as "0-3,8".
+func coreRanges(into *[]coreRange) hclfile.Decoder { return separated(into, ",", parseCoreRange) }
+
+// coreNumbers spells ranges out as sorted, distinct numbers. It is for the value
+// that won, since a few bytes of text can stand for 65,536 numbers.
+func coreNumbers(ranges []coreRange) []int {
+	slices.SortFunc(ranges, func(a, b coreRange) int { return cmp.Compare(a.first, b.first) })
+	var numbers []int
+	next := 0
+	for _, r := range ranges {
+		for next = max(next, r.first); next <= r.last; next++ {
+			numbers = append(numbers, next)
 		}
 	}
+	return numbers
 }
 
 func parseCoreRange(text string) (coreRange, error) {

@@ -32,6 +32,8 @@ type loader struct {
 	cniNetworks drafts[*Probe]
 	externals   drafts[External]
 	publishers  drafts[Publisher]
+
+	reservableCores, reservedCores []coreRange
 }
 
 func load(opts Options, defaults folders) (*Config, error) {
@@ -57,6 +59,9 @@ func load(opts Options, defaults folders) (*Config, error) {
 
 	l.applyFlags(opts)
 	l.applyDefaults(defaults)
+	l.config.Client.ReservableCores = coreNumbers(l.reservableCores)
+	l.config.Client.ReservedCores = coreNumbers(l.reservedCores)
+	l.config.Client.finishHostNetworks()
 	l.checkAPI()
 	l.finishCNINetworks()
 	l.finishExternals()

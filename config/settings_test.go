@@ -130,6 +130,12 @@ func TestRelativePaths(t *testing.T) {
 	equal(t, c.Externals[0].Command, []string{dir + "/f", "./arg"})
 }
 
+func TestWarningIsWarn(t *testing.T) {
+	for _, level := range []string{"warning", "WARNING"} {
+		equal(t, mustLoad(t, `log_level = "`+level+`"`).LogLevel, "warn")
+	}
+}
+
 func TestLoopbackNeedsNoToken(t *testing.T) {
 	for _, listen := range []string{"127.0.0.1:0", "[::1]:4650", "localhost:4650"} {
 		equal(t, mustLoad(t, `api { listen = "`+listen+`" }`).API.Listen, listen)

@@ -1,6 +1,10 @@
 package config
 
-import "github.com/whorl-agent/whorl/internal/hclfile"
+import (
+	"strings"
+
+	"github.com/whorl-agent/whorl/internal/hclfile"
+)
 
 func (l *loader) decodeTop(top hclfile.Value) {
 	decodeShared(top, l.topFields(), nomadTopSettings, l.clientFields, "inside client { ... }")
@@ -37,8 +41,11 @@ func (l *loader) decodeWatch(block hclfile.Value) {
 func logLevel(into *string) hclfile.Decoder { return hclfile.Parsed(into, parseLogLevel) }
 
 func parseLogLevel(text string) (string, error) {
-	if text == "" {
+	switch {
+	case text == "":
 		return "", nil
+	case strings.EqualFold(strings.TrimSpace(text), "warning"): // Nomad takes it too
+		return "warn", nil
 	}
 	return hclfile.Choose(text, "trace", "debug", "info", "warn", "error", "off")
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -36,18 +37,20 @@ func identifier(into *string) hclfile.Decoder {
 func path(into *string) hclfile.Decoder { return hclfile.Parsed(into, absolute) }
 
 // absolute resolves a relative path against the working directory, as Nomad does.
-func absolute(path string) (string, error) {
+func absolute(path string) (string, error) { return resolve(path, os.Getwd) }
+
+func resolve(path string, workingDir func() (string, error)) (string, error) {
 	if path == "" || filepath.IsAbs(path) {
 		return path, nil
 	}
 	if strings.HasPrefix(path, "~/") {
 		return "", fmt.Errorf("cannot be %q, since ~ is not expanded; write the full path", path)
 	}
-	resolved, err := filepath.Abs(path)
+	dir, err := workingDir()
 	if err != nil {
 		return "", fmt.Errorf("is relative, and the working directory is gone (%w); write the full path", err)
 	}
-	return resolved, nil
+	return filepath.Join(dir, path), nil
 }
 
 // separated decodes items joined by a separator, or a list of them, leaving out
@@ -57,11 +60,12 @@ func separated[T comparable](into *[]T, separator string, parse func(string) (T,
 		var texts []string
 		hclfile.Strings(&texts)(v)
 		*into = nil
-		seen := map[T]bool{}
+		seen, parsed := map[T]bool{}, map[string]bool{}
 		for text := range strings.SplitSeq(strings.Join(texts, separator), separator) {
-			if text = strings.TrimSpace(text); text == "" {
+			if text = strings.TrimSpace(text); text == "" || parsed[text] {
 				continue
 			}
+			parsed[text] = true
 			if item, err := parse(text); err != nil {
 				v.Errorf("%s %v", v.Key, err)
 			} else if !seen[item] {

@@ -25,11 +25,11 @@ func (f Fields) Names() []string { return slices.Sorted(maps.Keys(f)) }
 // Decode decodes a block in which an unknown setting is an error. It reports
 // whether the block was free of errors.
 func (v Value) Decode(fields Fields) bool {
-	before := len(v.file.report.errs)
+	before := v.file.report.failures
 	v.DecodeOr(fields, func(unknown Value) {
 		unknown.Errorf("unknown setting %q; %s", unknown.Key, Suggest(unknown.Key, fields.Names()))
 	})
-	return len(v.file.report.errs) == before
+	return v.file.report.failures == before
 }
 
 // DecodeOr decodes a block, and hands unknown settings to other. As in HCL 1,
@@ -93,6 +93,9 @@ func LabelledOr(decode, other Decoder) Decoder {
 	}
 }
 
+// maxKey bounds a joined key, since a block's name is copied into every key in it.
+const maxKey = 512
+
 // Flattened hands decode each setting of a block whose keys are the user's own.
 // The keys of nested blocks are joined by dots.
 func Flattened(decode Decoder) Decoder {
@@ -102,9 +105,12 @@ func Flattened(decode Decoder) Decoder {
 func (v Value) flatten(prefix string, decode Decoder) {
 	v.each(func(entry Value) {
 		entry.Key = prefix + entry.Key
-		if entry.isBlocks() && len(entry.children) > 0 {
+		switch {
+		case len(entry.Key) > maxKey:
+			entry.Errorf("a key is longer than %d bytes; shorten it", maxKey)
+		case entry.isBlocks() && len(entry.children) > 0:
 			entry.flatten(entry.Key+".", decode)
-		} else {
+		default:
 			decode(entry)
 		}
 	})

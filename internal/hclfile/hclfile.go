@@ -20,11 +20,15 @@ import (
 	"github.com/whorl-agent/whorl/internal/printable"
 )
 
+// maxProblems is how many errors, and how many warnings, a report keeps.
+const maxProblems = 1000
+
 // Report collects the problems of the files read through it. The zero value is
 // ready to use.
 type Report struct {
 	errs     []error
 	warnings []string
+	failures int // counts the errors that were not kept too
 }
 
 // Read returns a file's top level. A file that cannot be read or parsed is one
@@ -51,10 +55,24 @@ func (r *Report) Parse(path string, data []byte) Value {
 }
 
 // Fail records an error that belongs to no line.
-func (r *Report) Fail(err error) { r.errs = append(r.errs, err) }
+func (r *Report) Fail(err error) {
+	switch r.failures++; {
+	case r.failures <= maxProblems:
+		r.errs = append(r.errs, err)
+	case r.failures == maxProblems+1:
+		r.errs = append(r.errs, fmt.Errorf("there are more than %d errors; fix these to see the rest", maxProblems))
+	}
+}
 
 // Warn records a warning that belongs to no line.
-func (r *Report) Warn(message string) { r.warnings = append(r.warnings, printable.Line(message)) }
+func (r *Report) Warn(message string) {
+	switch {
+	case len(r.warnings) < maxProblems:
+		r.warnings = append(r.warnings, printable.Line(message))
+	case len(r.warnings) == maxProblems:
+		r.warnings = append(r.warnings, fmt.Sprintf("there are more than %d warnings; fix these to see the rest", maxProblems))
+	}
+}
 
 // Warnings returns the warnings in the order they were found.
 func (r *Report) Warnings() []string { return r.warnings }

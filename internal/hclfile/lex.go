@@ -2,15 +2,22 @@ package hclfile
 
 import (
 	"bytes"
+	"fmt"
 	"slices"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 )
 
-// window is how much text is lexed at a time. hcl/v2 spends about 100 bytes on a
-// token, so a whole file of brackets would take it a gigabyte.
-const window = 32 << 10
+const (
+	// window is how much text is lexed at a time. hcl/v2 spends about 100 bytes on
+	// a token, so a whole file of brackets would take it a gigabyte.
+	window = 32 << 10
+	// maxWindow is how far a window grows to hold one string, heredoc or comment.
+	maxWindow = 256 << 10
+	// maxTokens bounds the time that a file takes, and the size of its tree.
+	maxTokens = 200_000
+)
 
 // token is one of hcl/v2's, except that a whole string has the type TokenOQuote,
 // a whole heredoc TokenOHeredoc, and a bare word such as a.b or -1 TokenIdent.
@@ -26,6 +33,8 @@ type lexer struct {
 	masked []byte
 	resume hcl.Pos
 	queue  []token
+	tokens int
+	err    error // a limit was passed, and the text was cut off there
 }
 
 func newLexer(text []byte, isJSON bool) *lexer {
@@ -60,8 +69,12 @@ func maskTemplates(text []byte, isJSON bool) []byte {
 
 func (l *lexer) next() token {
 	for len(l.queue) == 0 {
-		for size := window; !l.fill(size); {
+		size := window
+		for size <= maxWindow && !l.fill(size) {
 			size *= 2
+		}
+		if size > maxWindow {
+			l.stop(l.resume.Line, fmt.Sprintf("a string, heredoc, comment or line runs on for more than %d KiB; close or shorten it", maxWindow>>10))
 		}
 	}
 	next := l.queue[0]
@@ -71,12 +84,17 @@ func (l *lexer) next() token {
 	return next
 }
 
+func (l *lexer) stop(line int, message string) {
+	l.err = syntaxError(line, message)
+	l.queue = append(l.queue, token{kind: hclsyntax.TokenEOF, line: line})
+}
+
 // fill queues the tokens of the next size bytes, less those that the window's
 // end may have cut. It returns false if that leaves none.
 func (l *lexer) fill(size int) bool {
 	end := min(l.resume.Byte+size, len(l.masked))
 	// The parser finds the same faults as these diagnostics, without quoting.
-	raw, _ := hclsyntax.LexConfig(l.masked[l.resume.Byte:end], "", l.resume)
+	raw, _ := hclsyntax.LexConfig(maskOpenComments(l.masked[l.resume.Byte:end]), "", l.resume)
 	if end < len(l.masked) {
 		if raw = wholeTokens(raw); len(raw) == 0 {
 			return false
@@ -87,12 +105,26 @@ func (l *lexer) fill(size int) bool {
 	for len(raw) > 0 {
 		first := raw[0]
 		kind, count := group(raw)
+		if l.tokens += count; l.tokens > maxTokens && kind != hclsyntax.TokenEOF {
+			l.stop(first.Range.Start.Line, fmt.Sprintf("the file has more than %d words, signs and lines; split or shorten it", maxTokens))
+			break
+		}
 		if kind != hclsyntax.TokenComment && kind != hclsyntax.TokenNewline {
 			l.queue = append(l.queue, token{kind, first.Range.Start.Line, first.Range.Start.Byte, raw[count-1].Range.End.Byte})
 		}
 		raw = raw[count:]
 	}
 	return true
+}
+
+// maskOpenComments hides the star of each /* that nothing in text closes, since
+// hcl/v2 would search to the end again for every one.
+func maskOpenComments(text []byte) []byte {
+	closed := 0
+	if last := bytes.LastIndex(text, []byte("*/")); last >= 0 {
+		closed = last + len("*/")
+	}
+	return slices.Concat(text[:closed], bytes.ReplaceAll(text[closed:], []byte("/*"), []byte("/?")))
 }
 
 // wholeTokens cuts raw after the last token that more text could not change.

@@ -27,11 +27,19 @@ type parser struct {
 // parse returns a file's top-level entries. Its errors read "line: cause".
 func parse(f *file, text []byte) ([]Value, error) {
 	p := &parser{file: f, text: text, lexer: newLexer(text, false)}
+	entries, err := p.top()
+	if p.lexer.err != nil && p.token.kind == hclsyntax.TokenEOF {
+		return nil, p.lexer.err
+	}
+	return entries, err
+}
+
+func (p *parser) top() ([]Value, error) {
 	if p.advance(); p.token.kind != hclsyntax.TokenOBrace {
 		return p.entries(hclsyntax.TokenEOF, 1, 0)
 	}
-	if p.isJSON = true; bytes.Contains(text, []byte("${")) {
-		p.lexer = newLexer(text, true)
+	if p.isJSON = true; bytes.Contains(p.text, []byte("${")) {
+		p.lexer = newLexer(p.text, true)
 		p.advance()
 	}
 	top, err := p.value("", p.token.line, 0)

@@ -155,7 +155,7 @@ func FuzzParse(f *testing.F) {
 	} {
 		f.Add(seed)
 	}
-	located := regexp.MustCompile(`^f:([1-9]\d*:| line \d+| is UTF-16) .+; .+$`)
+	located := regexp.MustCompile(`^(f:([1-9]\d*:| line \d+| is UTF-16)|there are more) .+; .+$`)
 	f.Fuzz(func(t *testing.T, text string) {
 		if _, err := flat(text); err != nil {
 			for line := range strings.SplitSeq(err.Error(), "\n") {
