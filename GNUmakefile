@@ -7,13 +7,17 @@ export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
 BUILD_FLAGS = -ldflags '-s -w -X main.version=$(VERSION) -X main.commit=$(COMMIT)'
 
-.PHONY: build test lint install clean help
+.PHONY: build test bench lint install clean help
 
 build: ## Build bin/whorl
 	go build $(BUILD_FLAGS) -o bin/whorl .
 
 test: ## Run every test under the race detector
 	go test -race $(TESTFLAGS) ./...
+
+bench: build ## Measure whorl beside Nomad; ONLY=name,name runs some sections
+	go build -o bin/bench ./bench
+	../shared/tools/isolated bin/bench -only '$(ONLY)'
 
 lint: ## Run go vet and golangci-lint, and check the builds without cgo
 	go vet ./...

@@ -1,0 +1,139 @@
+// Command bench measures whorl beside a Nomad client, and prints Markdown tables.
+// It exits 1 if a target is missed, and 2 if it could not measure. Run it with
+// "make bench"; docs/performance.md gives the method of each row.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+type section struct {
+	name  string
+	title string
+	run   func(*bench) error
+}
+
+func sections() []section {
+	return []section{
+		{"reload", "Reload", measureReload},
+		{"watch", "Changes with no signal", measureWatch},
+		{"start", "Start", measureStart},
+		{"idle", "Idle", measureIdle},
+		{"growth", "Growth", measureGrowth},
+		{"stalled", "Readers that have stopped reading", measureStalled},
+		{"stop", "Stop", measureStop},
+	}
+}
+
+// bench is what the sections of one run share.
+type bench struct {
+	whorl       string
+	nomad       string // empty if there is none
+	nomadConfig string
+	plugins     string
+	scratch     string
+
+	report
+	reloads *comparison // measured once, since two sections need it
+}
+
+func main() {
+	b := &bench{report: report{out: os.Stdout}}
+	flag.StringVar(&b.whorl, "whorl", "bin/whorl", "the `program` to measure")
+	flag.StringVar(&b.nomadConfig, "nomad-config", "../shared/tools/nomad-quiet.hcl", "the `file` that keeps Nomad on loopback")
+	flag.StringVar(&b.plugins, "cni-path", "/usr/lib/cni", "the `folder` of CNI plugins")
+	only := flag.String("only", "", "the `sections` to run, joined by commas (default all)")
+	flag.Parse()
+
+	if err := b.run(*only); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(2)
+	}
+	if len(b.missed) > 0 {
+		os.Exit(1)
+	}
+}
+
+func (b *bench) run(only string) error {
+	chosen, err := choose(only)
+	if err != nil {
+		return err
+	}
+	if err := checkIsolated(); err != nil {
+		return err
+	}
+	if _, err := os.Stat(b.plugins + "/bridge"); err != nil {
+		return fmt.Errorf("%w; install the package containernetworking-plugins, or set -cni-path", err)
+	}
+	if path, err := exec.LookPath("nomad"); err == nil {
+		b.nomad = path
+	}
+	if b.scratch, err = os.MkdirTemp("", "whorl-bench-"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(b.scratch)
+	go b.cleanUpOnInterrupt()
+
+	if err := b.describeSetting(); err != nil {
+		return err
+	}
+	for _, s := range chosen {
+		b.printf("\n### %s\n", s.title)
+		if err := s.run(b); err != nil {
+			return fmt.Errorf("%s: %w", s.name, err)
+		}
+	}
+	b.conclude()
+	return nil
+}
+
+func choose(only string) ([]section, error) {
+	all := sections()
+	if only == "" {
+		return all, nil
+	}
+	var names []string
+	for _, s := range all {
+		names = append(names, s.name)
+	}
+	var chosen []section
+	for name := range strings.SplitSeq(only, ",") {
+		i := slices.Index(names, strings.TrimSpace(name))
+		if i < 0 {
+			return nil, fmt.Errorf("there is no section %q; choose from %s", name, strings.Join(names, ", "))
+		}
+		chosen = append(chosen, all[i])
+	}
+	return chosen, nil
+}
+
+// checkIsolated keeps the benchmark's links and agents off a real machine. As
+// process 1 it also takes every child with it, so an error needs no clean-up.
+func checkIsolated() error {
+	links, err := net.Interfaces()
+	if err != nil {
+		return err
+	}
+	inUse := func(link net.Interface) bool { return link.Flags&(net.FlagUp|net.FlagLoopback) == net.FlagUp }
+	if os.Getpid() != 1 || slices.ContainsFunc(links, inUse) {
+		return errors.New(`it adds links and starts Nomad, so it needs namespaces of its own; run "make bench"`)
+	}
+	return nil
+}
+
+func (b *bench) cleanUpOnInterrupt() {
+	interrupted := make(chan os.Signal, 1)
+	signal.Notify(interrupted, syscall.SIGINT, syscall.SIGTERM)
+	<-interrupted
+	_ = os.RemoveAll(b.scratch)
+	os.Exit(2)
+}

@@ -1,0 +1,51 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+)
+
+// describeSetting says what is measured, and on what.
+func (b *bench) describeSetting() error {
+	whorl, err := version(b.whorl)
+	if err != nil {
+		return err
+	}
+	nomad := "Nomad is not on PATH, so whorl's figures stand alone, and targets set against Nomad are not judged."
+	if b.nomad != "" {
+		if nomad, err = version(b.nomad); err != nil {
+			return err
+		}
+		if nomad != "Nomad v1.11.3" {
+			nomad += ", though the targets are set against v1.11.3"
+		}
+	}
+	load, _, _ := strings.Cut(procField("/proc/loadavg", ""), " ")
+	b.printf("- %s\n- %s\n- %s, %d cores, Linux %s, load average %s at the start\n", whorl, nomad,
+		procField("/proc/cpuinfo", "model name"), runtime.NumCPU(), procField("/proc/sys/kernel/osrelease", ""), load)
+	return nil
+}
+
+func version(program string) (string, error) {
+	command := exec.Command(program, "version")
+	out, err := command.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", command, err)
+	}
+	first, _, _ := strings.Cut(string(out), "\n")
+	return first, nil
+}
+
+// procField returns the rest of the first line that starts with name, or "unknown".
+func procField(path, name string) string {
+	text, _ := os.ReadFile(path)
+	for line := range strings.Lines(string(text)) {
+		if rest, found := strings.CutPrefix(line, name); found {
+			return strings.Trim(rest, ": \t\n")
+		}
+	}
+	return "unknown"
+}
