@@ -22,13 +22,14 @@ linters:
           files:
             - "${base-path}/config/*.go"
             - "${base-path}/fingerprint/*.go"
-            - "${base-path}/internal/{files,statefile,subprocess,hclfile,nvidia,probe,retry,glob,printable,unixsock}/*.go"
+            - "${base-path}/internal/{files,statefile,subprocess,hclfile,nvidia,pace,probe,retry,glob,printable,unixsock}/*.go"
             - "!$test"
           allow:
             - github.com/whorl-agent/whorl/internal/files
             - github.com/whorl-agent/whorl/internal/hclfile
             - github.com/whorl-agent/whorl/internal/printable
             - github.com/whorl-agent/whorl/internal/subprocess
+            - github.com/whorl-agent/whorl/internal/unixsock
           deny: &ours [{pkg: github.com/whorl-agent/whorl, desc: see the layout in docs/architecture.md}]
         fingerprinters:
           list-mode: lax
@@ -47,6 +48,7 @@ linters:
           files: ["${base-path}/client/*.go", "!$test"]
           allow:
             - github.com/whorl-agent/whorl/fingerprint
+            - github.com/whorl-agent/whorl/internal/pace
             - github.com/whorl-agent/whorl/internal/statefile
           deny: *ours
         api:

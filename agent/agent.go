@@ -31,6 +31,7 @@ import (
 	"github.com/whorl-agent/whorl/internal/httpapi"
 	"github.com/whorl-agent/whorl/internal/instance"
 	"github.com/whorl-agent/whorl/internal/unixsock"
+	"github.com/whorl-agent/whorl/internal/watch"
 )
 
 // Options are what an agent takes from its program rather than from config files.
@@ -55,6 +56,7 @@ type Agent struct {
 	log     hclog.Logger
 	sources *sources
 	manager *client.FingerprintManager
+	watcher *watch.Watcher
 	server  *httpapi.Server
 
 	ran       atomic.Bool
@@ -79,6 +81,7 @@ func New(options Options) (*Agent, error) {
 		started:   make(chan struct{}), ready: make(chan struct{}), stopping: make(chan struct{}),
 	}
 	a.manager = client.NewFingerprintManager(a.log)
+	a.watcher = watch.New(a.log, a.manager.Refresh)
 	a.server = httpapi.New(httpapi.Backend{Store: a.Store(), Reload: a.Reload, Ready: a.ready, Log: a.log})
 	return a, nil
 }
@@ -122,6 +125,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	}
 	defer a.sources.plugins.Release()
 	defer a.manager.Close()
+	defer a.watcher.Close()
 	round := a.swap("start", first)
 	if err := a.manager.Persist(cfg.StateDir); err != nil {
 		return err

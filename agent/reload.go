@@ -72,7 +72,12 @@ func (a *Agent) swap(trigger string, next setup) *client.Round {
 	a.config = next.config
 	a.log.SetLevel(hclog.LevelFromString(next.config.LogLevel))
 	a.server.SetSecurity(next.security)
-	return a.manager.Reload(trigger, next.plan)
+	return a.refingerprint(trigger, next.plan)
+}
+
+func (a *Agent) refingerprint(trigger string, plan client.Plan) *client.Round {
+	a.watcher.Set(watchHints(plan), a.config.Watch.PollInterval) // first, so that no change slips between
+	return a.manager.Reload(trigger, plan)
 }
 
 // reload is one whose quick sources have landed.
@@ -100,7 +105,7 @@ func (a *Agent) beginReload(trigger string) reload {
 			a.log.Error("config refused; keeping the last good one", "error", line)
 		}
 		plan, _ := a.sources.plan(a.config) // it was built before
-		return reload{round: a.manager.Reload(trigger, plan), refusal: err}
+		return reload{round: a.refingerprint(trigger, plan), refusal: err}
 	}
 
 	round := a.swap(trigger, next)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"path/filepath"
 	"slices"
 
 	"github.com/hashicorp/go-hclog"
@@ -32,22 +33,51 @@ func newSources(options Options, root string) *sources {
 	return &sources{plugins: cni.NewCache(), nvidia: nvidia.NewQuery(root, options.NVMLHelper), extra: maps.Clone(options.Fingerprinters)}
 }
 
-// builtIn lists whorl's own fingerprinters.
+// builtIn lists whorl's own fingerprinters, and what makes each look again.
 func (s *sources) builtIn(cfg *config.Config) []client.Source {
+	onUevents := func(f fingerprint.Fingerprinter, subsystems ...string) fingerprint.Fingerprinter {
+		return fingerprint.WithHints(f, fingerprint.Hints{Subsystems: subsystems})
+	}
+	under := func(paths ...string) []string {
+		for i, path := range paths {
+			paths[i] = filepath.Join(cfg.Root, path)
+		}
+		return paths
+	}
+	// The driver sends no uevents of its own, but makes these files as it changes.
+	nvidiaHints := fingerprint.Hints{Subsystems: []string{"pci"}, Paths: under("dev/nvidiactl", "dev/nvidia-caps", "dev/nvidia-caps-imex-channels")}
+	networkHints := fingerprint.Hints{Network: true, Subsystems: []string{"infiniband"}}
+	hostHints := fingerprint.Hints{Paths: under("etc/os-release", "usr/lib/os-release", "etc/hostname")}
+
 	return []client.Source{
 		{Name: "cni", Fingerprinter: cni.New(cfg, s.plugins)},
-		{Name: "network", Fingerprinter: network.New(cfg)},
-		{Name: "gpu", Fingerprinter: gpu.New(s.nvidia), Slow: true},
-		{Name: "imex", Fingerprinter: imex.New(s.nvidia), Slow: true},
-		{Name: "cpu", Fingerprinter: host.CPU(cfg)},
-		{Name: "memory", Fingerprinter: host.Memory(cfg)},
-		{Name: "host", Fingerprinter: host.System(cfg)},
-		{Name: "storage", Fingerprinter: host.Storage(cfg)},
+		{Name: "network", Fingerprinter: fingerprint.WithHints(network.New(cfg), networkHints)},
+		{Name: "gpu", Fingerprinter: fingerprint.WithHints(gpu.New(s.nvidia), nvidiaHints), Slow: true},
+		{Name: "imex", Fingerprinter: fingerprint.WithHints(imex.New(s.nvidia), nvidiaHints), Slow: true},
+		{Name: "cpu", Fingerprinter: onUevents(host.CPU(cfg), "cpu", "node")},
+		{Name: "memory", Fingerprinter: onUevents(host.Memory(cfg), "memory")},
+		{Name: "host", Fingerprinter: fingerprint.WithHints(host.System(cfg), hostHints)},
+		{Name: "storage", Fingerprinter: onUevents(host.Storage(cfg), "block")},
 		{Name: "cgroup", Fingerprinter: host.Cgroup(cfg)},
-		{Name: "pci", Fingerprinter: host.PCI(cfg)},
+		{Name: "pci", Fingerprinter: onUevents(host.PCI(cfg), "pci")},
 		{Name: "platform", Fingerprinter: host.Platform(cfg)},
 		{Name: "meta", Fingerprinter: host.Meta(cfg)},
 	}
+}
+
+// watchHints returns what to watch for each source that runs.
+func watchHints(plan client.Plan) map[string]fingerprint.Hints {
+	hints := map[string]fingerprint.Hints{}
+	for _, source := range plan.Sources {
+		if plan.ReloadOnly || source.Fingerprinter == nil {
+			continue
+		}
+		hints[source.Name] = fingerprint.Hints{}
+		if watcher, ok := source.Fingerprinter.(fingerprint.Watcher); ok {
+			hints[source.Name] = watcher.Watch()
+		}
+	}
+	return hints
 }
 
 func (s *sources) plan(cfg *config.Config) (client.Plan, error) {
@@ -64,7 +94,7 @@ func (s *sources) plan(cfg *config.Config) (client.Plan, error) {
 			all[i].Fingerprinter = nil
 		}
 	}
-	return client.Plan{NodeName: cfg.Name, Sources: all, StaleAfter: cfg.StaleAfter}, nil
+	return client.Plan{NodeName: cfg.Name, Sources: all, StaleAfter: cfg.StaleAfter, ReloadOnly: !cfg.Watch.Enabled}, nil
 }
 
 func (s *sources) close(log hclog.Logger) {

@@ -44,6 +44,8 @@ type Plan struct {
 	Sources []Source
 	// StaleAfter is how long a failing source keeps its facts; 0 is for ever.
 	StaleAfter time.Duration
+	// ReloadOnly ignores the sources' own requests to run again.
+	ReloadOnly bool
 }
 
 // FingerprintManager runs fingerprinters and is the only writer of its [Store].
@@ -71,8 +73,8 @@ func NewFingerprintManager(log hclog.Logger) *FingerprintManager {
 	if log == nil {
 		log = hclog.NewNullLogger()
 	}
-	ctx, stop := context.WithCancel(context.Background())
-	return &FingerprintManager{log: log, store: newStore(), ctx: ctx, stop: stop, slots: map[string]*slot{}}
+	ctx, cancel := context.WithCancel(context.Background())
+	return &FingerprintManager{log: log, store: newStore(), ctx: ctx, stop: cancel, slots: map[string]*slot{}}
 }
 
 // Store returns where the facts land.

@@ -284,3 +284,52 @@ func TestOverlappingReloadsNeverRunASourceTwiceAtOnce(t *testing.T) {
 		t.Errorf("%d runs overlapped", overlaps.Load())
 	}
 }
+
+func TestChurnNeitherStarvesNorPinsACore(t *testing.T) {
+	bubble(t, func(t *testing.T, m *FingerprintManager) {
+		const runTime, churn = 10 * time.Millisecond, 10 * time.Second
+		var version, runs, bystanderRuns atomic.Int64
+		reload(t, m, source("a", func(context.Context) (facts, error) {
+			runs.Add(1)
+			seen := version.Load()
+			time.Sleep(runTime)
+			return facts{"v": fmt.Sprint(seen)}, nil
+		}), source("b", func(context.Context) (facts, error) { bystanderRuns.Add(1); return nil, nil }))
+
+		m.Refresh("a", "test")
+		if pass(0); runs.Load() != 2 {
+			t.Error("the first event did not start a run at once")
+		}
+		for range churn / time.Millisecond {
+			version.Add(1)
+			m.Refresh("a", "test")
+			pass(time.Millisecond)
+		}
+		if busy := time.Duration(runs.Load()) * runTime; busy > churn/4 || m.Store().Node().Index < 100 {
+			t.Errorf("busy for %s, with %d updates", busy, m.Store().Node().Index)
+		}
+		pass(time.Second)
+		wantFacts(t, m, facts{"v": fmt.Sprint(version.Load())})
+		if bystanderRuns.Load() != 1 {
+			t.Errorf("another source ran %d times", bystanderRuns.Load())
+		}
+	})
+}
+
+func TestRecheckAfter(t *testing.T) {
+	bubble(t, func(t *testing.T, m *FingerprintManager) {
+		var runs atomic.Int32
+		asking := Source{Name: "a", Fingerprinter: fingerprint.Func(func(context.Context) (fingerprint.Result, error) {
+			if runs.Add(1) == 2 {
+				return fingerprint.Result{}, errors.New("a passing fault")
+			}
+			return fingerprint.Result{RecheckAfter: time.Minute}, nil
+		})}
+		reload(t, m, asking)
+		pass(3 * time.Minute)
+		m.Reload("test", Plan{Sources: []Source{asking}, ReloadOnly: true})
+		if pass(time.Hour); runs.Load() != 5 {
+			t.Errorf("%d runs, want two reloads and three rechecks", runs.Load())
+		}
+	})
+}

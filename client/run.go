@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/pace"
 )
 
 // hangGrace lets a run that honours its deadline give its own, better, error.
@@ -33,10 +34,17 @@ type slot struct {
 	owed     bool     // a reload is waiting for an answer
 	announce bool     // log the warnings of that answer even if they are old
 	staged   *outcome // an answer held back for the landing
+
+	pacer        pace.Pacer
+	resting      bool
+	restEnd      *time.Timer
+	recheckAfter time.Duration
+	recheck      *time.Timer
 }
 
 type run struct {
 	trigger   string
+	began     time.Time
 	cancel    context.CancelFunc
 	discarded bool
 	hung      error // set once it is past its deadline
@@ -49,7 +57,8 @@ type outcome struct {
 
 // abandon makes nothing that the previous plan began count.
 func (s *slot) abandon() {
-	s.Fingerprinter, s.owed, s.again = nil, false, ""
+	s.Fingerprinter, s.owed, s.again, s.resting = nil, false, "", false
+	stop(s.restEnd, s.recheck)
 	if s.run != nil {
 		s.run.discarded = true
 		s.run.cancel()
@@ -62,21 +71,17 @@ func (s *slot) forget() {
 	*s = slot{Source: s.Source, run: s.run}
 }
 
-func (s *slot) stopTimers() {
-	if s.expiry != nil {
-		s.expiry.Stop()
-	}
-}
+func (s *slot) stopTimers() { stop(s.expiry, s.restEnd, s.recheck) }
 
-// request starts a run, or has one follow the run in flight.
+// request starts a run, or has one follow the run or the rest under way.
 func (m *FingerprintManager) request(s *slot, trigger string) {
 	switch {
 	case s.Fingerprinter == nil || m.ctx.Err() != nil:
-	case s.run == nil:
+	case s.run == nil && !s.resting:
 		m.start(s, trigger)
 	default:
 		s.again = cmp.Or(s.again, trigger)
-		if s.run.hung != nil && s.owed {
+		if s.run != nil && s.run.hung != nil && s.owed {
 			m.deliver(s, trigger, outcome{err: s.run.hung})
 		}
 	}
@@ -86,12 +91,10 @@ func (m *FingerprintManager) start(s *slot, trigger string) {
 	source, timeout := s.Source, cmp.Or(s.Timeout, defaultTimeout)
 	late := fmt.Errorf("no answer within %s", timeout)
 	ctx, cancel := context.WithTimeoutCause(m.ctx, timeout, late)
-	r := &run{trigger: trigger, cancel: cancel}
+	r := &run{trigger: trigger, began: time.Now(), cancel: cancel}
 	s.run = r
 
-	watchdog := time.AfterFunc(timeout+hangGrace, func() {
-		m.mu.Lock()
-		defer m.mu.Unlock()
+	watchdog := m.after(timeout+hangGrace, func() {
 		if s.run == r {
 			r.hung, r.discarded = fmt.Errorf("%w; it is not run again until it returns", late), true
 			m.deliver(s, trigger, outcome{err: r.hung})
@@ -131,13 +134,12 @@ func (m *FingerprintManager) finish(s *slot, r *run, o outcome) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s.run = nil
-	if !r.discarded {
+	if !r.discarded && m.ctx.Err() == nil {
 		m.deliver(s, r.trigger, o)
+		m.recheck(s, o)
+		m.rest(s, time.Since(r.began))
 	}
-	if trigger := s.again; trigger != "" {
-		s.again = ""
-		m.request(s, trigger)
-	}
+	m.resume(s)
 }
 
 func (m *FingerprintManager) deliver(s *slot, trigger string, o outcome) {
@@ -155,7 +157,7 @@ func (m *FingerprintManager) deliver(s *slot, trigger string, o outcome) {
 
 // apply reports whether the outcome says anything new.
 func (m *FingerprintManager) apply(s *slot, o outcome) bool {
-	s.stopTimers()
+	stop(s.expiry)
 	first := !s.answered
 	s.answered = true
 	if o.err == nil {
@@ -173,16 +175,14 @@ func (m *FingerprintManager) apply(s *slot, o outcome) bool {
 	s.failure = cmp.Or(o.err.Error(), "it failed without a message")
 	if m.plan.StaleAfter > 0 && (s.facts == nil || len(s.facts) > 0) {
 		deadline := s.failingSince.Add(m.plan.StaleAfter)
-		s.expiry = time.AfterFunc(time.Until(deadline), func() { m.expire(s) })
+		s.expiry = m.after(time.Until(deadline), func() { m.expire(s) })
 	}
 	return s.failure != previous
 }
 
 func (m *FingerprintManager) expire(s *slot) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	// The timer may have fired just as it was being stopped.
-	if s.failure == "" || m.plan.StaleAfter == 0 || time.Since(s.failingSince) < m.plan.StaleAfter || m.ctx.Err() != nil {
+	if s.failure == "" || m.plan.StaleAfter == 0 || time.Since(s.failingSince) < m.plan.StaleAfter {
 		return
 	}
 	if len(s.facts) > 0 {

@@ -13,7 +13,10 @@
 // What is unknown is left out rather than guessed.
 package fingerprint
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // A Fingerprinter reports one kind of fact.
 type Fingerprinter interface {
@@ -31,6 +34,9 @@ type Result struct {
 
 	// Warnings name problems that cost some of the facts, each with its cause.
 	Warnings []string
+
+	// RecheckAfter, if not zero, asks for another run after that long.
+	RecheckAfter time.Duration
 }
 
 // Func makes a Fingerprinter of a function.

@@ -45,9 +45,8 @@ func referencePlugins() []string {
 
 func isFileName(name string) bool { return !strings.Contains(name, "/") }
 
-// findBinaries looks up the reference plugins and those that networks name, each
-// once. What is not on the path is left out.
-func findBinaries(path []string, networks []network) (map[string]*binary, error) {
+// wantedBinaries returns the reference plugins and those that networks name.
+func wantedBinaries(networks []network) map[string]bool {
 	wanted := map[string]bool{}
 	for _, name := range referencePlugins() {
 		wanted[name] = true
@@ -59,17 +58,23 @@ func findBinaries(path []string, networks []network) (map[string]*binary, error)
 			}
 		}
 	}
+	return wanted
+}
 
+// findBinaries leaves out what is not on the path.
+func findBinaries(path []string, wanted map[string]bool) (map[string]*binary, error) {
 	binaries := make(map[string]*binary, len(wanted))
 	for _, dir := range path {
 		for name := range wanted {
+			if binaries[name] != nil {
+				continue
+			}
 			b, err := lookAt(filepath.Join(dir, name))
 			if passing(err) {
 				return nil, fmt.Errorf("%s: %w", dir, err)
 			}
 			if b != nil {
 				binaries[name] = b
-				delete(wanted, name)
 			}
 		}
 	}

@@ -6,6 +6,7 @@
 //   - A file that libcni refuses gives no network, and costs no other.
 //   - A binary is executed only if a network names it or it is a reference
 //     plugin, and one that has answered is not executed again until it changes.
+//   - Between reloads, a file caught half written changes no fact.
 //   - A fault of the moment, such as having no descriptors left, is an error and
 //     never a network that has gone.
 package cni
@@ -33,11 +34,18 @@ type fingerprinter struct {
 	configDirs []string
 	path       []string
 	cache      *Cache
+	grace      grace
+	liveness   *liveness
 }
 
 // New returns the fingerprinter for cfg's CNI folders.
 func New(cfg *config.Config, cache *Cache) fingerprint.Fingerprinter {
-	return &fingerprinter{root: cfg.Root, configDirs: cfg.Client.CNIConfigDirs, path: cfg.Client.CNIPath, cache: cache}
+	return &fingerprinter{root: cfg.Root, configDirs: cfg.Client.CNIConfigDirs, path: cfg.Client.CNIPath, cache: cache,
+		liveness: newLiveness(cfg.CNINetworks)}
+}
+
+func (f *fingerprinter) Watch() fingerprint.Hints {
+	return fingerprint.Hints{Paths: slices.Concat(f.configDirs, f.path), Wake: f.liveness.wake}
 }
 
 func (f *fingerprinter) Fingerprint(ctx context.Context) (fingerprint.Result, error) {
@@ -49,29 +57,51 @@ func (f *fingerprinter) Fingerprint(ctx context.Context) (fingerprint.Result, er
 	if err != nil {
 		return fingerprint.Result{}, err
 	}
-	loaded, err := loadNetworks(configDirs)
+	loaded, err := readFolders(configDirs, f.configDirs)
 	if err != nil {
 		return fingerprint.Result{}, err
 	}
-	binaries, err := findBinaries(path, loaded.networks)
+	f.grace.settleFiles(loaded.files)
+	loaded.chooseNetworks()
+
+	wanted := wantedBinaries(loaded.networks)
+	binaries, err := findBinaries(path, wanted)
 	if err != nil {
 		return fingerprint.Result{}, err
 	}
 	if err := probeBinaries(ctx, binaries, f.cache); err != nil {
 		return fingerprint.Result{}, err
 	}
+	graceEnd := f.grace.settleBinaries(binaries, wanted)
 
 	result := fingerprint.Result{
 		Facts:    make(map[string]string, 5*len(loaded.networks)+2*len(binaries)+1),
 		Warnings: slices.Concat(configWarnings, pathWarnings, loaded.warnings),
 	}
+	var equipped []network
 	for _, n := range loaded.networks {
-		addNetwork(result.Facts, n, whyNotReady(n, binaries))
+		if reason := whyNotReady(n, binaries); reason != "" {
+			addNetwork(result.Facts, n, reason)
+		} else {
+			equipped = append(equipped, n)
+		}
 	}
+	reasons, nextCheck, err := f.liveness.judge(ctx, equipped, path, binaries)
+	if err != nil {
+		return fingerprint.Result{}, err
+	}
+	for _, n := range equipped {
+		addNetwork(result.Facts, n, reasons[n.Name])
+	}
+	result.RecheckAfter = soonest(graceEnd, nextCheck)
+
 	for _, name := range slices.Sorted(maps.Keys(binaries)) {
 		b := binaries[name]
 		if b.problem != "" {
 			result.Warnings = append(result.Warnings, b.path+": "+b.problem)
+			if b.ending == failed || b.ending == timedOut {
+				result.RecheckAfter = soonest(result.RecheckAfter, firstRetry)
+			}
 			continue
 		}
 		result.Facts["plugins.cni.version."+name] = b.Release

@@ -1,10 +1,13 @@
 package cni
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/agext/levenshtein"
@@ -16,17 +19,24 @@ import (
 
 var errUnlisted = errors.New("it cannot be listed for now")
 
+// reading is what one config file gave: a network, or why it gave none.
+type reading struct {
+	network
+	err  error
+	rank int // of its folder in cni_config_dir
+}
+
 // loaded is what the config folders hold.
 type loaded struct {
+	files    map[string]reading // by path
 	networks []network
-	fileOf   map[string]string // by network name
 	invalid  int
 	warnings []string
 }
 
-// loadNetworks reads the folders in order, and each in byte order.
-func loadNetworks(dirs []string) (*loaded, error) {
-	l := &loaded{fileOf: map[string]string{}}
+// readFolders reads the files in dirs, which are those of all that exist.
+func readFolders(dirs, all []string) (*loaded, error) {
+	l := &loaded{files: map[string]reading{}}
 	for _, dir := range dirs {
 		entries, err := files.ReadDir(dir)
 		if passing(err) {
@@ -36,7 +46,7 @@ func loadNetworks(dirs []string) (*loaded, error) {
 			l.warnf("%v", err)
 		}
 		for _, entry := range entries {
-			if err := l.add(dir, entry); err != nil {
+			if err := l.add(dir, slices.Index(all, dir), entry); err != nil {
 				return nil, err
 			}
 		}
@@ -44,7 +54,27 @@ func loadNetworks(dirs []string) (*loaded, error) {
 	return l, nil
 }
 
-func (l *loaded) add(dir string, entry fs.DirEntry) error {
+// chooseNetworks takes the folders in order, and each one's files in byte order.
+func (l *loaded) chooseNetworks() {
+	fileOf := map[string]string{}
+	for _, path := range slices.SortedFunc(maps.Keys(l.files), func(a, b string) int {
+		return cmp.Or(l.files[a].rank-l.files[b].rank, strings.Compare(a, b))
+	}) {
+		switch r := l.files[path]; {
+		case r.err != nil:
+			l.invalid++
+			l.warnf("%v", r.err)
+		case fileOf[r.Name] != "":
+			l.warnf("%s: is ignored, because %s already defines network %q; remove one, or change its \"name\"",
+				path, fileOf[r.Name], r.Name)
+		default:
+			fileOf[r.Name] = path
+			l.networks = append(l.networks, r.network)
+		}
+	}
+}
+
+func (l *loaded) add(dir string, rank int, entry fs.DirEntry) error {
 	// ConfigMap volumes keep their insides under "..", and Emacs locks a file
 	// with a dangling link named ".#file".
 	if strings.HasPrefix(entry.Name(), "..") || strings.HasPrefix(entry.Name(), ".#") {
@@ -64,14 +94,9 @@ func (l *loaded) add(dir string, entry fs.DirEntry) error {
 		return err
 	case errors.Is(err, fs.ErrNotExist): // removed since the listing
 	case err != nil:
-		l.invalid++
-		l.warnf("%v", err)
-	case l.fileOf[list.Name] != "":
-		l.warnf("%s: is ignored, because %s already defines network %q; remove one, or change its \"name\"",
-			path, l.fileOf[list.Name], list.Name)
+		l.files[path] = reading{err: err, rank: rank}
 	default:
-		l.fileOf[list.Name] = path
-		l.networks = append(l.networks, newNetwork(path, list))
+		l.files[path] = reading{network: newNetwork(path, list), rank: rank}
 	}
 	return nil
 }

@@ -1,0 +1,79 @@
+package client
+
+import (
+	"time"
+)
+
+// Under lasting churn a source rests between runs, for long enough that it takes
+// at most a fifth of a core. The first few runs of a burst do not rest, since one
+// save of a file is several events.
+const (
+	restFactor = 5
+	minRest    = 25 * time.Millisecond
+	maxRest    = time.Second
+	burstRuns  = 8
+)
+
+// Refresh has one source run again soon, and returns at once. Calls collapse, but
+// a run always starts after the last one. An unknown name is ignored.
+func (m *FingerprintManager) Refresh(name, trigger string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if s := m.slots[name]; s != nil {
+		m.request(s, trigger)
+	}
+}
+
+// rest holds back the next run of a source that has had many.
+func (m *FingerprintManager) rest(s *slot, took time.Duration) {
+	pause := s.pacer.Charge(min(max(restFactor*took, minRest), maxRest), burstRuns)
+	if pause == 0 {
+		return
+	}
+	s.resting = true
+	s.restEnd = m.after(pause, func() {
+		s.resting = false
+		m.resume(s)
+	})
+}
+
+// resume starts the run that was asked for meanwhile.
+func (m *FingerprintManager) resume(s *slot) {
+	if trigger := s.again; trigger != "" {
+		s.again = ""
+		m.request(s, trigger)
+	}
+}
+
+// recheck honours [fingerprint.Result.RecheckAfter].
+func (m *FingerprintManager) recheck(s *slot, o outcome) {
+	stop(s.recheck)
+	// A failed run could not say when, so one that had a schedule keeps it.
+	if o.err == nil {
+		s.recheckAfter = o.RecheckAfter
+	} else if s.recheckAfter > 0 {
+		s.recheckAfter = max(s.recheckAfter, maxRest)
+	}
+	if s.recheckAfter > 0 && !m.plan.ReloadOnly {
+		s.recheck = m.after(s.recheckAfter, func() { m.request(s, "recheck") })
+	}
+}
+
+// after calls f under the manager's lock.
+func (m *FingerprintManager) after(d time.Duration, f func()) *time.Timer {
+	return time.AfterFunc(d, func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if m.ctx.Err() == nil {
+			f()
+		}
+	})
+}
+
+func stop(timers ...*time.Timer) {
+	for _, timer := range timers {
+		if timer != nil {
+			timer.Stop()
+		}
+	}
+}

@@ -1,0 +1,37 @@
+package fingerprint
+
+import "time"
+
+// A Watcher is a [Fingerprinter] that knows when its facts may have changed. One
+// that is not runs on the agent's slow poll.
+type Watcher interface {
+	Fingerprinter
+	// Watch is called at the start and on every reload.
+	Watch() Hints
+}
+
+// Hints say when to run a fingerprinter again. An event only means "look again":
+// bursts collapse, and the run is not told what happened.
+type Hints struct {
+	// Paths are files or folders, which need not exist. A folder covers its files
+	// and those of its direct subfolders. Symbolic links are followed.
+	Paths []string
+	// Network is for any change of a link, an address or a route.
+	Network bool
+	// Subsystems are those of kernel uevents, such as "pci".
+	Subsystems []string
+	// Interval, if not zero, takes the place of the agent's poll interval.
+	Interval time.Duration
+	// Wake is for events of the fingerprinter's own.
+	Wake <-chan struct{}
+}
+
+// WithHints makes a [Watcher] of a fingerprinter that needs no closing.
+func WithHints(f Fingerprinter, hints Hints) Watcher { return hinted{f, hints} }
+
+type hinted struct {
+	Fingerprinter
+	hints Hints
+}
+
+func (h hinted) Watch() Hints { return h.hints }
