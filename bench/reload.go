@@ -3,7 +3,7 @@ package main
 import "time"
 
 // Nomad reloads its fingerprinters in a random order, so its mean needs many samples.
-const reloadSamples = 60
+const reloadSamples = 100
 
 func measureReload(b *bench) error {
 	reloads, err := b.timeReloads()
