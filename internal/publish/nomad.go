@@ -1,0 +1,127 @@
+package publish
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	nomadapi "github.com/hashicorp/nomad/api"
+
+	"github.com/whorl-agent/whorl/config"
+)
+
+const (
+	nomadPrefix = "whorl."
+	// Only at the very start of a key does this keep it out of the node class.
+	nomadUnique = "unique."
+)
+
+// nomad publishes facts as the dynamic metadata of the local Nomad client.
+type nomad struct {
+	settings config.Publisher
+}
+
+func newNomad(settings config.Publisher) target {
+	return nomad{settings: settings}
+}
+
+func (nomad) name(key string) string {
+	prefix := nomadPrefix
+	if rest, unique := strings.CutPrefix(key, nomadUnique); unique {
+		prefix, key = nomadUnique+nomadPrefix, rest
+	}
+	segments := strings.Split(key, ".")
+	for i, segment := range segments {
+		segments[i] = nomadSegment(segment)
+	}
+	return prefix + strings.Join(segments, ".")
+}
+
+// nomadSegment makes an HCL identifier, which Nomad demands between the dots.
+func nomadSegment(segment string) string {
+	if hclsyntax.ValidIdentifier(segment) && !strings.HasPrefix(segment, "\uFEFF") {
+		return segment
+	}
+	var name strings.Builder
+	for i, r := range segment {
+		switch {
+		case !hclsyntax.ValidIdentifier("_" + string(r)):
+			r = '_'
+		case i == 0 && unicode.IsDigit(r):
+			name.WriteByte('_')
+		case i == 0 && !hclsyntax.ValidIdentifier(string(r)):
+			r = '_'
+		}
+		name.WriteRune(r)
+	}
+	if name.Len() == 0 {
+		return "_"
+	}
+	return name.String()
+}
+
+// value repairs what JSON would, or else it could never be read back as written.
+func (nomad) value(value string) string {
+	return strings.ToValidUTF8(value, "\uFFFD")
+}
+
+func (nomad) reference(name string) string {
+	return "${meta." + name + "}"
+}
+
+// prune leaves out a name that is also the prefix of another, as Nomad does in
+// silence when it builds a task's variables.
+func (nomad) prune(want map[string]string) map[string]string {
+	pruned := map[string]string{}
+	for _, name := range slices.Sorted(maps.Keys(want)) {
+		for i, r := range name {
+			if r != '.' {
+				continue
+			}
+			if _, taken := want[name[:i]]; taken && pruned[name[:i]] == "" {
+				pruned[name[:i]] = fmt.Sprintf("Nomad cannot use both %s and %s; rename or exclude one of them", name[:i], name)
+			}
+		}
+	}
+	return pruned
+}
+
+func (n nomad) held(ctx context.Context) (map[string]string, error) {
+	held := map[string]string{}
+	err := n.call(ctx, func(meta *nomadapi.NodeMeta, options *nomadapi.QueryOptions) error {
+		reply, err := meta.Read("", options)
+		if err != nil {
+			return err
+		}
+		// Static keys are the operator's, and a null is only the mark that hides one.
+		for name, value := range reply.Dynamic {
+			if value != nil && strings.HasPrefix(strings.TrimPrefix(name, nomadUnique), nomadPrefix) {
+				held[name] = *value
+			}
+		}
+		return nil
+	})
+	return held, err
+}
+
+func (n nomad) write(ctx context.Context, held, want map[string]string) error {
+	changes := map[string]*string{}
+	for name := range held {
+		if _, kept := want[name]; !kept {
+			changes[name] = nil
+		}
+	}
+	for name, value := range want {
+		if old, found := held[name]; !found || old != value {
+			changes[name] = &value
+		}
+	}
+	return n.call(ctx, func(meta *nomadapi.NodeMeta, options *nomadapi.QueryOptions) error {
+		_, err := meta.Apply(&nomadapi.NodeMetaApplyRequest{Meta: changes}, options)
+		return err
+	})
+}

@@ -1,0 +1,164 @@
+package publish
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	nomadapi "github.com/hashicorp/nomad/api"
+
+	"github.com/whorl-agent/whorl/internal/files"
+)
+
+const nomadHandshakeTimeout = 10 * time.Second
+
+// call makes one request with a client and a connection of its own. Requests are
+// rare and local, so that is the cheapest way to follow rotated tokens and
+// certificates, and it leaves nothing open.
+func (n nomad) call(ctx context.Context, request func(*nomadapi.NodeMeta, *nomadapi.QueryOptions) error) error {
+	settings, err := n.clientSettings()
+	if err != nil {
+		return err
+	}
+	address, err := url.Parse(settings.Address)
+	if err != nil || !isNomadAddress(address) {
+		// The config's own address was checked when it loaded. This one may hold a password.
+		return errors.New("NOMAD_ADDR is not an address; write one such as http://127.0.0.1:4646")
+	}
+	transport, err := newNomadTransport(address, settings.TLSConfig)
+	if err != nil {
+		return err
+	}
+	settings.HttpClient = &http.Client{
+		Transport: transport,
+		// A redirect would carry the token to another host.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	client, err := nomadapi.NewClient(settings)
+	if err == nil {
+		err = request(client.Nodes().Meta(), new(nomadapi.QueryOptions).WithContext(ctx))
+	}
+	if err == nil {
+		return nil
+	}
+	return nomadFailure{
+		address:    address.Redacted(),
+		token:      settings.SecretID,
+		tokenFile:  n.settings.TokenFile,
+		retryAfter: transport.retryAfter,
+	}.explain(err)
+}
+
+func isNomadAddress(address *url.URL) bool {
+	if address.Scheme == "unix" {
+		return address.Path != ""
+	}
+	return (address.Scheme == "http" || address.Scheme == "https") && address.Host != ""
+}
+
+// clientSettings lays the block over the NOMAD_* variables.
+func (n nomad) clientSettings() (*nomadapi.Config, error) {
+	block, settings := n.settings, nomadapi.DefaultConfig()
+	security := settings.TLSConfig
+	if block.TLSCAFile != "" {
+		security.CACert, security.CAPath, security.Insecure = block.TLSCAFile, "", false
+	}
+	security.ClientCert = cmp.Or(block.TLSCertFile, security.ClientCert)
+	security.ClientKey = cmp.Or(block.TLSKeyFile, security.ClientKey)
+	security.TLSServerName = cmp.Or(block.TLSServerName, security.TLSServerName)
+
+	if block.Address != "" {
+		settings.Address = block.Address
+	} else if os.Getenv("NOMAD_ADDR") == "" && cmp.Or(security.CACert, security.CAPath, security.ClientCert) != "" {
+		settings.Address = strings.Replace(settings.Address, "http:", "https:", 1)
+	}
+
+	settings.SecretID = strings.TrimSpace(settings.SecretID)
+	if block.TokenFile != "" {
+		var err error
+		if settings.SecretID, err = files.ReadSecret(block.TokenFile); err != nil {
+			return nil, fmt.Errorf("cannot read Nomad's token_file: %w", err)
+		}
+	}
+	return settings, nil
+}
+
+// nomadTransport keeps the one header that nomad/api drops from its errors.
+type nomadTransport struct {
+	next       *http.Transport
+	retryAfter string
+}
+
+func (t *nomadTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := t.next.RoundTrip(request)
+	if err == nil {
+		t.retryAfter = response.Header.Get("Retry-After")
+		response.Body = http.MaxBytesReader(nil, response.Body, files.MaxSize)
+	}
+	return response, err
+}
+
+func newNomadTransport(address *url.URL, security *nomadapi.TLSConfig) (*nomadTransport, error) {
+	next := &http.Transport{DisableKeepAlives: true}
+	switch address.Scheme {
+	case "unix":
+		next.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", address.Path)
+		}
+	case "https":
+		var err error
+		if next.TLSClientConfig, err = nomadTLS(security); err != nil {
+			return nil, err
+		}
+		// A handshake outlives its request's context, so it needs a limit of its own.
+		next.TLSHandshakeTimeout = nomadHandshakeTimeout
+	}
+	return &nomadTransport{next: next}, nil
+}
+
+// nomadTLS reads the files itself, since nomad/api would wait for ever on a FIFO.
+func nomadTLS(paths *nomadapi.TLSConfig) (*tls.Config, error) {
+	if (paths.ClientCert == "") != (paths.ClientKey == "") {
+		return nil, errors.New("a client certificate for Nomad needs its key; " +
+			"set both tls_cert_file and tls_key_file, or NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY")
+	}
+	var used []string
+	var failure error
+	read := func(path string) []byte {
+		if path == "" {
+			return nil
+		}
+		content, err := files.Read(path)
+		if err == nil && len(content) == 0 {
+			err = fmt.Errorf("%s: is empty", path)
+		}
+		used, failure = append(used, path), cmp.Or(failure, err)
+		return content
+	}
+	loaded := &nomadapi.TLSConfig{
+		CACertPEM:     read(paths.CACert),
+		ClientCertPEM: read(paths.ClientCert),
+		ClientKeyPEM:  read(paths.ClientKey),
+		TLSServerName: paths.TLSServerName,
+		Insecure:      paths.Insecure,
+	}
+	if failure != nil {
+		return nil, fmt.Errorf("cannot read a TLS file for Nomad: %w", failure)
+	}
+	if paths.CACert == "" && paths.CAPath != "" {
+		loaded.CAPath, used = paths.CAPath, append(used, paths.CAPath)
+	}
+	transport := &http.Transport{TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12}}
+	if err := nomadapi.ConfigureTLS(&http.Client{Transport: transport}, loaded); err != nil {
+		return nil, fmt.Errorf("cannot load the TLS files for Nomad: %w; check the PEM in %s", err, strings.Join(used, ", "))
+	}
+	return transport.TLSClientConfig, nil
+}

@@ -1,0 +1,111 @@
+package publish
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	nomadapi "github.com/hashicorp/nomad/api"
+
+	"github.com/whorl-agent/whorl/internal/reconcile"
+)
+
+// nomadFailure words a failed request. The text holds no token, and nothing that
+// differs between attempts, such as a source port, so an outage is logged once.
+type nomadFailure struct {
+	address, token, tokenFile string
+	retryAfter                string // the reply's header
+}
+
+func (f nomadFailure) explain(err error) error {
+	if reply, ok := errors.AsType[nomadapi.UnexpectedResponseError](err); ok {
+		return f.refused(reply)
+	}
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		return f.unanswered(request.Err)
+	}
+	if _, ok := errors.AsType[net.Error](err); ok || errors.Is(err, context.Canceled) {
+		return f.unanswered(err)
+	}
+	return fmt.Errorf("the reply from %s is not node metadata; check that this is the address of the Nomad client", f.address)
+}
+
+func (f nomadFailure) refused(reply nomadapi.UnexpectedResponseError) error {
+	status := strings.TrimSpace(fmt.Sprint(reply.StatusCode(), " ", http.StatusText(reply.StatusCode())))
+	answer := fmt.Sprintf("%s from Nomad at %s", status, f.address)
+	switch reply.StatusCode() {
+	case http.StatusForbidden:
+		if f.token == "" {
+			return fmt.Errorf("%s; set token_file or NOMAD_TOKEN to an ACL token with node:write", answer)
+		}
+		return fmt.Errorf("%s; the ACL token in %s must be valid and needs node:write", answer, cmp.Or(f.tokenFile, "NOMAD_TOKEN"))
+	case http.StatusTooManyRequests:
+		err := fmt.Errorf("%s; whorl will try again, and if this lasts, raise Nomad's limits.http_max_conns_per_client", answer)
+		if seconds, bad := strconv.ParseUint(f.retryAfter, 10, 31); bad == nil && seconds > 0 {
+			return reconcile.RetryAfter{Err: err, Wait: time.Duration(seconds) * time.Second}
+		}
+		if at, bad := http.ParseTime(f.retryAfter); bad == nil && time.Until(at) > 0 {
+			return reconcile.RetryAfter{Err: err, Wait: time.Until(at)}
+		}
+		return err
+	}
+	body := reply.Body()
+	if strings.Contains(body, "HTTPS server") {
+		return fmt.Errorf("%s, which speaks TLS; write https:// in address or NOMAD_ADDR", answer)
+	}
+	return fmt.Errorf("%s: %.200q; check that a Nomad client listens there, and see its log", answer, f.redact(body))
+}
+
+func (f nomadFailure) unanswered(err error) error {
+	if errors.Is(err, context.Canceled) {
+		return err
+	}
+	if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() {
+		return fmt.Errorf("no answer in time from Nomad at %s; check that it is not stuck or overloaded", f.address)
+	}
+	if errors.Is(err, http.ErrSchemeMismatch) {
+		return fmt.Errorf("no TLS at %s; write http:// in address or NOMAD_ADDR, or turn on Nomad's tls.http", f.address)
+	}
+	if check, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		// The text of an expiry holds the time of day.
+		if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
+			return fmt.Errorf("the certificate of Nomad at %s has expired or is not valid yet; renew it, or set the clock", f.address)
+		}
+		return fmt.Errorf("cannot trust Nomad at %s: %w; check tls_ca_file and tls_server_name", f.address, check.Err)
+	}
+
+	advice := "check that it runs, and address or NOMAD_ADDR"
+	if operation, ok := errors.AsType[*net.OpError](err); ok {
+		if err = operation.Err; operation.Op == "remote error" {
+			advice = "check tls_cert_file and tls_key_file"
+		}
+	}
+	cause := f.redact(err.Error())
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
+		cause = "it closed the connection"
+	} else if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		cause = errno.Error()
+	} else if lookup, ok := errors.AsType[*net.DNSError](err); ok {
+		cause = "cannot look up " + lookup.Name
+	}
+	return fmt.Errorf("cannot reach Nomad at %s: %s; %s", f.address, cause, advice)
+}
+
+// redact guards against a proxy that quotes the request in its reply.
+func (f nomadFailure) redact(text string) string {
+	if f.token == "" {
+		return text
+	}
+	return strings.ReplaceAll(text, f.token, "(token)")
+}
