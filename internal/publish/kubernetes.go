@@ -1,0 +1,119 @@
+package publish
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/whorl-agent/whorl/config"
+)
+
+// fieldManager is how the API server knows whorl's labels, so it must never change.
+const fieldManager = "whorl"
+
+// kubernetesTarget is the labels of one Node. The Node's managedFields say which
+// are whorl's, so ownership needs no state on this machine.
+type kubernetesTarget struct {
+	labelMapping
+	client nodeClient
+	// node is what held saw last, and nil if there was no such Node.
+	node *nodeMetadata
+}
+
+func newKubernetes(settings config.Publisher, nodeName string) target {
+	return &kubernetesTarget{
+		labelMapping: labelMapping{settings.LabelDomain},
+		client: nodeClient{
+			kubeconfig: settings.Kubeconfig,
+			// The kubelet lowers the host name in the same way.
+			name: cmp.Or(settings.NodeName, os.Getenv("NODE_NAME"), strings.ToLower(nodeName)),
+		},
+	}
+}
+
+func (k *kubernetesTarget) close() { k.client.close() }
+
+// held takes a missing Node for one without labels, so that withdrawing from it succeeds.
+func (k *kubernetesTarget) held(ctx context.Context) (map[string]string, error) {
+	var err error
+	if k.node, err = k.client.read(ctx); errors.Is(err, errNoNode) {
+		return map[string]string{}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	held := map[string]string{}
+	for name, value := range k.node.Labels {
+		if ours, _ := k.node.owners(name); ours {
+			held[name] = value
+		}
+	}
+	return held, nil
+}
+
+func (k *kubernetesTarget) write(ctx context.Context, held, want map[string]string) error {
+	if k.node == nil {
+		return fmt.Errorf("the cluster has no Node %q, and whorl never creates one; wait for the kubelet to register it, or set node_name", k.client.name)
+	}
+	// The server refuses a whole request for one conflict.
+	allowed := maps.Clone(want)
+	var taken []string
+	for _, name := range slices.Sorted(maps.Keys(want)) {
+		value, exists := k.node.Labels[name]
+		if !exists || value == want[name] {
+			continue
+		}
+		if ours, others := k.node.owners(name); !ours || len(others) > 0 {
+			delete(allowed, name)
+			taken = append(taken, fmt.Sprintf("%s (set by %q)", name, cmp.Or(strings.Join(others, ", "), "unknown")))
+		}
+	}
+	if !maps.Equal(held, allowed) {
+		if err := k.client.apply(ctx, k.node.UID, allowed); err != nil {
+			return err
+		}
+	}
+	if len(taken) > 0 {
+		return fmt.Errorf("someone else has set another value for %s; the other labels are current; run `kubectl label node %s LABEL-` to hand a label to whorl, or exclude its fact",
+			strings.Join(taken, ", "), k.client.name)
+	}
+	return nil
+}
+
+// nodeMetadata is the part of a Node that whorl reads and writes.
+type nodeMetadata struct {
+	Name          string            `json:"name"`
+	UID           string            `json:"uid"`
+	Labels        map[string]string `json:"labels,omitempty"`
+	ManagedFields []managedFields   `json:"managedFields,omitempty"`
+}
+
+type managedFields struct {
+	Manager   string `json:"manager"`
+	Operation string `json:"operation"`
+	Fields    struct {
+		Metadata struct {
+			Labels map[string]struct{} `json:"f:labels"`
+		} `json:"f:metadata"`
+	} `json:"fieldsV1"`
+}
+
+// owners reports whether whorl manages a label, and who else does.
+func (n *nodeMetadata) owners(label string) (ours bool, others []string) {
+	for _, entry := range n.ManagedFields {
+		if _, owns := entry.Fields.Metadata.Labels["f:"+label]; !owns {
+			continue
+		}
+		if entry.Manager == fieldManager && entry.Operation == "Apply" {
+			ours = true
+		} else {
+			others = append(others, entry.Manager)
+		}
+	}
+	slices.Sort(others)
+	return ours, others
+}

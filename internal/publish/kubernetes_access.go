@@ -1,0 +1,123 @@
+package publish
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/whorl-agent/whorl/internal/files"
+)
+
+const serviceAccountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
+
+// clusterAccess is an API server's address and credentials at one moment.
+type clusterAccess struct {
+	source     string // for messages
+	kubeconfig []byte
+	// config names no files. client-go would cache them, read them without bounds,
+	// and log its failures to standard error.
+	config *rest.Config
+}
+
+func (a clusterAccess) same(b clusterAccess) bool {
+	return bytes.Equal(a.kubeconfig, b.kubeconfig) && a.config.BearerToken == b.config.BearerToken &&
+		bytes.Equal(a.config.CAData, b.config.CAData) &&
+		bytes.Equal(a.config.CertData, b.config.CertData) && bytes.Equal(a.config.KeyData, b.config.KeyData)
+}
+
+func loadClusterAccess(kubeconfig string) (access clusterAccess, err error) {
+	if kubeconfig == "" {
+		access.source = "the pod's service account"
+		access.config, err = inClusterConfig()
+	} else if access.kubeconfig, err = files.ReadText(kubeconfig); err == nil {
+		access.source = kubeconfig
+		access.config, err = parseKubeconfig(kubeconfig, access.kubeconfig)
+	}
+	if err != nil {
+		return access, err
+	}
+	access.config.UserAgent = fieldManager
+	if err := inlineCredentials(access.config); err != nil {
+		return access, fmt.Errorf("%s: %w", access.source, err)
+	}
+	return access, nil
+}
+
+// inClusterConfig is rest.InClusterConfig, except that one logs a missing CA file and goes on without it.
+func inClusterConfig() (*rest.Config, error) {
+	host, port := os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT")
+	if host == "" || port == "" {
+		return nil, errors.New(`whorl is not running in a pod; set kubeconfig in the publish "kubernetes" block`)
+	}
+	return &rest.Config{
+		Host:            "https://" + net.JoinHostPort(host, port),
+		BearerTokenFile: serviceAccountDir + "/token",
+		TLSClientConfig: rest.TLSClientConfig{CAFile: serviceAccountDir + "/ca.crt"},
+	}, nil
+}
+
+func parseKubeconfig(path string, text []byte) (*rest.Config, error) {
+	file, err := clientcmd.Load(text)
+	if err != nil {
+		// The parser's messages can quote the file, tokens included.
+		var line int
+		_, after, _ := strings.Cut(err.Error(), "yaml: line ")
+		if _, err := fmt.Sscanf(after, "%d:", &line); err == nil {
+			path = fmt.Sprintf("%s:%d", path, line)
+		}
+		return nil, fmt.Errorf("%s: is not a valid kubeconfig; `kubectl config view --kubeconfig FILE` says why", path)
+	}
+	// Paths in the file are relative to it.
+	for _, cluster := range file.Clusters {
+		cluster.LocationOfOrigin = path
+	}
+	for _, user := range file.AuthInfos {
+		user.LocationOfOrigin = path
+	}
+	if err := clientcmd.ResolveLocalPaths(file); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	config, err := clientcmd.NewNonInteractiveClientConfig(*file, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
+	switch {
+	case clientcmd.IsEmptyConfig(err):
+		return nil, fmt.Errorf("%s: selects no cluster; set its current-context", path)
+	case err != nil:
+		return nil, fmt.Errorf("%s: %w", path, err)
+	case config.ExecProvider != nil || config.AuthProvider != nil:
+		// client-go would run the plugin with no deadline.
+		return nil, fmt.Errorf("%s: whorl does not run credential plugins; give its user a token, a tokenFile or a client certificate", path)
+	}
+	return config, nil
+}
+
+func inlineCredentials(config *rest.Config) (err error) {
+	if config.BearerTokenFile != "" {
+		if config.BearerToken, err = files.ReadSecret(config.BearerTokenFile); err != nil {
+			return err
+		}
+		config.BearerTokenFile = ""
+	}
+	inline := func(path *string, data *[]byte) (err error) {
+		if *path != "" {
+			*data, err = files.Read(*path)
+			*path = ""
+		}
+		return err
+	}
+	for _, err := range []error{
+		inline(&config.CAFile, &config.CAData),
+		inline(&config.CertFile, &config.CertData),
+		inline(&config.KeyFile, &config.KeyData),
+	} {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,180 @@
+package publish
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/rest"
+
+	"github.com/whorl-agent/whorl/internal/reconcile"
+)
+
+const (
+	// A Node's status lists every image on the machine, which whorl has no use for.
+	acceptMetadata = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json"
+	maxNodeReply   = 8 << 20
+)
+
+var errNoNode = errors.New("the Node has been deleted")
+
+// nodeClient reads and labels one Node. It takes only its transport from client-go,
+// whose REST client retries by itself and logs to standard error.
+type nodeClient struct {
+	kubeconfig string // empty in a cluster
+	name       string
+
+	access clusterAccess
+	server *url.URL
+	http   *http.Client
+}
+
+type nodeObject struct {
+	APIVersion string       `json:"apiVersion"`
+	Kind       string       `json:"kind"`
+	Metadata   nodeMetadata `json:"metadata"`
+}
+
+// read starts from the files each time, so that a new token, certificate or address applies at once.
+func (c *nodeClient) read(ctx context.Context) (*nodeMetadata, error) {
+	if problems := rest.IsValidPathSegmentName(c.name); len(problems) > 0 {
+		return nil, fmt.Errorf("the Node's name %q %s; set node_name", c.name, problems[0])
+	}
+	if err := c.connect(); err != nil {
+		return nil, err
+	}
+	reply, err := c.send(ctx, http.MethodGet, "", nil)
+	if err != nil {
+		return nil, err
+	}
+	var node nodeObject
+	if json.Unmarshal(reply, &node) != nil || node.Metadata.UID == "" {
+		return nil, fmt.Errorf("%s did not answer with a Node; check that it is a Kubernetes API server", c.server.Host)
+	}
+	return &node.Metadata, nil
+}
+
+// apply makes whorl's labels be exactly these. Without the uid, it would create a missing Node.
+func (c *nodeClient) apply(ctx context.Context, uid string, labels map[string]string) error {
+	body, err := json.Marshal(nodeObject{APIVersion: "v1", Kind: "Node", Metadata: nodeMetadata{Name: c.name, UID: uid, Labels: labels}})
+	if err == nil {
+		_, err = c.send(ctx, http.MethodPatch, "fieldManager="+fieldManager, body)
+	}
+	return err
+}
+
+// connect keeps the connection for as long as the files stay the same.
+func (c *nodeClient) connect() error {
+	access, err := loadClusterAccess(c.kubeconfig)
+	if err != nil || c.http != nil && access.same(c.access) {
+		return err
+	}
+	server, _, err := rest.DefaultServerUrlFor(access.config)
+	if err != nil {
+		return fmt.Errorf("%s: the server's address is not a URL; write it as https://host:port", access.source)
+	}
+	transport, err := rest.TransportFor(rest.CopyConfig(access.config))
+	if err != nil {
+		return fmt.Errorf("%s: %w", access.source, err)
+	}
+	c.close()
+	c.access, c.server = access, server
+	c.http = &http.Client{
+		Transport: transport,
+		// The transport would hand the token to any host that a redirect names.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	return nil
+}
+
+func (c *nodeClient) close() {
+	if c.http != nil {
+		utilnet.CloseIdleConnectionsFor(c.http.Transport)
+	}
+}
+
+func (c *nodeClient) send(ctx context.Context, method, query string, body []byte) ([]byte, error) {
+	address := c.server.JoinPath("api/v1/nodes", url.PathEscape(c.name))
+	address.RawQuery = query
+	request, err := http.NewRequestWithContext(ctx, method, address.String(), bytes.NewReader(body))
+	if err != nil {
+		return nil, c.unreachable(err)
+	}
+	request.Header.Set("Accept", acceptMetadata)
+	if body != nil {
+		request.Header.Set("Content-Type", "application/apply-patch+yaml")
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return nil, c.unreachable(err)
+	}
+	defer response.Body.Close()
+	reply, err := io.ReadAll(io.LimitReader(response.Body, maxNodeReply))
+	if err != nil {
+		return nil, c.unreachable(err)
+	}
+	if response.StatusCode != http.StatusOK {
+		return nil, c.refusal(response, reply)
+	}
+	return reply, nil
+}
+
+// unreachable leaves out the local port, which would make one fault read as many.
+func (c *nodeClient) unreachable(err error) error {
+	if failed, ok := errors.AsType[*net.OpError](err); ok {
+		err = failed.Err
+	} else if failed, ok := errors.AsType[*url.Error](err); ok {
+		err = failed.Err
+	}
+	if failed, ok := errors.AsType[*net.DNSError](err); ok {
+		err = fmt.Errorf("the name %s does not resolve", failed.Name)
+	}
+	return fmt.Errorf("cannot reach the API server at %s: %w", c.server.Host, err)
+}
+
+func (c *nodeClient) refusal(response *http.Response, reply []byte) error {
+	var status struct {
+		Message string
+		Details struct{ Kind string }
+	}
+	_ = json.Unmarshal(reply, &status) // A proxy's page says nothing that the code does not.
+	cause := fmt.Sprintf("%d %s from %s", response.StatusCode, http.StatusText(response.StatusCode), c.server.Host)
+	detailed := cause
+	if status.Message != "" {
+		if token := c.access.config.BearerToken; token != "" {
+			status.Message = strings.ReplaceAll(status.Message, token, "(token)")
+		}
+		detailed = fmt.Sprintf("%s: %.500s", cause, status.Message)
+	}
+
+	err := errors.New(detailed)
+	switch response.StatusCode {
+	case http.StatusUnauthorized:
+		err = fmt.Errorf("%s; renew the token or certificate of %s", cause, c.access.source)
+	case http.StatusForbidden:
+		err = fmt.Errorf(`%s; whorl needs the verbs "get" and "patch" on "nodes"`, detailed)
+	case http.StatusNotFound:
+		if status.Details.Kind == "nodes" {
+			return errNoNode
+		}
+		err = fmt.Errorf("%s; check that it is a Kubernetes API server", cause)
+	case http.StatusConflict:
+		err = fmt.Errorf("%s; the Node changed while whorl was writing, and will be read again", cause)
+	case http.StatusTooManyRequests:
+		err = fmt.Errorf("%s; the API server is busy, and whorl waits as long as it asks", cause)
+	}
+	if seconds, notSeconds := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 32); notSeconds == nil {
+		return reconcile.RetryAfter{Err: err, Wait: time.Duration(seconds) * time.Second}
+	}
+	return err
+}

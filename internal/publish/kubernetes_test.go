@@ -1,0 +1,106 @@
+package publish
+
+import (
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/reconcile"
+	"github.com/whorl-agent/whorl/internal/testenv"
+)
+
+const kubeSecret = "hunter2"
+
+// kubernetesAgainst stands a handler in for the API server, for answers that a real one does not give on demand.
+func kubernetesAgainst(t *testing.T, handler http.HandlerFunc) *kubernetesTarget {
+	server := httptest.NewTLSServer(handler)
+	t.Cleanup(server.Close)
+	dir := testenv.Tree(t, map[string]string{
+		"ca.crt":     string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})),
+		"kubeconfig": kubeconfigText(fmt.Sprintf("server: %q, certificate-authority: ca.crt", server.URL), "token: "+kubeSecret),
+	})
+	k := newKubernetes(config.Publisher{Kubeconfig: filepath.Join(dir, "kubeconfig"), NodeName: "n1"}, "").(*kubernetesTarget)
+	t.Cleanup(k.close)
+	return k
+}
+
+func kubeconfigText(cluster, user string) string {
+	return fmt.Sprintf(`current-context: c
+contexts: [{name: c, context: {cluster: c, user: u}}]
+clusters: [{name: c, cluster: {%s}}]
+users: [{name: u, user: {%s}}]`, cluster, user)
+}
+
+func TestKubernetesRefusals(t *testing.T) {
+	for status, want := range map[int]string{
+		http.StatusOK:                  "did not answer with a Node",
+		http.StatusFound:               "302 Found",
+		http.StatusNotFound:            "check that it is a Kubernetes API server",
+		http.StatusTooManyRequests:     "the API server is busy",
+		http.StatusInternalServerError: "no (token) here",
+	} {
+		_, err := kubernetesAgainst(t, func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Retry-After", "7")
+			w.Header().Set("Location", "/elsewhere")
+			w.WriteHeader(status)
+			fmt.Fprintf(w, `{"message": "no %s here"}`, kubeSecret)
+		}).held(t.Context())
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), kubeSecret) {
+			t.Errorf("%d: got %v, want %q", status, err, want)
+		}
+		if asked, _ := errors.AsType[reconcile.RetryAfter](err); status == http.StatusTooManyRequests && asked.Wait != 7*time.Second {
+			t.Errorf("429 waits %s", asked.Wait)
+		}
+	}
+}
+
+func TestKubernetesGuardsItsWrite(t *testing.T) {
+	written := make(chan nodeMetadata, 2)
+	k := kubernetesAgainst(t, func(w http.ResponseWriter, r *http.Request) {
+		var node nodeObject
+		if r.Method == http.MethodPatch && r.URL.RawQuery == "fieldManager=whorl" && json.NewDecoder(r.Body).Decode(&node) == nil {
+			written <- node.Metadata
+		}
+		fmt.Fprint(w, `{"metadata": {"uid": "u1", "labels": {"shared": "1", "unmanaged": "1"}, "managedFields": [
+			{"manager": "whorl", "operation": "Apply", "fieldsV1": {"f:metadata": {"f:labels": {"f:shared": {}}}}},
+			{"manager": "helm", "operation": "Apply", "fieldsV1": {"f:metadata": {"f:labels": {"f:shared": {}}}}}]}}`)
+	})
+	held, err := k.held(t.Context())
+	testenv.Must(t, err)
+	err = k.write(t.Context(), held, map[string]string{"shared": "2", "unmanaged": "2", "new": "2"})
+	if err == nil || !strings.Contains(err.Error(), `shared (set by "helm"), unmanaged (set by "unknown")`) {
+		t.Errorf("write = %v", err)
+	}
+	if len(written) != 1 {
+		t.Fatalf("%d writes without force", len(written))
+	}
+	if got := <-written; got.UID != "u1" || len(got.Labels) != 1 || got.Labels["new"] != "2" {
+		t.Errorf("wrote %+v", got)
+	}
+}
+
+func TestBadKubeconfigsNeverShowTheToken(t *testing.T) {
+	const cluster = `server: "https://127.0.0.1:1"`
+	for text, want := range map[string]string{
+		"":                              "selects no cluster",
+		"users:\n- token: hunter2\n\tx": "kubeconfig:",
+		"token: *hunter2":               "is not a valid kubeconfig",
+		"users: [{name: u, user: {token: hunter2}}, {name: u}]":                              "is not a valid kubeconfig",
+		kubeconfigText(cluster, "tokenFile: missing"):                                        "missing: no such file",
+		kubeconfigText(cluster, "exec: {command: x, apiVersion: v, interactiveMode: Never}"): "does not run credential plugins",
+	} {
+		path := testenv.Write(t, filepath.Join(t.TempDir(), "kubeconfig"), text)
+		_, err := loadClusterAccess(path)
+		if err == nil || !strings.HasPrefix(err.Error(), path) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), kubeSecret) {
+			t.Errorf("%q: got %v, want %q", text, err, want)
+		}
+	}
+}

@@ -1,0 +1,44 @@
+package publish
+
+import (
+	"strings"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	"pgregory.net/rapid"
+)
+
+func TestLabelText(t *testing.T) {
+	long := strings.Repeat("x", 70)
+	for text, want := range map[string]string{
+		"NVIDIA TITAN X (Pascal)": "NVIDIA-TITAN-X-Pascal",
+		"gpu.0.model":             "gpu.0.model",
+		"1g.10gb+me":              "1g.10gb-me",
+		"a--b":                    "a--b",
+		"_a, \n\xffé/b.":          "a-b",
+		"日本":                      "",
+		long[:63]:                 long[:63],
+		long:                      long[:54] + "-c71bd109",
+	} {
+		if got := labelText(text); got != want {
+			t.Errorf("labelText(%q) = %q, want %q", text, got, want)
+		}
+	}
+	if labelText(long+"a") == labelText(long+"b") {
+		t.Error("two long texts share a label")
+	}
+}
+
+func TestKubernetesAcceptsEveryLabel(t *testing.T) {
+	mapping := labelMapping{"whorl.node"}
+	rapid.Check(t, func(t *rapid.T) {
+		text := rapid.OneOf(rapid.String(), rapid.StringMatching(`[aZ0._ /-]{50,90}`)).Draw(t, "text")
+		problems := content.IsLabelValue(mapping.value(text))
+		if name := mapping.name(text); name != "" {
+			problems = append(problems, content.IsLabelKey(name)...)
+		}
+		if len(problems) > 0 {
+			t.Fatal(problems)
+		}
+	})
+}

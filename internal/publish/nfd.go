@@ -1,0 +1,101 @@
+package publish
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/files"
+)
+
+const (
+	// nfdHeader is how whorl knows its own file, so it must never change.
+	nfdHeader = "# Written by whorl. Edits are overwritten.\n"
+	// NFD ignores the whole of a larger file.
+	nfdMaxSize = 65_536
+)
+
+// nfdTarget is a feature file of Node Feature Discovery.
+type nfdTarget struct {
+	labelMapping
+	path string
+	// foreign is whether held found a file that whorl did not write.
+	foreign bool
+}
+
+func newNFD(settings config.Publisher) target {
+	return &nfdTarget{labelMapping: labelMapping{settings.LabelDomain}, path: settings.Path}
+}
+
+func nfdLine(name, value string) string { return name + "=" + value + "\n" }
+
+// prune drops the longest lines first, which keeps the most labels.
+func (*nfdTarget) prune(want map[string]string) map[string]string {
+	length := func(name string) int { return len(nfdLine(name, want[name])) }
+	shortestFirst := slices.SortedFunc(maps.Keys(want), func(a, b string) int {
+		return cmp.Or(cmp.Compare(length(a), length(b)), cmp.Compare(a, b))
+	})
+	pruned, size := map[string]string{}, len(nfdHeader)
+	for _, name := range shortestFirst {
+		if size += length(name); size > nfdMaxSize {
+			pruned[name] = "Node Feature Discovery ignores a file of more than 65,536 bytes; narrow include"
+		}
+	}
+	return pruned
+}
+
+func (n *nfdTarget) held(context.Context) (map[string]string, error) {
+	text, err := files.ReadText(n.path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	held := map[string]string{}
+	lines, ours := strings.CutPrefix(string(text), nfdHeader)
+	if n.foreign = !ours && strings.TrimSpace(lines) != ""; n.foreign {
+		return held, nil
+	}
+	// An added comment counts as a difference too, since it may be a directive.
+	for line := range strings.Lines(lines) {
+		name, value, found := strings.Cut(strings.TrimSpace(line), "=")
+		if !found {
+			value = "true"
+		}
+		if name != "" {
+			held[name] = value
+		}
+	}
+	return held, nil
+}
+
+func (n *nfdTarget) write(_ context.Context, _, want map[string]string) error {
+	if n.foreign {
+		return fmt.Errorf("%s: whorl did not write this file; remove it, or set another path", n.path)
+	}
+	if len(want) == 0 {
+		if err := os.Remove(n.path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("%s: cannot remove it: %w", n.path, files.Cause(err))
+		}
+		return nil
+	}
+	text := []byte(nfdHeader)
+	for _, name := range slices.Sorted(maps.Keys(want)) {
+		text = append(text, nfdLine(name, want[name])...)
+	}
+	// whorl may well start before NFD has made its folder.
+	err := os.MkdirAll(filepath.Dir(n.path), 0o755)
+	if err == nil {
+		err = files.Replace(n.path, text, 0o644)
+	}
+	if err != nil {
+		return fmt.Errorf("%w; let whorl write in that folder, or set another path", err)
+	}
+	return nil
+}

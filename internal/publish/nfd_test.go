@@ -1,0 +1,50 @@
+package publish
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/testenv"
+)
+
+func TestNFDFileStaysWithinItsLimit(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "whorl")
+	nfd := newNFD(config.Publisher{Path: path, LabelDomain: "whorl.node"})
+	facts := map[string]string{"z": "1"}
+	for i := range 1000 {
+		facts[fmt.Sprint("flood.", i)] = strings.Repeat("x", 60)
+	}
+	m := mapFacts(nfd, facts)
+	testenv.Must(t, nfd.write(t.Context(), nil, m.values))
+
+	if size := len(testenv.Read(t, path)); size > 65_536 || size < 65_400 {
+		t.Errorf("the file has %d bytes", size)
+	}
+	if m.values["whorl.node/z"] != "1" || len(m.values)+len(m.warnings) != len(facts) {
+		t.Errorf("%d labels, %d warnings, and z is %q", len(m.values), len(m.warnings), m.values["whorl.node/z"])
+	}
+	held, err := nfd.held(t.Context())
+	testenv.Must(t, err)
+	if diff := cmp.Diff(m.values, held); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestNFDLeavesSomeoneElsesFile(t *testing.T) {
+	const theirs = "example.com/fast=true\n"
+	path := testenv.Write(t, filepath.Join(t.TempDir(), "theirs"), theirs)
+	nfd := newNFD(config.Publisher{Path: path, LabelDomain: "whorl.node"})
+	held, err := nfd.held(t.Context())
+	if err != nil || len(held) > 0 {
+		t.Fatalf("held = %v, %v", held, err)
+	}
+	err = nfd.write(t.Context(), held, map[string]string{"whorl.node/a": "1"})
+	if err == nil || !strings.Contains(err.Error(), "whorl did not write this file") || testenv.Read(t, path) != theirs {
+		t.Errorf("write = %v, leaving %q", err, testenv.Read(t, path))
+	}
+}
