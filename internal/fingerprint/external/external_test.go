@@ -23,12 +23,17 @@ var readable = map[string]struct {
 	"nothing":       {output: "", want: facts{}},
 	"only comments": {output: "\n # none\n", want: facts{}},
 	"lines": {
-		output: "# head\n\n a = 1 \nb.c=x=y\nempty=\nexport d=two words\ne=#1 # kept\nexport=f\n/dev/sda.größe=2",
-		want:   facts{"p.a": "1", "p.b.c": "x=y", "p.empty": "", "p.d": "two words", "p.e": "#1 # kept", "p.export": "f", "p./dev/sda.größe": "2"},
+		output: "# head\n\n a = 1 \nb.c=x=y\nempty=\nexport d=two words\ne=#1#2\nexport=f\n/dev/sda.größe=2",
+		want:   facts{"p.a": "1", "p.b.c": "x=y", "p.empty": "", "p.d": "two words", "p.e": "#1#2", "p.export": "f", "p./dev/sda.größe": "2"},
 	},
 	"quotes": {
 		output: `a=" x "` + "\n" + `b='$(id) \'` + "\n" + `c="say \"hi\" \\ \n" # note` + "\n" + `d="x","y"` + "\n" + `e=3.5"` + "\n" + `f=""`,
 		want:   facts{"p.a": " x ", "p.b": `$(id) \`, "p.c": `say "hi" \ \n`, "p.d": `"x","y"`, "p.e": `3.5"`, "p.f": ""},
+	},
+	"a comment or not": {
+		output:   "a=r12 # checked\nb= #none\nc='Slot #3'",
+		want:     facts{"p.a": "r12 # checked", "p.b": "#none", "p.c": "Slot #3"},
+		warnings: []string{`line 1: the value of "a" keeps its "#"`, `line 2: the value of "b" keeps its "#"`},
 	},
 	"Windows text": {output: "\ufeffa=1\r\nb=2\r\n", want: facts{"p.a": "1", "p.b": "2"}},
 	"UTF-16":       {output: "\xff\xfe{\x00\"\x00a\x00\"\x00:\x001\x00}\x00", want: facts{"p.a": "1"}},

@@ -22,9 +22,15 @@ func readLines(text []byte, into *collector) error {
 		if !validKey(key) {
 			return fmt.Errorf("line %d: %s is not a key; %s", number, excerpt(key), keyRule)
 		}
-		value, closed := unquote(strings.TrimSpace(value))
+		raw := strings.TrimSpace(value)
+		// "Slot #3" and "r12 # checked" look alike, so neither is cut in silence.
+		commented := strings.Contains(value, " #") || strings.Contains(value, "\t#")
+		value, closed := unquote(raw)
 		if !closed {
 			return fmt.Errorf("line %d: the value of %s has no closing quote; close it, or print JSON for a value of several lines", number, excerpt(key))
+		}
+		if commented && value == raw {
+			into.warn(number, "the value of "+excerpt(key)+` keeps its "#" and what follows; quote the value, or give the comment its own line`)
 		}
 		if err := into.add(number, key, value); err != nil {
 			return err
