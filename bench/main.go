@@ -40,7 +40,6 @@ type bench struct {
 	nomad       string // empty if there is none
 	nomadConfig string
 	plugins     string
-	scratch     string
 
 	report
 	reloads *comparison // measured once, since two sections need it
@@ -77,11 +76,12 @@ func (b *bench) run(only string) error {
 	if path, err := exec.LookPath("nomad"); err == nil {
 		b.nomad = path
 	}
-	if b.scratch, err = os.MkdirTemp("", "whorl-bench-"); err != nil {
+	cleanUp, err := mountScratch()
+	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(b.scratch)
-	go b.cleanUpOnInterrupt()
+	defer cleanUp()
+	go cleanUpOnInterrupt(cleanUp)
 
 	if err := b.describeSetting(); err != nil {
 		return err
@@ -130,10 +130,29 @@ func checkIsolated() error {
 	return nil
 }
 
-func (b *bench) cleanUpOnInterrupt() {
+// scratch holds the agents' folders. whorl watches every folder on the way to one,
+// so under a shared /tmp other programs' files would keep it from being idle.
+const scratch = "/var/tmp"
+
+// mountScratch puts a new temporary folder at [scratch], in this namespace only.
+func mountScratch() (cleanUp func(), err error) {
+	dir, err := os.MkdirTemp("", "whorl-bench-")
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Mount(dir, scratch, "", syscall.MS_BIND, ""); err != nil {
+		return nil, errors.Join(fmt.Errorf("mounting %s on %s: %w", dir, scratch, err), os.Remove(dir))
+	}
+	return func() {
+		_ = syscall.Unmount(scratch, syscall.MNT_DETACH)
+		_ = os.RemoveAll(dir)
+	}, nil
+}
+
+func cleanUpOnInterrupt(cleanUp func()) {
 	interrupted := make(chan os.Signal, 1)
 	signal.Notify(interrupted, syscall.SIGINT, syscall.SIGTERM)
 	<-interrupted
-	_ = os.RemoveAll(b.scratch)
+	cleanUp()
 	os.Exit(2)
 }

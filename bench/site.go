@@ -18,7 +18,7 @@ type site struct {
 }
 
 func (b *bench) newSite(networks int) (*site, error) {
-	dir, err := os.MkdirTemp(b.scratch, "")
+	dir, err := os.MkdirTemp(scratch, "")
 	if err != nil {
 		return nil, err
 	}
