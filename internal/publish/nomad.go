@@ -1,6 +1,7 @@
 package publish
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	nomadapi "github.com/hashicorp/nomad/api"
+	"golang.org/x/text/unicode/rangetable"
 
 	"github.com/whorl-agent/whorl/config"
 )
@@ -43,25 +45,32 @@ func (nomad) name(key string) string {
 
 // nomadSegment makes an HCL identifier, which Nomad demands between the dots.
 func nomadSegment(segment string) string {
-	if hclsyntax.ValidIdentifier(segment) && !strings.HasPrefix(segment, "\uFEFF") {
-		return segment
-	}
 	var name strings.Builder
 	for i, r := range segment {
 		switch {
-		case !hclsyntax.ValidIdentifier("_" + string(r)):
+		case !nomadAccepts(r):
 			r = '_'
 		case i == 0 && unicode.IsDigit(r):
 			name.WriteByte('_')
-		case i == 0 && !hclsyntax.ValidIdentifier(string(r)):
+		case i == 0 && !unicode.IsLetter(r):
 			r = '_'
 		}
 		name.WriteRune(r)
 	}
-	if name.Len() == 0 {
-		return "_"
+	return cmp.Or(name.String(), "_")
+}
+
+// nomadAccepts errs on the side of no, since one bad key fails a whole request.
+// Nomad's HCL knows the letters of Unicode 9, and whorl's knows more.
+func nomadAccepts(r rune) bool {
+	if r <= unicode.MaxASCII {
+		return r == '-' || r == '_' || unicode.IsLetter(r) || unicode.IsDigit(r)
 	}
-	return name.String()
+	const reclassifiedSince = "\u1CF2\u1CF3\U000111C9"
+	return unicode.In(r, unicode.L, unicode.M, unicode.Nd) &&
+		!strings.ContainsRune(reclassifiedSince, r) &&
+		unicode.Is(rangetable.Assigned("9.0.0"), r) &&
+		hclsyntax.ValidIdentifier("_"+string(r))
 }
 
 // value repairs what JSON would, or else it could never be read back as written.

@@ -27,6 +27,7 @@ func TestNomadNames(t *testing.T) {
 		"gpu.0.model":       "whorl.gpu._0.model",
 		"cni.10-net.ready":  "whorl.cni._10-net.ready",
 		"unique.gpu.0.uuid": "unique.whorl.gpu._0.uuid",
+		"\U00013D6D.\u1CF2": "whorl._._",
 		"unique":            "whorl.unique",
 		"a.unique.b":        "whorl.a.unique.b",
 		"a/b c.-d":          "whorl.a_b_c._d",
