@@ -1,0 +1,186 @@
+// Package reconcile is the one loop behind everything that acts on facts.
+//
+// These always hold:
+//
+//   - A loop holds the newest wanted state, never a queue, so a dead target builds
+//     no backlog and delays nothing else.
+//   - The first change goes out at once, a flapping one is damped, and the last
+//     value always arrives.
+//   - A failure is retried with backoff, and a success is checked again now and
+//     then, in case the target was wiped.
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/whorl-agent/whorl/internal/pace"
+	"github.com/whorl-agent/whorl/internal/retry"
+)
+
+const (
+	firstRetry = 250 * time.Millisecond
+	lastRetry  = 30 * time.Second
+	// dampBurst covers a start, and a change that lands in a few steps.
+	dampBurst      = 5
+	maxRetryAfter  = 5 * time.Minute
+	defaultTimeout = 15 * time.Second
+)
+
+// Loop drives a target toward a wanted state T.
+type Loop[T any] struct {
+	// Want returns the newest wanted state, and a channel that closes when there
+	// may be a newer one.
+	Want func() (T, <-chan struct{})
+	// Same reports whether applying b after a would be pointless.
+	Same func(a, b T) bool
+	// Apply compares want with what the target holds, and writes the difference.
+	Apply func(ctx context.Context, want T) error
+
+	// Damp is the time between writes while the wanted state flaps.
+	Damp time.Duration
+	// Resync is the time between checks while nothing changes; 0 is never.
+	Resync time.Duration
+	// Timeout bounds one Apply. The default is 15 s.
+	Timeout time.Duration
+	// Log names the target.
+	Log hclog.Logger
+
+	mu     sync.Mutex
+	status Status
+	poked  chan struct{} // closed by Poke, and made anew for each Apply
+}
+
+// Status is how a loop is doing.
+type Status struct {
+	Err         error // of the last Apply
+	LastSuccess time.Time
+	// BehindSince is when the target was first known to need a write or a check
+	// that has not succeeded yet. It is zero while the target is current.
+	BehindSince time.Time
+}
+
+// RetryAfter is an error of a target that said when to come back.
+type RetryAfter struct {
+	Err  error
+	Wait time.Duration
+}
+
+func (r RetryAfter) Error() string { return r.Err.Error() }
+func (r RetryAfter) Unwrap() error { return r.Err }
+
+// Status is safe to call while the loop runs.
+func (l *Loop[T]) Status() Status {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.status
+}
+
+// Poke has the loop check its target now, even in the middle of a backoff.
+func (l *Loop[T]) Poke() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.poked != nil {
+		close(l.poked)
+		l.poked = nil
+	}
+}
+
+// Run reconciles until ctx ends. It undoes nothing then.
+func (l *Loop[T]) Run(ctx context.Context) {
+	backoff := retry.Backoff{First: firstRetry, Max: lastRetry}
+	var pacer pace.Pacer
+	var restUntil time.Time
+	for ctx.Err() == nil {
+		poked := make(chan struct{})
+		l.mu.Lock()
+		l.poked = poked
+		l.mu.Unlock()
+		want, _ := l.Want()
+		l.fallBehind()
+		err := l.apply(ctx, want)
+		if ctx.Err() != nil {
+			return
+		}
+		l.record(err)
+		if err != nil {
+			asked, _ := errors.AsType[RetryAfter](err)
+			select {
+			case <-time.After(max(backoff.Next(), min(asked.Wait, maxRetryAfter))):
+			case <-poked:
+			case <-ctx.Done():
+			}
+			continue
+		}
+		backoff.Reset()
+		if l.awaitChange(ctx, want, poked) {
+			l.fallBehind()
+			retry.Sleep(ctx, time.Until(restUntil))
+			restUntil = time.Now().Add(pacer.Charge(l.Damp, dampBurst))
+		}
+	}
+}
+
+func (l *Loop[T]) apply(ctx context.Context, want T) error {
+	timeout := cmp.Or(l.Timeout, defaultTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	err := l.Apply(ctx, want)
+	if err != nil && ctx.Err() != nil {
+		return fmt.Errorf("no answer within %s: %w", timeout, err)
+	}
+	return err
+}
+
+// awaitChange returns false if it is time for a check instead.
+func (l *Loop[T]) awaitChange(ctx context.Context, applied T, poked <-chan struct{}) bool {
+	var resync <-chan time.Time
+	if l.Resync > 0 {
+		resync = time.After(l.Resync - rand.N(l.Resync/4+1))
+	}
+	for {
+		want, changed := l.Want()
+		if !l.Same(applied, want) {
+			return true
+		}
+		select {
+		case <-changed:
+			continue
+		case <-poked:
+		case <-resync:
+		case <-ctx.Done():
+		}
+		return false
+	}
+}
+
+func (l *Loop[T]) fallBehind() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.status.BehindSince.IsZero() {
+		l.status.BehindSince = time.Now()
+	}
+}
+
+func (l *Loop[T]) record(err error) {
+	l.mu.Lock()
+	last := l.status.Err
+	if l.status.Err = err; err == nil {
+		l.status = Status{LastSuccess: time.Now().UTC()}
+	}
+	l.mu.Unlock()
+
+	switch {
+	case err != nil && (last == nil || last.Error() != err.Error()):
+		l.Log.Warn("failing; will keep trying", "error", err.Error())
+	case err == nil && last != nil:
+		l.Log.Info("recovered")
+	}
+}
