@@ -39,6 +39,7 @@ linters:
             - github.com/whorl-agent/whorl/fingerprint
             - github.com/whorl-agent/whorl/internal/files
             - github.com/whorl-agent/whorl/internal/nvidia
+            - github.com/whorl-agent/whorl/internal/printable
             - github.com/whorl-agent/whorl/internal/probe
             - github.com/whorl-agent/whorl/internal/statefile
             - github.com/whorl-agent/whorl/internal/subprocess

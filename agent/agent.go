@@ -25,6 +25,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
@@ -58,6 +59,7 @@ type Agent struct {
 	manager *client.FingerprintManager
 	watcher *watch.Watcher
 	server  *httpapi.Server
+	duties  *duties // set before the API serves
 
 	ran       atomic.Bool
 	requested chan string   // the trigger of a reload that nobody waits for
@@ -67,6 +69,9 @@ type Agent struct {
 
 	reloading sync.Mutex
 	config    *config.Config // the last good one
+
+	reloads, refusedReloads atomic.Uint64
+	lastRefused             atomic.Bool
 }
 
 // New loads the config. It touches nothing until [Agent.Run].
@@ -82,7 +87,11 @@ func New(options Options) (*Agent, error) {
 	}
 	a.manager = client.NewFingerprintManager(a.log)
 	a.watcher = watch.New(a.log, a.manager.Refresh)
-	a.server = httpapi.New(httpapi.Backend{Store: a.Store(), Reload: a.Reload, Ready: a.ready, Log: a.log})
+	a.server = httpapi.New(httpapi.Backend{
+		Store: a.Store(), Reload: a.Reload, Ready: a.ready, Log: a.log, Stats: a.stats,
+		Publishers: func() map[string]client.PublisherStatus { return a.duties.publishers.Statuses() },
+		Published:  func() map[string][]api.Published { return a.duties.publishers.Published() },
+	})
 	return a, nil
 }
 
@@ -130,6 +139,11 @@ func (a *Agent) Run(ctx context.Context) error {
 	if err := a.manager.Persist(cfg.StateDir); err != nil {
 		return err
 	}
+	if a.duties, err = a.openDuties(cfg); err != nil {
+		return err
+	}
+	defer a.duties.close()
+	a.duties.configure(cfg)
 
 	for _, listener := range listeners {
 		a.server.Serve(listener)
@@ -147,6 +161,12 @@ func (a *Agent) Run(ctx context.Context) error {
 	a.log.Info("agent stopping")
 	a.manager.Close() // before the server, so that a waiting reload gets its answer
 	return nil
+}
+
+func (a *Agent) stats() httpapi.Stats {
+	// Read in this order, so that a reload in between cannot make the parts outgrow the whole.
+	refused := a.refusedReloads.Load()
+	return httpapi.Stats{Reloads: a.reloads.Load(), RefusedReloads: refused, LastReloadRefused: a.lastRefused.Load(), Durations: a.manager.Durations()}
 }
 
 // listen returns the listeners that it opened, even with an error.

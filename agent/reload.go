@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"os"
 	"slices"
 	"strings"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/httpapi"
+	"github.com/whorl-agent/whorl/internal/instance"
 )
 
 // Reload reads the config again, runs every fingerprinter and waits for them. A
@@ -100,7 +102,10 @@ func (a *Agent) beginReload(trigger string) reload {
 		restartRequired = keepUntilRestart(a.config, cfg)
 		next, err = a.build(cfg)
 	}
+	a.reloads.Add(1)
+	a.lastRefused.Store(err != nil)
 	if err != nil {
+		a.refusedReloads.Add(1)
 		for line := range strings.SplitSeq(err.Error(), "\n") {
 			a.log.Error("config refused; keeping the last good one", "error", line)
 		}
@@ -109,7 +114,11 @@ func (a *Agent) beginReload(trigger string) reload {
 	}
 
 	round := a.swap(trigger, next)
+	a.duties.configure(cfg)
 	a.logConfigWarnings(cfg)
+	if _, err := os.Stat(instance.SocketPath(cfg.RunDir)); err != nil {
+		a.log.Warn("the API's socket has been removed; restart the agent to get it back", "error", err)
+	}
 	if len(restartRequired) > 0 {
 		a.log.Warn("these settings take effect only after a restart", "settings", strings.Join(restartRequired, ", "))
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/fingerprint/cni"
+	"github.com/whorl-agent/whorl/internal/fingerprint/external"
 	"github.com/whorl-agent/whorl/internal/fingerprint/gpu"
 	"github.com/whorl-agent/whorl/internal/fingerprint/host"
 	"github.com/whorl-agent/whorl/internal/fingerprint/imex"
@@ -82,6 +83,9 @@ func watchHints(plan client.Plan) map[string]fingerprint.Hints {
 
 func (s *sources) plan(cfg *config.Config) (client.Plan, error) {
 	all := s.builtIn(cfg)
+	for _, settings := range cfg.Externals {
+		all = append(all, client.Source{Name: settings.Name, Fingerprinter: external.New(settings, cfg.Root), Timeout: settings.Timeout, Slow: true})
+	}
 	for _, name := range slices.Sorted(maps.Keys(s.extra)) {
 		if slices.ContainsFunc(all, func(other client.Source) bool { return other.Name == name }) {
 			return client.Plan{}, fmt.Errorf("two fingerprinters are named %q; rename one", name)

@@ -89,6 +89,19 @@ func (c *Client) Reload(ctx context.Context) (client.Report, error) {
 	return call[client.Report](ctx, c, http.MethodPost, "/v1/reload")
 }
 
+// Published is a fact as one target has it.
+type Published struct {
+	Fact string `json:"fact"`
+	// Name is ready to paste into a constraint or a selector.
+	Name  string `json:"name"`
+	Value string `json:"value"`
+}
+
+// Published returns, by publisher, what each target held at its last success.
+func (c *Client) Published(ctx context.Context) (map[string][]Published, error) {
+	return call[map[string][]Published](ctx, c, http.MethodGet, "/v1/published")
+}
+
 // Health returns nil once the agent's first fingerprint is done.
 func (c *Client) Health(ctx context.Context) error {
 	_, err := call[struct{}](ctx, c, http.MethodGet, "/v1/health")

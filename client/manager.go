@@ -80,6 +80,19 @@ func NewFingerprintManager(log hclog.Logger) *FingerprintManager {
 // Store returns where the facts land.
 func (m *FingerprintManager) Store() *Store { return m.store }
 
+// Durations returns how long each source's last run took.
+func (m *FingerprintManager) Durations() map[string]time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	durations := map[string]time.Duration{}
+	for _, s := range m.visible {
+		if s.took > 0 {
+			durations[s.Name] = s.took
+		}
+	}
+	return durations
+}
+
 // Reload swaps the plan in and runs every source again. It returns when the
 // quick ones have landed; [Round.Wait] waits for all. The trigger is recorded in
 // the history.

@@ -16,7 +16,7 @@ type Node struct {
 	Publishers     map[string]PublisherStatus `json:"publishers"`
 }
 
-// State says how far a fingerprinter's facts can be trusted.
+// State says how a fingerprinter or a publisher is doing.
 type State string
 
 // The states of a fingerprinter.
@@ -28,14 +28,20 @@ const (
 	StateDisabled State = "disabled"
 )
 
+// A publisher is [StateOK] or one of these.
+const (
+	StateStarting State = "starting"
+	StateFailing  State = "failing"
+)
+
 // Status is how a fingerprinter's last run went.
 type Status struct {
 	State    State    `json:"state"`
 	Warnings []string `json:"warnings"`
 	Error    string   `json:"error"`
 
-	// Unread marks a stale source with no last good facts to keep, so that the
-	// lack of its facts proves nothing.
+	// Unread marks a stale source that has not answered since the start, or has no
+	// last good facts to keep. The lack of one of its facts proves nothing.
 	Unread bool `json:"unread,omitempty"`
 }
 
@@ -46,10 +52,12 @@ func (s Status) equal(other Status) bool {
 
 // PublisherStatus is how a publisher's last attempt went.
 type PublisherStatus struct {
-	State       string    `json:"state"` // "starting", "ok" or "failing"
+	State       State     `json:"state"`
 	Error       string    `json:"error"`
 	Warnings    []string  `json:"warnings,omitempty"`
 	LastSuccess time.Time `json:"last_success,omitzero"`
+	// BehindSince is zero while the target is known to be current.
+	BehindSince time.Time `json:"behind_since,omitzero"`
 }
 
 // Change is one fact's change. Old is nil for a new fact, and New for a deleted one.

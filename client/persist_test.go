@@ -57,7 +57,7 @@ func TestNotReadYetIsNotGone(t *testing.T) {
 		m := started(t, crashImage(t, dir), slow(after(time.Second, "gpu", facts{"gpu.count": "7"})), failing("cni"), failing("new"))
 		wantFacts(t, m, facts{"gpu.count": "8", "cni.x": "1"})
 		wantState(t, m, "gpu", StateStale, "not read yet")
-		if status := m.Store().Node().Fingerprinters; status["gpu"].Unread || !status["new"].Unread {
+		if status := m.Store().Node().Fingerprinters; !status["gpu"].Unread || !status["new"].Unread || status["cni"].Unread {
 			t.Errorf("statuses = %+v", status)
 		}
 		events, complete := m.Store().Since(1)

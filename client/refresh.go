@@ -25,8 +25,8 @@ func (m *FingerprintManager) Refresh(name, trigger string) {
 }
 
 // rest holds back the next run of a source that has had many.
-func (m *FingerprintManager) rest(s *slot, took time.Duration) {
-	pause := s.pacer.Charge(min(max(restFactor*took, minRest), maxRest), burstRuns)
+func (m *FingerprintManager) rest(s *slot) {
+	pause := s.pacer.Charge(min(max(restFactor*s.took, minRest), maxRest), burstRuns)
 	if pause == 0 {
 		return
 	}

@@ -35,6 +35,7 @@ type slot struct {
 	announce bool     // log the warnings of that answer even if they are old
 	staged   *outcome // an answer held back for the landing
 
+	took         time.Duration // the last run
 	pacer        pace.Pacer
 	resting      bool
 	restEnd      *time.Timer
@@ -61,7 +62,11 @@ func (s *slot) abandon() {
 	stop(s.restEnd, s.recheck)
 	if s.run != nil {
 		s.run.discarded = true
-		s.run.cancel()
+		// A quick source is let finish, so that reloads in a row cannot starve it
+		// of what it learns on the way, such as that a CNI plugin hangs.
+		if s.Slow {
+			s.run.cancel()
+		}
 	}
 }
 
@@ -137,7 +142,8 @@ func (m *FingerprintManager) finish(s *slot, r *run, o outcome) {
 	if !r.discarded && m.ctx.Err() == nil {
 		m.deliver(s, r.trigger, o)
 		m.recheck(s, o)
-		m.rest(s, time.Since(r.began))
+		s.took = time.Since(r.began)
+		m.rest(s)
 	}
 	m.resume(s)
 }

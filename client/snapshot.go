@@ -77,7 +77,7 @@ func (s *slot) status(conflicts []string) Status {
 	default:
 		status.State = StateOK
 	}
-	status.Unread = status.State == StateStale && s.facts == nil
+	status.Unread = status.State == StateStale && (!s.answered || s.facts == nil)
 	return status
 }
 

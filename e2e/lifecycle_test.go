@@ -154,3 +154,33 @@ func TestAClosedLogPipeDoesNotEndTheAgent(t *testing.T) {
 	m.whorl(0, "reload")
 	a.stop()
 }
+
+func TestAStalledLogReaderBlocksNothing(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.configure(`client { options { "fingerprint.allowlist" = "meta" } }` + strings.Repeat("\nunknown_setting = 1", 900))
+	reader, writer, err := os.Pipe()
+	testenv.Must(t, err)
+	defer reader.Close()
+	defer writer.Close()
+	cmd := m.command("agent", "-config", m.path("whorl.d"))
+	cmd.Stderr = writer
+	a := &agent{startProcess(t, cmd), m.client()}
+	m.whorl(0, "wait", "node.pool")
+	for range 12 { // each logs more than a pipe holds
+		a.reload()
+	}
+	a.stop()
+}
+
+func TestReloadsInARowDoNotStarveAFingerprinter(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	running := hungPlugin(m)
+	a := m.launch()
+	running()
+	testenv.Eventually(t, "the hung plugin is found out", func() bool {
+		a.hangUp()
+		return a.node().Attributes["cni.network.slow.ready"] == "false"
+	})
+}

@@ -69,7 +69,7 @@ func findSocket(ctx context.Context, configPaths []string) (string, error) {
 		}
 	}
 	if configErr != nil {
-		return "", errors.Join(configErr, errors.New("no agent was found through this config; fix it, or give -address"))
+		return "", errors.Join(configErr, fmt.Errorf("%w through this config; fix it, or give -address", api.ErrUnreachable))
 	}
 	return sockets[0], nil
 }
@@ -91,7 +91,7 @@ func withAgent(limit time.Duration, action func(context.Context, *cli.Command, *
 		case errors.Is(err, api.ErrUnreachable) && errors.Is(err, fs.ErrPermission):
 			return fmt.Errorf("%w; run as root or as a member of the socket's group", err)
 		case errors.Is(err, api.ErrUnreachable):
-			return fmt.Errorf("%w; start \"whorl agent\", or give -address or -config", err)
+			return fmt.Errorf("%w; start \"whorl agent\", or if it runs elsewhere give -address or -config", err)
 		default:
 			return err
 		}
@@ -103,14 +103,13 @@ func withAgent(limit time.Duration, action func(context.Context, *cli.Command, *
 func persistently(ctx context.Context, cmd *cli.Command, attempt func(*api.Client) error, lost func(error)) error {
 	for {
 		agent, err := connect(ctx, cmd)
-		if err != nil {
-			return err
+		if err == nil {
+			// Until it is healthy, the agent's facts may be those of its last run.
+			if err = agent.Health(ctx); err == nil {
+				err = attempt(agent)
+			}
+			agent.Close()
 		}
-		// Until it is healthy, the agent's facts may be those of its last run.
-		if err = agent.Health(ctx); err == nil {
-			err = attempt(agent)
-		}
-		agent.Close()
 		refusal, refused := errors.AsType[*api.Error](err)
 		if !errors.Is(err, api.ErrUnreachable) && (!refused || refusal.Status < 500) {
 			return err

@@ -23,7 +23,13 @@ func (a *app) watchCommand() *cli.Command {
 		Description: examples("whorl watch", "whorl watch -json cni network"),
 		Flags:       remoteFlags(),
 		Action: func(ctx context.Context, cmd *cli.Command) error {
-			f := &follower{emit: func(event client.Event) { a.printSelected(cmd, event) }}
+			ctx, stop := context.WithCancel(ctx)
+			defer stop()
+			f := &follower{emit: func(event client.Event) {
+				if a.printSelected(cmd, event); a.out.failure != nil {
+					stop()
+				}
+			}}
 			connected := true
 			err := persistently(ctx, cmd, func(agent *api.Client) error {
 				connected = true

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -58,7 +59,13 @@ func (a *app) runAgent(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	running, err := agent.New(options)
+	log := newLogQueue(os.Stderr)
+	defer log.close()
+	options.LogOutput = log
+	running, err := interruptibly(ctx, func() (*agent.Agent, error) { return agent.New(options) })
+	if errors.Is(err, context.Canceled) {
+		return nil
+	}
 	if err != nil {
 		return err
 	}
@@ -68,6 +75,23 @@ func (a *app) runAgent(ctx context.Context, cmd *cli.Command) error {
 		}
 	}()
 	return running.Run(ctx)
+}
+
+// interruptibly abandons work that takes no context, such as reading a dead mount.
+func interruptibly[T any](ctx context.Context, work func() (T, error)) (T, error) {
+	var result, none T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		result, err = work()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return result, err
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
 }
 
 func (a *app) fingerprintCommand() *cli.Command {
@@ -125,6 +149,7 @@ func (a *app) validateCommand() *cli.Command {
 			if len(paths) == 0 {
 				return misuse(cmd, "name the config with -config")
 			}
+			signal.Reset(syscall.SIGTERM, syscall.SIGINT) // there is nothing to clean up
 			cfg, err := config.Load(config.Options{Paths: paths})
 			if cmd.Bool("json") {
 				result := validation{Valid: err == nil, Files: append([]string{}, cfg.Files...), Errors: []string{}, Warnings: append([]string{}, cfg.Warnings...)}

@@ -20,11 +20,14 @@ import (
 func (a *app) statusCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "status",
-		Usage:       "print the agent's facts, and the state of each fingerprinter",
+		Usage:       "print the agent's facts, and the state of each fingerprinter and publisher",
 		ArgsUsage:   "[PREFIX...]",
-		Description: examples("whorl status", "whorl status -json cni.network"),
-		Flags:       remoteFlags(),
+		Description: examples("whorl status", "whorl status -json cni.network", "whorl status -published"),
+		Flags:       remoteFlags(&cli.BoolFlag{Name: "published", Usage: "show the facts as each target has them"}),
 		Action: withAgent(answerLimit, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+			if cmd.Bool("published") {
+				return a.statusPublished(ctx, cmd, agent)
+			}
 			node, err := agent.Node(ctx)
 			if err != nil {
 				return err
@@ -39,10 +42,47 @@ func (a *app) statusCommand() *cli.Command {
 				a.out.facts(node.Attributes)
 				a.out.line()
 			}
-			a.out.states(node)
+			a.out.fingerprinters(node)
+			if len(node.Publishers) > 0 {
+				a.out.line()
+			}
+			a.out.publishers(node)
 			return nil
 		}),
 	}
+}
+
+func (a *app) statusPublished(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+	published, err := agent.Published(ctx)
+	if err != nil {
+		return err
+	}
+	selected := prefixes(cmd.Args().Slice())
+	for name, entries := range published {
+		published[name] = slices.DeleteFunc(entries, func(entry api.Published) bool { return !selected.match(entry.Fact) })
+	}
+	if cmd.Bool("json") {
+		printJSON(a.out, published)
+		return nil
+	}
+	node, err := agent.Node(ctx)
+	if err != nil {
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(published)) {
+		var rows [][]cell
+		for _, entry := range published[name] {
+			rows = append(rows, []cell{{entry.Fact, faint}, {text: entry.Name}, {text: entry.Value}})
+		}
+		a.out.line(a.out.paint(bold, name))
+		a.out.table("  ", rows)
+		a.out.line()
+	}
+	if len(published) == 0 {
+		a.out.line("Nothing is published: the config has no publish block.")
+	}
+	a.out.publishers(node)
+	return nil
 }
 
 func (a *app) getCommand() *cli.Command {
@@ -197,7 +237,7 @@ func healthProblems(ctx context.Context, agent *api.Client, strict bool) ([]stri
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(node.Publishers)) {
-		if status := node.Publishers[name]; status.State == "failing" {
+		if status := node.Publishers[name]; status.State == client.StateFailing {
 			problems = append(problems, fmt.Sprintf("publisher %s is failing: %s", name, status.Error))
 		}
 	}

@@ -48,8 +48,7 @@ func (p *printer) facts(facts map[string]string) {
 	}
 }
 
-// states prints how each fingerprinter and publisher is doing.
-func (p *printer) states(node *client.Node) {
+func (p *printer) fingerprinters(node *client.Node) {
 	var rows [][]cell
 	for _, name := range slices.Sorted(maps.Keys(node.Fingerprinters)) {
 		status := node.Fingerprinters[name]
@@ -57,6 +56,18 @@ func (p *printer) states(node *client.Node) {
 	}
 	p.line(p.paint(bold, "Fingerprinters"))
 	p.table("  ", rows)
+}
+
+func (p *printer) publishers(node *client.Node) {
+	var rows [][]cell
+	for _, name := range slices.Sorted(maps.Keys(node.Publishers)) {
+		status := node.Publishers[name]
+		rows = append(rows, stateRows(name, string(status.State), status.Error, status.Warnings)...)
+	}
+	if len(rows) > 0 {
+		p.line(p.paint(bold, "Publishers"))
+		p.table("  ", rows)
+	}
 }
 
 func stateRows(name, state, failure string, warnings []string) [][]cell {

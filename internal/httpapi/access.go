@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -97,6 +98,8 @@ func (s *Server) guard(next http.Handler) http.Handler {
 		case who == remoteReader && !s.security.Load().admits(r):
 			w.Header().Set("WWW-Authenticate", "Bearer")
 			refuse(w, http.StatusUnauthorized, "the token is missing or wrong; send the content of api.token_file as a bearer token (WHORL_TOKEN)")
+		case who == remoteReader && s.security.Load().token == nil && !namesThisMachine(r.Host):
+			refuse(w, http.StatusForbidden, "without a token, address the agent as localhost or by its IP address")
 		case who == remoteReader && !reads:
 			refuse(w, http.StatusForbidden, "the TCP listener is read-only; use the Unix socket")
 		case who == localReader && !reads:
@@ -113,4 +116,10 @@ func (s *Security) admits(r *http.Request) bool {
 	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	return strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(bytes.TrimSpace([]byte(token)), s.token) == 1
+}
+
+// namesThisMachine keeps out a web page whose own name has been pointed at loopback.
+func namesThisMachine(host string) bool {
+	name := (&url.URL{Host: host}).Hostname()
+	return strings.EqualFold(name, "localhost") || net.ParseIP(name) != nil
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"reflect"
 	"strconv"
 	"sync"
 	"time"
@@ -24,6 +25,11 @@ func (s *Server) routes() http.Handler {
 	mux.HandleFunc("POST /v1/reload", s.reload)
 	mux.HandleFunc("GET /v1/changes", s.changes)
 	mux.HandleFunc("GET /v1/health", s.health)
+	mux.HandleFunc("GET /v1/published", func(w http.ResponseWriter, _ *http.Request) {
+		send(w, http.StatusOK, encode(s.backend.Published()))
+	})
+	metrics := sync.OnceValue(s.metricsHandler) // most agents are never scraped
+	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) { metrics().ServeHTTP(w, r) })
 	return mux
 }
 
@@ -40,7 +46,7 @@ func (s *Server) node(w http.ResponseWriter, r *http.Request) {
 		node = s.backend.Store.Wait(ctx, q.index)
 	}
 	w.Header().Set("X-Whorl-Index", strconv.FormatUint(node.Index, 10))
-	send(w, http.StatusOK, s.encoded.of(node))
+	send(w, http.StatusOK, s.encoded.of(node, s.backend.Publishers()))
 }
 
 func (s *Server) reload(w http.ResponseWriter, r *http.Request) {
@@ -125,16 +131,19 @@ func parseQuery(r *http.Request) (query, error) {
 
 // nodeCache encodes a snapshot once, however many readers were waiting for it.
 type nodeCache struct {
-	mu   sync.Mutex
-	node *client.Node
-	body []byte
+	mu         sync.Mutex
+	node       *client.Node
+	publishers map[string]client.PublisherStatus
+	body       []byte
 }
 
-func (c *nodeCache) of(node *client.Node) []byte {
+func (c *nodeCache) of(node *client.Node, publishers map[string]client.PublisherStatus) []byte {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.node != node {
-		c.node, c.body = node, encode(node)
+	if c.node != node || !reflect.DeepEqual(c.publishers, publishers) {
+		whole := *node
+		whole.Publishers = publishers
+		c.node, c.publishers, c.body = node, publishers, encode(whole)
 	}
 	return c.body
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
 )
 
@@ -34,6 +35,10 @@ type Backend struct {
 	// Ready closes when the first fingerprint is done.
 	Ready <-chan struct{}
 	Log   hclog.Logger
+
+	Publishers func() map[string]client.PublisherStatus
+	Published  func() map[string][]api.Published
+	Stats      func() Stats
 }
 
 // Server answers on any number of listeners.

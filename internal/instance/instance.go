@@ -58,6 +58,7 @@ func Acquire(stateDir, runDir string) (*Claim, error) {
 	}
 	_ = os.Remove(pidPath(runDir))
 	_ = os.WriteFile(pidPath(runDir), pid, 0o644)
+	_ = os.Chmod(pidPath(runDir), 0o644)
 	return claim, nil
 }
 
@@ -75,7 +76,7 @@ func (c *Claim) unlock() {
 }
 
 func lock(dir, name string, perm fs.FileMode) (*os.File, error) {
-	if err := errors.Join(os.MkdirAll(filepath.Dir(filepath.Clean(dir)), 0o755), os.MkdirAll(dir, perm)); err != nil {
+	if err := makeFolder(dir, perm); err != nil {
 		return nil, fmt.Errorf("%w; create the folder for this user", files.Cause(err))
 	}
 	// The last-resort default is in /tmp, where anyone could have made it first.
@@ -109,4 +110,17 @@ func lock(dir, name string, perm fs.FileMode) (*os.File, error) {
 	}
 	holder, _ := io.ReadAll(io.LimitReader(file, 32))
 	return nil, fmt.Errorf("is in use by another whorl agent (pid %s); stop that one", strings.TrimSpace(string(holder)))
+}
+
+// makeFolder gives a new folder its mode whatever the umask, and leaves an old one alone.
+func makeFolder(dir string, perm fs.FileMode) error {
+	if err := os.MkdirAll(filepath.Dir(filepath.Clean(dir)), 0o755); err != nil {
+		return err
+	}
+	if err := os.Mkdir(dir, perm); errors.Is(err, fs.ErrExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return os.Chmod(dir, perm)
 }

@@ -1,0 +1,197 @@
+// Package publish keeps Nomad, Kubernetes and files in step with the facts.
+//
+// These always hold:
+//
+//   - A publisher touches only keys that it owns, and writes only when they differ.
+//   - A fact that goes away is deleted at the target, even if it went while whorl
+//     was stopped. So are all the keys of a block that is removed.
+//   - Stopping withdraws nothing, and neither does a source that has yet to answer.
+//   - One odd key never blocks the others, and no two facts share a name silently.
+package publish
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/whorl-agent/whorl/api"
+	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/statefile"
+)
+
+const (
+	recordFile = "publishers.json"
+	// closeWait gives up on a write to a dead mount, which no context can cancel.
+	closeWait = 200 * time.Millisecond
+)
+
+// record lists where keys may be, by destination, so that a withdrawal survives a
+// restart. It names token files, and holds no token.
+type record map[string]config.Publisher
+
+func recordIn(stateDir string, log hclog.Logger) statefile.File[record] {
+	return statefile.File[record]{Path: filepath.Join(stateDir, recordFile), Format: 1, Log: log}
+}
+
+// configured keys the config's blocks by the place that each writes to. A new
+// address or token leads to the same place, so it must withdraw nothing.
+func configured(cfg *config.Config) record {
+	r := record{}
+	for _, settings := range cfg.Publishers {
+		if settings.Name == "kubernetes" {
+			settings.NodeName = cmp.Or(settings.NodeName, os.Getenv("NODE_NAME"), strings.ToLower(cfg.Name))
+		}
+		r[strings.TrimSpace(settings.Name+" "+settings.NodeName+settings.Path)] = settings
+	}
+	return r
+}
+
+// Publishers runs a loop for each destination.
+type Publishers struct {
+	log   hclog.Logger
+	store *client.Store
+	file  statefile.File[record]
+
+	mu      sync.Mutex
+	closed  bool
+	saved   record
+	running map[string]*publisher // by destination
+}
+
+// Open reads which destinations the last run had. The caller holds state_dir.
+func Open(stateDir string, store *client.Store, log hclog.Logger) (*Publishers, error) {
+	file := recordIn(stateDir, log)
+	saved, err := file.Load()
+	return &Publishers{log: log, store: store, file: file, saved: saved, running: map[string]*publisher{}}, err
+}
+
+// Configure starts, changes and withdraws publishers, and has the rest check their
+// targets now. It does not wait for any target.
+func (ps *Publishers) Configure(cfg *config.Config) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	if ps.closed {
+		return
+	}
+	blocks, all := configured(cfg), record{}
+	maps.Copy(all, ps.saved)
+	maps.Copy(all, blocks)
+	ps.save(all) // before the first write, or a crash could orphan keys
+
+	for destination, settings := range all {
+		_, kept := blocks[destination]
+		if p := ps.running[destination]; p != nil && p.withdrawing != kept && reflect.DeepEqual(p.settings, settings) {
+			p.loop.Poke()
+		} else {
+			ps.start(destination, settings, !kept)
+		}
+	}
+}
+
+func (ps *Publishers) start(destination string, settings config.Publisher, withdrawing bool) {
+	ctx, stop := context.WithCancel(context.Background())
+	p, previous := newPublisher(settings, ps.log), ps.running[destination]
+	p.stop, p.withdrawing, ps.running[destination] = stop, withdrawing, p
+
+	p.loop.Want = func() (wanted, <-chan struct{}) {
+		node, changed := ps.store.Watch()
+		return p.selectFrom(node), changed
+	}
+	if withdrawing {
+		p.loop.Want = func() (wanted, <-chan struct{}) { return wanted{}, nil }
+		p.loop.Apply = func(ctx context.Context, nothing wanted) error {
+			err := p.apply(ctx, nothing)
+			if err == nil {
+				ps.forget(destination, p)
+			}
+			return err
+		}
+	}
+	go func() {
+		defer close(p.stopped)
+		defer p.closeTarget()
+		if previous != nil { // one writer at a time
+			previous.stop()
+			<-previous.stopped
+		}
+		p.loop.Run(ctx)
+	}()
+}
+
+func (ps *Publishers) forget(destination string, p *publisher) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	p.stop()
+	if ps.running[destination] == p && !ps.closed {
+		delete(ps.running, destination)
+		rest := maps.Clone(ps.saved)
+		delete(rest, destination)
+		ps.save(rest)
+	}
+}
+
+func (ps *Publishers) save(r record) {
+	if len(r)+len(ps.saved) > 0 && !reflect.DeepEqual(r, ps.saved) {
+		if err := ps.file.Save(r); err != nil {
+			ps.log.Warn("cannot record the publishers, so a block removed while whorl is stopped may leave its keys", "error", err)
+		}
+	}
+	ps.saved = r
+}
+
+// Close stops publishing, and leaves every key where it is.
+func (ps *Publishers) Close() {
+	ps.mu.Lock()
+	ps.closed = true
+	running := maps.Clone(ps.running)
+	ps.mu.Unlock()
+
+	for _, p := range running {
+		p.stop()
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
+	defer cancel()
+	for _, p := range running {
+		select {
+		case <-p.stopped:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// Statuses returns how each publisher is doing, by name.
+func (ps *Publishers) Statuses() map[string]client.PublisherStatus {
+	return byName(ps, (*publisher).status)
+}
+
+// Published returns what each target held at its last success, by name.
+func (ps *Publishers) Published() map[string][]api.Published {
+	return byName(ps, func(p *publisher) []api.Published {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return append([]api.Published{}, p.published...)
+	})
+}
+
+func byName[T any](ps *Publishers, describe func(*publisher) T) map[string]T {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	all := map[string]T{}
+	for destination, p := range ps.running {
+		name := p.settings.Name
+		if p.withdrawing { // it may have a namesake, at another path
+			name = destination
+		}
+		all[name] = describe(p)
+	}
+	return all
+}

@@ -1,0 +1,148 @@
+package publish
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/whorl-agent/whorl/api"
+	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/glob"
+	"github.com/whorl-agent/whorl/internal/reconcile"
+)
+
+const (
+	// damp holds a thousand flapping nodes to 200 writes a second. Nomad takes
+	// that long to pass a write on to its servers anyway.
+	damp = 5 * time.Second
+	// resync is a read, of the local client in Nomad's case.
+	resync = 20 * time.Second
+)
+
+// wanted is the part of a snapshot that one publisher cares about.
+type wanted struct {
+	facts map[string]string
+	// unread holds the key prefixes of sources that have yet to answer.
+	unread []string
+}
+
+// publisher keeps one target in step.
+type publisher struct {
+	settings config.Publisher
+	target   target
+	loop     *reconcile.Loop[wanted]
+	// withdrawing is set for one whose block is gone.
+	withdrawing bool
+	stop        context.CancelFunc
+	stopped     chan struct{}
+
+	mu        sync.Mutex
+	warnings  []string
+	published []api.Published
+}
+
+func newPublisher(settings config.Publisher, log hclog.Logger) *publisher {
+	p := &publisher{settings: settings, target: newTarget(settings, settings.NodeName), stopped: make(chan struct{})}
+	p.loop = &reconcile.Loop[wanted]{
+		Same:  func(a, b wanted) bool { return maps.Equal(a.facts, b.facts) && slices.Equal(a.unread, b.unread) },
+		Apply: p.apply, Damp: damp, Resync: resync, Log: log.Named("publish." + settings.Name),
+	}
+	return p
+}
+
+func (p *publisher) selectFrom(node *client.Node) wanted {
+	want := wanted{facts: map[string]string{}}
+	for key, value := range node.Attributes {
+		if glob.Any(p.settings.Include, key) && !glob.Any(p.settings.Exclude, key) {
+			want.facts[key] = value
+		}
+	}
+	for _, source := range slices.Sorted(maps.Keys(node.Fingerprinters)) {
+		if node.Fingerprinters[source].Unread {
+			want.unread = append(want.unread, keyPrefixes(source)...)
+		}
+	}
+	return want
+}
+
+func (p *publisher) apply(ctx context.Context, want wanted) error {
+	m := mapFacts(p.target, want.facts)
+	p.warn(m.warnings)
+	held, err := p.target.held(ctx)
+	if err != nil {
+		return err
+	}
+	// What the target has from such a source may be newer than what was saved.
+	for _, prefix := range want.unread {
+		// A prefix is no key, so map one that starts with it.
+		prefix = p.target.name(prefix + "x")
+		prefix = prefix[:max(0, len(prefix)-1)]
+		for name, value := range held {
+			if prefix != "" && strings.HasPrefix(name, prefix) {
+				m.values[name] = value
+			}
+		}
+	}
+	if !maps.Equal(held, m.values) {
+		if err := p.target.write(ctx, held, m.values); err != nil {
+			return err
+		}
+		p.loop.Log.Info("published", "changes", len(client.Diff(held, m.values)), "keys", len(m.values))
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.published = m.published(p.target)
+	return nil
+}
+
+// keyPrefixes returns what the keys of a source start with.
+func keyPrefixes(source string) []string {
+	others := map[string][]string{
+		"cni": {"plugins"}, "network": {"rdma"}, "cpu": {"numa"}, "host": {"os", "kernel"}, "meta": {"node"},
+	}
+	var prefixes []string
+	for _, segment := range append(others[source], source) {
+		prefixes = append(prefixes, segment+".", "unique."+segment+".")
+	}
+	return prefixes
+}
+
+func (p *publisher) warn(warnings []string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !slices.Equal(warnings, p.warnings) {
+		for _, warning := range warnings {
+			p.loop.Log.Warn("publisher warning", "warning", warning)
+		}
+	}
+	p.warnings = warnings
+}
+
+func (p *publisher) closeTarget() {
+	if closer, ok := p.target.(interface{ close() }); ok {
+		closer.close()
+	}
+}
+
+func (p *publisher) status() client.PublisherStatus {
+	loop := p.loop.Status()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	status := client.PublisherStatus{State: client.StateOK, Warnings: p.warnings, LastSuccess: loop.LastSuccess, BehindSince: loop.BehindSince}
+	switch {
+	case loop.Err != nil:
+		status.State, status.Error = client.StateFailing, loop.Err.Error()
+	case loop.LastSuccess.IsZero():
+		status.State = client.StateStarting
+	}
+	if p.withdrawing {
+		status.Warnings = []string{"its block is gone, so its keys are being withdrawn; to give up, stop whorl and delete " + recordFile + " in state_dir"}
+	}
+	return status
+}

@@ -1,0 +1,54 @@
+package publish
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/whorl-agent/whorl/config"
+)
+
+const withdrawTimeout = 15 * time.Second
+
+// Withdraw deletes whorl's keys from every destination that the config or the
+// state names, and returns how many each held. One failure does not stop the rest.
+// The caller holds state_dir.
+func Withdraw(ctx context.Context, cfg *config.Config, log hclog.Logger) (map[string]int, error) {
+	file := recordIn(cfg.StateDir, log)
+	saved, err := file.Load()
+	if err != nil {
+		return nil, err
+	}
+	left := record{}
+	maps.Copy(left, saved)
+	maps.Copy(left, configured(cfg))
+
+	counts := map[string]int{}
+	var failures []error
+	for _, destination := range slices.Sorted(maps.Keys(left)) {
+		count, err := withdraw(ctx, newPublisher(left[destination], log))
+		if err != nil {
+			failures = append(failures, fmt.Errorf("%s: %w", destination, err))
+			continue
+		}
+		counts[destination] = count
+		delete(left, destination)
+	}
+	return counts, errors.Join(append(failures, file.Save(left))...)
+}
+
+func withdraw(ctx context.Context, p *publisher) (int, error) {
+	defer p.closeTarget()
+	ctx, cancel := context.WithTimeout(ctx, withdrawTimeout)
+	defer cancel()
+	held, err := p.target.held(ctx)
+	if err != nil || len(held) == 0 {
+		return 0, err
+	}
+	return len(held), p.target.write(ctx, held, map[string]string{})
+}
