@@ -31,6 +31,9 @@ type Config struct {
 	CNINetworks map[string]Probe // by network name
 	Externals   []External       // in name order
 	Publishers  []Publisher      // in name order
+	Daemons     []Daemon         // in name order
+	IMEX        *IMEX            // nil without the block
+	Fleet       Fleet
 
 	// Files were read in this order.
 	Files []string

@@ -26,12 +26,13 @@ type loader struct {
 	report hclfile.Report
 	config Config
 
-	nomadClient bool
-	options     map[string]hclfile.Value
-	apiAt       hclfile.Value
-	cniNetworks drafts[*Probe]
-	externals   drafts[External]
-	publishers  drafts[Publisher]
+	nomadClient            bool
+	options                map[string]hclfile.Value
+	apiAt, fleetAt, imexAt hclfile.Value
+	daemons                drafts[daemonDraft]
+	cniNetworks            drafts[*Probe]
+	externals              drafts[External]
+	publishers             drafts[Publisher]
 
 	reservableCores, reservedCores []coreRange
 }
@@ -43,9 +44,11 @@ func load(opts Options, defaults folders) (*Config, error) {
 			LogLevel:   "info",
 			StaleAfter: 5 * time.Minute,
 			Client:     Client{NodePool: "default", Meta: map[string]string{}},
+			Fleet:      Fleet{Prefix: "/whorl", LeaseTTL: 30 * time.Second},
 			Watch:      Watch{Enabled: true, PollInterval: time.Minute},
 		},
 		options:     map[string]hclfile.Value{},
+		daemons:     drafts[daemonDraft]{},
 		cniNetworks: drafts[*Probe]{},
 		externals:   drafts[External]{},
 		publishers:  drafts[Publisher]{},
@@ -66,6 +69,9 @@ func load(opts Options, defaults folders) (*Config, error) {
 	l.finishCNINetworks()
 	l.finishExternals()
 	l.finishPublishers()
+	l.finishDaemons()
+	l.checkFleet()
+	l.checkIMEX()
 	l.applyOptions()
 	config := l.config // a copy, so that the parsed files and their secrets are not kept alive
 	config.Warnings = l.report.Warnings()

@@ -27,6 +27,9 @@ func (l *loader) topFields() hclfile.Fields {
 		"api":           l.decodeAPI,
 		"cni_network":   hclfile.Labelled(l.decodeCNINetwork),
 		"fingerprinter": hclfile.Labelled(l.decodeExternal),
+		"daemon":        hclfile.Labelled(l.decodeDaemon),
+		"imex":          l.decodeIMEX,
+		"fleet":         l.decodeFleet,
 		"publish":       hclfile.Labelled(l.decodePublisher),
 	}
 }

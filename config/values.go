@@ -105,14 +105,16 @@ func hostPort(into *string) hclfile.Decoder {
 	})
 }
 
-// address decodes a URL. Its error leaves the URL out, which may hold a password.
 func address(into *string, schemes ...string) hclfile.Decoder {
-	return hclfile.Parsed(into, func(text string) (string, error) {
-		u, err := url.Parse(text)
-		complete := err == nil && (u.Host != "" || u.Scheme == "unix" && u.Path != "")
-		if text != "" && (!complete || !slices.Contains(schemes, u.Scheme)) {
-			return "", errors.New("is not a full URL; start it with " + strings.Join(schemes, ":// or ") + "://")
-		}
-		return text, nil
-	})
+	return hclfile.Parsed(into, func(text string) (string, error) { return parseAddress(text, schemes...) })
+}
+
+// parseAddress leaves the URL out of its error, since it may hold a password.
+func parseAddress(text string, schemes ...string) (string, error) {
+	u, err := url.Parse(text)
+	complete := err == nil && (u.Host != "" || u.Scheme == "unix" && u.Path != "")
+	if text != "" && (!complete || !slices.Contains(schemes, u.Scheme)) {
+		return "", errors.New("is not a full URL; start it with " + strings.Join(schemes, ":// or ") + "://")
+	}
+	return text, nil
 }
