@@ -1,0 +1,27 @@
+package kv
+
+import (
+	"context"
+	"time"
+
+	"github.com/whorl-agent/whorl/internal/retry"
+)
+
+// Mirror follows a prefix until ctx ends, through compactions and reconnects.
+// While the store is away update is not called, so the last entries stand, and lost
+// is told why.
+func Mirror(ctx context.Context, store Store, prefix string, update func([]Entry), lost func(error)) {
+	backoff := retry.Backoff{First: 100 * time.Millisecond, Max: 5 * time.Second}
+	for {
+		began := time.Now()
+		err := store.Follow(ctx, prefix, update)
+		if ctx.Err() != nil {
+			return
+		}
+		lost(err)
+		if time.Since(began) > time.Minute {
+			backoff.Reset()
+		}
+		retry.Sleep(ctx, backoff.Next())
+	}
+}

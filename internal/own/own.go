@@ -1,0 +1,18 @@
+// Package own tells the facts about whorl's own doings from those about the machine.
+package own
+
+import (
+	"maps"
+	"strings"
+)
+
+// MachineFacts returns the facts without those of daemons, IMEX peers and packages.
+// Only these may match on_change or a selector, or enter a fleet record, so that
+// no loop can form.
+func MachineFacts(facts map[string]string) map[string]string {
+	machine := maps.Clone(facts)
+	maps.DeleteFunc(machine, func(key, _ string) bool {
+		return strings.HasPrefix(key, "daemon.") || strings.HasPrefix(key, "package.") || key == "imex.peers" || key == "imex.ready"
+	})
+	return machine
+}
