@@ -1,0 +1,177 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/whorl-agent/whorl/api"
+	"github.com/whorl-agent/whorl/internal/fleet"
+)
+
+const (
+	// fleetLimit leaves time to read a large fleet, and to hear why etcd is failing.
+	fleetLimit = time.Minute
+	// namesShown keeps a group to one line.
+	namesShown = 8
+)
+
+func (a *app) fleetCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "fleet",
+		Usage:       "list and compare the fleet's nodes",
+		Description: examples("whorl fleet nodes gpu.count=8", "whorl fleet diff gpu"),
+		Commands: []*cli.Command{{
+			Name:        "nodes",
+			Usage:       "list the live nodes that have all of these facts",
+			ArgsUsage:   "[KEY[=VALUE]...]",
+			Description: examples("whorl fleet nodes", "whorl fleet nodes gpu.count=8 gpu.driver_version"),
+			Flags:       remoteFlags(),
+			Action:      withAgent(fleetLimit, a.fleetNodes),
+		}, {
+			Name:        "diff",
+			Usage:       "group the nodes by the facts on which they differ; unique.* facts only if named",
+			ArgsUsage:   "[PREFIX...]",
+			Description: examples("whorl fleet diff", "whorl fleet diff gpu kernel"),
+			Flags:       remoteFlags(),
+			Action:      withAgent(fleetLimit, a.fleetDiff),
+		}, {
+			Name:        "forget",
+			Usage:       "free the IMEX slot and rollout places of a node that has left",
+			ArgsUsage:   "NODE",
+			Description: examples("whorl fleet forget gpu-07"),
+			Flags:       remoteFlags(),
+			Action:      withAgent(fleetLimit, a.fleetForget),
+		}},
+	}
+}
+
+func (a *app) fleetNodes(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+	conditions := cmd.Args().Slice()
+	header, keys := []cell{{"NODE", bold}, {"ADDRESS", bold}, {"ROLLOUTS", bold}}, []string{}
+	for _, condition := range conditions {
+		key, _, _ := strings.Cut(condition, "=")
+		if key == "" {
+			return misuse(cmd, "%q is not KEY or KEY=VALUE", condition)
+		}
+		header, keys = append(header, cell{key, bold}), append(keys, key)
+	}
+	nodes, err := agent.FleetNodes(ctx)
+	if err != nil {
+		return err
+	}
+	total := len(nodes)
+	nodes = slices.DeleteFunc(nodes, func(node api.FleetNode) bool { return len(unmetConditions(conditions, node.Facts)) > 0 })
+	if cmd.Bool("json") {
+		printJSON(a.out, nodes)
+		return nil
+	}
+	if len(nodes) == 0 {
+		a.err.line(fmt.Sprintf("No node matches; the fleet has %s.", count(total, "node")))
+		return nil
+	}
+	rows := [][]cell{header}
+	for _, node := range nodes {
+		row := []cell{{text: node.Name}, {text: "-"}, {"refused", faint}}
+		if address := node.Facts["unique.network.ip-address"]; address != "" {
+			row[1].text = address
+		}
+		if node.AllowRollouts {
+			row[2] = cell{text: "allowed"}
+		}
+		for _, key := range keys {
+			row = append(row, cell{text: node.Facts[key]})
+		}
+		rows = append(rows, row)
+	}
+	a.out.table("", rows)
+	return nil
+}
+
+type fleetDiff struct {
+	Nodes       int                `json:"nodes"`
+	Differences []fleet.Difference `json:"differences"`
+}
+
+func (a *app) fleetDiff(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+	nodes, err := agent.FleetNodes(ctx)
+	if err != nil {
+		return err
+	}
+	records := make([]fleet.Record, len(nodes))
+	for i, node := range nodes {
+		records[i] = fleet.Record(node)
+	}
+	asked, compared := prefixes(cmd.Args().Slice()), 0
+	differences := fleet.Diff(records, func(key string) bool {
+		selected := asked.match(key) && (len(asked) > 0 || !strings.HasPrefix(key, "unique."))
+		if selected {
+			compared++
+		}
+		return selected
+	})
+	if cmd.Bool("json") {
+		printJSON(a.out, fleetDiff{len(nodes), differences})
+		return nil
+	}
+	if len(differences) == 0 {
+		a.out.line(fmt.Sprintf("No differences in %s across %s.", count(compared, "fact"), count(len(nodes), "node")))
+	}
+	for i, difference := range differences {
+		if i > 0 {
+			a.out.line()
+		}
+		a.out.difference(difference)
+	}
+	return nil
+}
+
+func (p *printer) difference(d fleet.Difference) {
+	largest := len(d.Groups[len(d.Groups)-1].Nodes)
+	for _, group := range d.Groups {
+		names := strings.Join(group.Nodes[:min(len(group.Nodes), namesShown)], ", ")
+		if more := len(group.Nodes) - namesShown; more > 0 {
+			names += fmt.Sprintf(" and %d more", more)
+		}
+		shade := plain
+		if len(group.Nodes) < largest {
+			shade = yellow
+		}
+		p.line(p.paint(shade, count(len(group.Nodes), "node")+": "+names))
+		var rows [][]cell
+		for _, key := range slices.Sorted(maps.Keys(group.Facts)) {
+			value := cell{"(none)", faint}
+			if text := group.Facts[key]; text != nil {
+				value = cell{text: *text}
+			}
+			rows = append(rows, []cell{{text: key}, value})
+		}
+		p.table("  ", rows)
+	}
+}
+
+func (a *app) fleetForget(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+	node, err := oneArgument(cmd)
+	if err != nil {
+		return err
+	}
+	forgotten, err := agent.ForgetNode(ctx, node)
+	switch {
+	case err != nil:
+		return err
+	case cmd.Bool("json"):
+		printJSON(a.out, forgotten)
+	case len(forgotten.Released) == 0:
+		a.out.line(a.out.paint(plain, fmt.Sprintf("The fleet holds nothing for %q.", node)))
+	default:
+		for _, thing := range forgotten.Released {
+			a.out.line(a.out.paint(plain, "Released "+thing+"."))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,74 @@
+package fleet
+
+import (
+	"cmp"
+	"path/filepath"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/kv"
+	"github.com/whorl-agent/whorl/internal/statefile"
+)
+
+// claim is how a run knows the record of the run before it from another machine's.
+// The lease serves as the id: each join gets a new one, so two machines made from one
+// image do not share it, as they would an id that is made once.
+type claim struct {
+	Name  string        `json:"name"`
+	Lease kv.Lease      `json:"lease"`
+	TTL   time.Duration `json:"ttl"`
+	// Former still holds the record, until a change of lease_ttl has moved it.
+	Former kv.Lease `json:"former,omitempty"`
+	// Machine tells a copy of a running machine, whose lease is live, from its original.
+	Machine string `json:"machine"`
+}
+
+// claims keeps the newest claim. A fleet of one has no rivals, and no file.
+type claims struct {
+	claim
+	ttl     time.Duration
+	machine string
+	file    *statefile.File[claim]
+}
+
+func loadClaims(cfg *config.Config, log hclog.Logger) (*claims, error) {
+	c := &claims{ttl: cfg.Fleet.LeaseTTL}
+	if len(cfg.Fleet.Endpoints) == 0 {
+		return c, nil
+	}
+	// Only root can read the first. With the second, a reboot waits out the old lease.
+	tree := files.NewTree(cfg.Root)
+	c.machine = cmp.Or(tree.Value("sys/class/dmi/id/product_uuid"), tree.Value("proc/sys/kernel/random/boot_id"))
+	c.file = &statefile.File[claim]{Path: filepath.Join(cfg.StateDir, "member.json"), Format: 1, Log: log}
+	saved, err := c.file.Load()
+	if saved.Machine == c.machine {
+		c.claim = saved
+	}
+	return c, err
+}
+
+func (c *claims) owns(lease kv.Lease) bool {
+	return lease != 0 && (lease == c.Lease || lease == c.Former)
+}
+
+// usable returns 0 for a lease of another length than the config asks for.
+func (c *claims) usable() kv.Lease {
+	if c.TTL != c.ttl {
+		return 0
+	}
+	return c.Lease
+}
+
+// record comes before the lease's first use, so that a crash cannot orphan the name.
+func (c *claims) record(name string, lease, former kv.Lease) {
+	c.claim = claim{Name: name, Lease: lease, TTL: c.ttl, Former: former, Machine: c.machine}
+	if c.file == nil {
+		return
+	}
+	if err := c.file.Save(c.claim); err != nil {
+		c.file.Log.Warn("cannot save the lease, so a restart will wait for it to expire", "error", err)
+	}
+}

@@ -1,0 +1,117 @@
+package fleet
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/whorl-agent/whorl/internal/kv"
+	"github.com/whorl-agent/whorl/internal/retry"
+)
+
+// apply claims the name if it is free, and brings the record up to date.
+func (m *Member) apply(ctx context.Context, want Record) error {
+	if err := m.leaveOtherName(ctx, want.Name); err != nil {
+		return err
+	}
+	for {
+		holder, entry, err := kv.Read[Record](ctx, m.kv, nodeKey(want.Name))
+		if entry.Revision != 0 && !m.claims.owns(entry.Lease) {
+			m.lose(m.claims.Lease)
+			if err == nil {
+				err = nameTaken(holder)
+			}
+		}
+		if err != nil {
+			return err
+		}
+		lease, err := m.liveLease(ctx, want.Name, entry)
+		if err != nil {
+			return err
+		}
+		op, tooLarge := want.put(lease)
+		current := entry.Lease == lease && bytes.Equal(entry.Value, op.Value)
+		if !current {
+			if current, err = m.kv.Commit(ctx, []kv.Guard{entry.Unchanged()}, op); err != nil {
+				return err
+			}
+		}
+		if current {
+			m.hold(Identity{want.Name, lease})
+			return tooLarge
+		}
+	}
+}
+
+// leaveOtherName ends the lease of a former name, and with it all that hung on it.
+func (m *Member) leaveOtherName(ctx context.Context, name string) error {
+	former := m.claims.claim
+	if former.Lease == 0 || former.Name == name {
+		return nil
+	}
+	m.lose(former.Lease)
+	if err := m.kv.Revoke(ctx, former.Lease); err != nil {
+		return err
+	}
+	m.claims.claim = claim{}
+	return nil
+}
+
+// liveLease returns the lease that this node has, or failing that a new one.
+func (m *Member) liveLease(ctx context.Context, name string, entry kv.Entry) (kv.Lease, error) {
+	if lease := m.claims.usable(); lease != 0 {
+		if identity, _ := m.Identity(); identity.Lease == lease && entry.Lease == lease {
+			return lease, nil
+		}
+		// After a restart there may be little of it left.
+		if err := m.kv.Renew(ctx, lease); !errors.Is(err, kv.ErrLeaseExpired) {
+			return lease, err
+		}
+		m.lose(lease)
+	}
+	lease, err := m.kv.Grant(ctx, m.claims.ttl)
+	if err == nil {
+		m.claims.record(name, lease, entry.Lease)
+	}
+	return lease, err
+}
+
+func nameTaken(holder Record) error {
+	where := strings.TrimSpace(holder.Facts["unique.hostname"] + " " + holder.Facts["unique.network.ip-address"])
+	if where != "" {
+		where = " (" + where + ")"
+	}
+	return fmt.Errorf("the name %q is held by another machine%s; give this one its own name. If that was this machine, with a state_dir since lost, it joins when the old lease expires", holder.Name, where)
+}
+
+// keepLease renews three times in a lease's life, so that two rounds may fail. It
+// doubles as the health check: the loop looks again whenever the two disagree.
+func (m *Member) keepLease(ctx context.Context, ttl time.Duration) {
+	period := ttl / 3
+	backoff := retry.Backoff{First: 100 * time.Millisecond, Max: period}
+	for wait := period; retry.Sleep(ctx, wait); {
+		identity, _ := m.Identity()
+		var err error
+		if identity.Lease != 0 {
+			attempt, cancel := context.WithTimeout(ctx, period)
+			err = m.kv.Renew(attempt, identity.Lease)
+			cancel()
+		}
+		expired := errors.Is(err, kv.ErrLeaseExpired)
+		if expired {
+			m.log.Warn("the lease expired; joining the fleet again")
+			m.lose(identity.Lease)
+		}
+		if expired || (err == nil) != (m.loop.Status().Err == nil) {
+			m.loop.Poke()
+		}
+		if wait = period; err == nil {
+			backoff.Reset()
+		} else {
+			wait = backoff.Next()
+		}
+	}
+}

@@ -1,0 +1,159 @@
+// Package fleet keeps this node's record among those of its fleet.
+//
+// These always hold:
+//
+//   - A name has one holder, who keeps it for as long as its lease lives.
+//   - A restart within the lease keeps the lease and the record, and writes nothing
+//     unless a fact differs.
+//   - An idle member writes nothing but lease renewals, and watches nothing.
+//   - An outage of etcd delays nothing else, and does not change the node's identity.
+package fleet
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/kv"
+	"github.com/whorl-agent/whorl/internal/own"
+	"github.com/whorl-agent/whorl/internal/reconcile"
+)
+
+const (
+	// damp bounds what a flapping fact costs etcd, which keeps every revision.
+	damp = 5 * time.Second
+	// resync only has to catch a record deleted by hand: a renewal notices the rest.
+	resync = 5 * time.Minute
+)
+
+// Identity is a name that this node holds, and the lease that it holds it by.
+type Identity struct {
+	Name  string
+	Lease kv.Lease
+}
+
+// Member is this node's place in the fleet.
+type Member struct {
+	facts   *client.Store
+	kv      kv.Store
+	etcd    *kv.Etcd // nil in a fleet of one
+	claims  *claims  // only the loop uses it
+	loop    *reconcile.Loop[Record]
+	log     hclog.Logger
+	stop    context.CancelFunc
+	running sync.WaitGroup
+
+	mu            sync.Mutex
+	name          string
+	allowRollouts bool
+	identity      Identity
+	changed       chan struct{}
+}
+
+// Open starts joining, and does not wait for the network. The caller holds the lock
+// on state_dir, and the store has its saved facts already.
+func Open(cfg *config.Config, store *client.Store, log hclog.Logger) (*Member, error) {
+	m := &Member{facts: store, log: log, name: cfg.Name, allowRollouts: cfg.Fleet.AllowRollouts, changed: make(chan struct{})}
+	m.loop = &reconcile.Loop[Record]{Want: m.want, Same: sameRecord, Apply: m.apply, Log: log}
+	var err error
+	if m.claims, err = loadClaims(cfg, log); err != nil {
+		return nil, err
+	}
+	if len(cfg.Fleet.Endpoints) > 0 {
+		m.etcd = kv.NewEtcd(cfg.Fleet)
+		m.kv, m.loop.Damp, m.loop.Resync = m.etcd, damp, resync
+	} else if m.kv, err = kv.OpenLocal(cfg.StateDir, log); err != nil {
+		return nil, err
+	}
+
+	ctx, stop := context.WithCancel(context.Background())
+	m.stop = stop
+	m.running.Go(func() { m.loop.Run(ctx) })
+	if m.etcd != nil {
+		m.running.Go(func() { m.keepLease(ctx, cfg.Fleet.LeaseTTL) })
+	}
+	return m, nil
+}
+
+// Configure takes up the name and allow_rollouts. The other settings need a restart.
+func (m *Member) Configure(cfg *config.Config) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.name != cfg.Name || m.allowRollouts != cfg.Fleet.AllowRollouts {
+		m.name, m.allowRollouts = cfg.Name, cfg.Fleet.AllowRollouts
+		m.loop.Poke()
+	}
+}
+
+// Close leaves the lease and the record for the next run to adopt.
+func (m *Member) Close() {
+	m.stop()
+	m.running.Wait()
+	if m.etcd != nil {
+		m.etcd.Close()
+	}
+}
+
+// KV returns the fleet's store.
+func (m *Member) KV() kv.Store { return m.kv }
+
+// Identity is zero while this node is known not to hold its name. The channel closes
+// when it changes.
+func (m *Member) Identity() (Identity, <-chan struct{}) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.identity, m.changed
+}
+
+// Status says whether the record is current.
+func (m *Member) Status() client.PublisherStatus {
+	loop := m.loop.Status()
+	status := client.PublisherStatus{State: client.StateOK, LastSuccess: loop.LastSuccess, BehindSince: loop.BehindSince}
+	if loop.Err != nil {
+		status.State, status.Error = client.StateFailing, loop.Err.Error()
+	} else if loop.LastSuccess.IsZero() {
+		status.State = client.StateStarting
+	}
+	return status
+}
+
+func (m *Member) want() (Record, <-chan struct{}) {
+	node, changed := m.facts.Watch()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return Record{Name: m.name, AllowRollouts: m.allowRollouts, Facts: own.MachineFacts(node.Attributes)}, changed
+}
+
+func sameRecord(a, b Record) bool {
+	return a.Name == b.Name && a.AllowRollouts == b.AllowRollouts && maps.Equal(a.Facts, b.Facts)
+}
+
+func (m *Member) hold(identity Identity) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.identity != identity && m.etcd != nil {
+		m.log.Info("in the fleet", "name", identity.Name)
+	}
+	m.become(identity)
+}
+
+// lose gives up the identity, unless it has moved on to another lease.
+func (m *Member) lose(lease kv.Lease) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.identity.Lease == lease {
+		m.become(Identity{})
+	}
+}
+
+func (m *Member) become(identity Identity) {
+	if m.identity != identity {
+		close(m.changed)
+		m.identity, m.changed = identity, make(chan struct{})
+	}
+}

@@ -1,0 +1,69 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/whorl-agent/whorl/internal/kv"
+)
+
+const (
+	nodesPrefix = "nodes/"
+	// maxRecord is many times a large GPU machine's, and a sixth of what etcd takes in one request.
+	maxRecord = 256 << 10
+)
+
+// Record is what a live node tells the fleet about itself.
+type Record struct {
+	Name          string            `json:"name"`
+	AllowRollouts bool              `json:"allow_rollouts"`
+	Facts         map[string]string `json:"facts"`
+}
+
+func nodeKey(name string) string { return nodesPrefix + url.PathEscape(name) }
+
+// Nodes returns the live nodes in name order.
+func Nodes(ctx context.Context, store kv.Store) ([]Record, error) {
+	entries, _, err := store.List(ctx, nodesPrefix)
+	if err != nil {
+		return nil, err
+	}
+	records := make([]Record, len(entries))
+	for i, entry := range entries {
+		if records[i], err = kv.Decode[Record](entry); err != nil {
+			return nil, err
+		}
+	}
+	slices.SortFunc(records, func(a, b Record) int { return strings.Compare(a.Name, b.Name) })
+	return records, nil
+}
+
+// IsLive reports whether a node has a record, which it has until its lease expires.
+func IsLive(ctx context.Context, store kv.Store, name string) (bool, error) {
+	entry, err := store.Get(ctx, nodeKey(name))
+	return entry.Revision != 0, err
+}
+
+// Absent holds while a node has no record.
+func Absent(name string) kv.Guard { return kv.Guard{Key: nodeKey(name)} }
+
+// put leaves out facts that are too large, and says so. The node still joins, so
+// that its peers do not lose it over one talkative fingerprinter.
+func (r Record) put(lease kv.Lease) (op kv.Op, tooLarge error) {
+	if op = kv.Put(nodeKey(r.Name), r, lease); len(op.Value) <= maxRecord {
+		return op, nil
+	}
+	sizes, largest := map[string]int{}, ""
+	for key, value := range r.Facts {
+		source, _, _ := strings.Cut(key, ".")
+		if sizes[source] += len(key) + len(value); sizes[source] > sizes[largest] {
+			largest = source
+		}
+	}
+	r.Facts = map[string]string{}
+	return kv.Put(nodeKey(r.Name), r, lease),
+		fmt.Errorf("this node's facts are over %d KiB, so its fleet record holds none; shorten those under %q, which are the largest", maxRecord>>10, largest+".")
+}

@@ -1,0 +1,60 @@
+package httpapi
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+
+	"github.com/whorl-agent/whorl/api"
+	"github.com/whorl-agent/whorl/internal/fleet"
+)
+
+// FleetRoutes serves the fleet's nodes. forget frees what a node that has left still
+// holds, and returns a phrase for each thing.
+func FleetRoutes(m *fleet.Member, forget func(ctx context.Context, node string) ([]string, error)) func(*http.ServeMux) {
+	routes := fleetRoutes{m, forget}
+	return func(mux *http.ServeMux) {
+		mux.HandleFunc("GET /v1/fleet/nodes", routes.nodes)
+		mux.HandleFunc("POST /v1/fleet/forget", routes.forget)
+	}
+}
+
+type fleetRoutes struct {
+	member  *fleet.Member
+	release func(ctx context.Context, node string) ([]string, error)
+}
+
+func (f fleetRoutes) nodes(w http.ResponseWriter, r *http.Request) {
+	records, err := fleet.Nodes(r.Context(), f.member.KV())
+	if err != nil {
+		refuse(w, http.StatusBadGateway, err.Error())
+		return
+	}
+	nodes := make([]api.FleetNode, len(records))
+	for i, record := range records {
+		nodes[i] = api.FleetNode(record)
+	}
+	send(w, http.StatusOK, encode(nodes))
+}
+
+func (f fleetRoutes) forget(w http.ResponseWriter, r *http.Request) {
+	node := r.URL.Query().Get("node")
+	if node == "" {
+		refuse(w, http.StatusBadRequest, "name the node to forget")
+		return
+	}
+	live, err := fleet.IsLive(r.Context(), f.member.KV(), node)
+	if live {
+		refuse(w, http.StatusConflict, fmt.Sprintf("%q is still in the fleet; stop its agent, and wait for its lease to expire", node))
+		return
+	}
+	var released []string
+	if err == nil {
+		released, err = f.release(r.Context(), node)
+	}
+	if err != nil {
+		refuse(w, http.StatusBadGateway, err.Error())
+		return
+	}
+	send(w, http.StatusOK, encode(api.Forgotten{Node: node, Released: append([]string{}, released...)}))
+}
