@@ -162,7 +162,10 @@ func (m *FingerprintManager) begin(trigger string, plan Plan) (*Round, <-chan st
 		s.owed, s.announce = true, true
 	}
 	for _, source := range plan.Sources {
-		m.request(m.slots[source.Name], trigger)
+		// A slow source starts after the landing, and leaves the cores to the quick ones.
+		if !source.Slow || m.visible == nil {
+			m.request(m.slots[source.Name], trigger)
+		}
 	}
 	m.checkProgress()
 	return &Round{before: m.store.Node(), settled: m.settled, closed: m.ctx.Done()}, m.landing
@@ -195,6 +198,11 @@ func (m *FingerprintManager) land(trigger string) {
 	}
 	if changes := m.commit(trigger); !first {
 		m.logChanges(trigger, changes)
+		for _, s := range m.visible {
+			if s.Slow && s.owed {
+				m.request(s, trigger)
+			}
+		}
 	}
 	m.checkProgress()
 }

@@ -210,7 +210,7 @@ func TestQuickSourcesLandTogetherAndSlowOnesAlone(t *testing.T) {
 			}
 			landings = append(landings, keys)
 		}
-		if diff := cmp.Diff([]string{"early", "ab", "late"}, landings); diff != "" || len(report.Changes) != 4 {
+		if diff := cmp.Diff([]string{"ab", "early", "late"}, landings); diff != "" || len(report.Changes) != 4 {
 			t.Errorf("%s\nreport: %+v", diff, report)
 		}
 	})

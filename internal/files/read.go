@@ -31,7 +31,7 @@ func Read(path string) ([]byte, error) { return ReadUpTo(path, MaxSize) }
 func ReadUpTo(path string, limit int) ([]byte, error) {
 	data, err := read(path, limit)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, fmt.Errorf("%s: %w", path, explainMissing(path, err))
 	}
 	return data, nil
 }
@@ -42,7 +42,7 @@ func read(path string, limit int) ([]byte, error) {
 	// Look before opening, because opening a device can have side effects.
 	var stat unix.Stat_t
 	if err := unix.Stat(path, &stat); err != nil {
-		return nil, explainMissing(path, err)
+		return nil, err
 	}
 	if kind := stat.Mode & unix.S_IFMT; kind != unix.S_IFREG {
 		return nil, fmt.Errorf("is %s, not a regular file; replace it or move it away", kindName(kind))

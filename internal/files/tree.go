@@ -24,7 +24,7 @@ func (t *Tree) Path(elem ...string) string {
 
 // Value returns a file's content without surrounding space, or "".
 func (t *Tree) Value(elem ...string) string {
-	data, err := Read(t.Path(elem...))
+	data, err := read(t.Path(elem...), MaxSize)
 	t.note(err)
 	return string(bytes.TrimSpace(data))
 }
