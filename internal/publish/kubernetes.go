@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
@@ -25,13 +24,12 @@ type kubernetesTarget struct {
 	node *nodeMetadata
 }
 
-func newKubernetes(settings config.Publisher, nodeName string) target {
+func newKubernetes(settings config.Publisher) target {
 	return &kubernetesTarget{
 		labelMapping: labelMapping{settings.LabelDomain},
 		client: nodeClient{
 			kubeconfig: settings.Kubeconfig,
-			// The kubelet lowers the host name in the same way.
-			name: cmp.Or(settings.NodeName, os.Getenv("NODE_NAME"), strings.ToLower(nodeName)),
+			name:       settings.NodeName,
 		},
 	}
 }

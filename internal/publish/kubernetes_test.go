@@ -27,7 +27,7 @@ func kubernetesAgainst(t *testing.T, handler http.HandlerFunc) *kubernetesTarget
 		"ca.crt":     string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})),
 		"kubeconfig": kubeconfigText(fmt.Sprintf("server: %q, certificate-authority: ca.crt", server.URL), "token: "+kubeSecret),
 	})
-	k := newKubernetes(config.Publisher{Kubeconfig: filepath.Join(dir, "kubeconfig"), NodeName: "n1"}, "").(*kubernetesTarget)
+	k := newKubernetes(config.Publisher{Kubeconfig: filepath.Join(dir, "kubeconfig"), NodeName: "n1"}).(*kubernetesTarget)
 	t.Cleanup(k.close)
 	return k
 }

@@ -47,7 +47,7 @@ func recordIn(stateDir string, log hclog.Logger) statefile.File[record] {
 func configured(cfg *config.Config) record {
 	r := record{}
 	for _, settings := range cfg.Publishers {
-		if settings.Name == "kubernetes" {
+		if settings.Name == "kubernetes" { // the kubelet lowers the host name in the same way
 			settings.NodeName = cmp.Or(settings.NodeName, os.Getenv("NODE_NAME"), strings.ToLower(cfg.Name))
 		}
 		r[strings.TrimSpace(settings.Name+" "+settings.NodeName+settings.Path)] = settings

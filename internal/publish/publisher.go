@@ -48,7 +48,7 @@ type publisher struct {
 }
 
 func newPublisher(settings config.Publisher, log hclog.Logger) *publisher {
-	p := &publisher{settings: settings, target: newTarget(settings, settings.NodeName), stopped: make(chan struct{})}
+	p := &publisher{settings: settings, target: newTarget(settings), stopped: make(chan struct{})}
 	p.loop = &reconcile.Loop[wanted]{
 		Same:  func(a, b wanted) bool { return maps.Equal(a.facts, b.facts) && slices.Equal(a.unread, b.unread) },
 		Apply: p.apply, Damp: damp, Resync: resync, Log: log.Named("publish." + settings.Name),

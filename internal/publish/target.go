@@ -40,12 +40,12 @@ type referrer interface {
 }
 
 // newTarget lists the publishers.
-func newTarget(settings config.Publisher, nodeName string) target {
+func newTarget(settings config.Publisher) target {
 	switch settings.Name {
 	case "nomad":
 		return newNomad(settings)
 	case "kubernetes":
-		return newKubernetes(settings, nodeName)
+		return newKubernetes(settings)
 	case "nfd":
 		return newNFD(settings)
 	default:

@@ -52,10 +52,12 @@ type Loop[T any] struct {
 	Timeout time.Duration
 	// Log names the target.
 	Log hclog.Logger
+	// Changed, if set, is called after each Apply, once Status reflects it.
+	Changed func()
 
 	mu     sync.Mutex
 	status Status
-	poked  chan struct{} // closed by Poke, and made anew for each Apply
+	poked  Bell
 }
 
 // Status is how a loop is doing.
@@ -87,10 +89,7 @@ func (l *Loop[T]) Status() Status {
 func (l *Loop[T]) Poke() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.poked != nil {
-		close(l.poked)
-		l.poked = nil
-	}
+	l.poked.Ring()
 }
 
 // Run reconciles until ctx ends. It undoes nothing then.
@@ -99,9 +98,8 @@ func (l *Loop[T]) Run(ctx context.Context) {
 	var pacer pace.Pacer
 	var restUntil time.Time
 	for ctx.Err() == nil {
-		poked := make(chan struct{})
 		l.mu.Lock()
-		l.poked = poked
+		poked := l.poked.Wait()
 		l.mu.Unlock()
 		want, _ := l.Want()
 		l.fallBehind()
@@ -110,19 +108,25 @@ func (l *Loop[T]) Run(ctx context.Context) {
 			return
 		}
 		l.record(err)
-		if err != nil {
+
+		pause := l.Resync - rand.N(l.Resync/4+1)
+		if err == nil {
+			backoff.Reset()
+		} else {
+			// A change still gets its try, since the fault may concern one key only,
+			// but no sooner than a flapping one would, or than the target asked.
 			asked, _ := errors.AsType[RetryAfter](err)
+			asked.Wait = min(asked.Wait, maxRetryAfter)
+			pause = max(backoff.Next(), asked.Wait)
+			restUntil = time.Now().Add(max(min(pause, l.Damp), asked.Wait))
+		}
+		if l.awaitChange(ctx, want, pause, poked) {
+			l.fallBehind()
 			select {
-			case <-time.After(max(backoff.Next(), min(asked.Wait, maxRetryAfter))):
+			case <-time.After(time.Until(restUntil)):
 			case <-poked:
 			case <-ctx.Done():
 			}
-			continue
-		}
-		backoff.Reset()
-		if l.awaitChange(ctx, want, poked) {
-			l.fallBehind()
-			retry.Sleep(ctx, time.Until(restUntil))
 			restUntil = time.Now().Add(pacer.Charge(l.Damp, dampBurst))
 		}
 	}
@@ -140,10 +144,10 @@ func (l *Loop[T]) apply(ctx context.Context, want T) error {
 }
 
 // awaitChange returns false if it is time for a check instead.
-func (l *Loop[T]) awaitChange(ctx context.Context, applied T, poked <-chan struct{}) bool {
+func (l *Loop[T]) awaitChange(ctx context.Context, applied T, pause time.Duration, poked <-chan struct{}) bool {
 	var resync <-chan time.Time
-	if l.Resync > 0 {
-		resync = time.After(l.Resync - rand.N(l.Resync/4+1))
+	if pause > 0 {
+		resync = time.After(pause)
 	}
 	for {
 		want, changed := l.Want()
@@ -176,6 +180,9 @@ func (l *Loop[T]) record(err error) {
 		l.status = Status{LastSuccess: time.Now().UTC()}
 	}
 	l.mu.Unlock()
+	if l.Changed != nil {
+		l.Changed()
+	}
 
 	switch {
 	case err != nil && (last == nil || last.Error() != err.Error()):

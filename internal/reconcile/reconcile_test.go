@@ -102,8 +102,11 @@ func TestADeadTargetQueuesNothing(t *testing.T) {
 			r.set(want+1, func(context.Context) error { return errors.New("down") })
 			tries += len(r.pass(time.Second))
 		}
-		if status := r.Status(); tries > 40 || status.Err == nil || time.Since(status.BehindSince) != 600*time.Second {
+		if status := r.Status(); tries > 130 || status.Err == nil || time.Since(status.BehindSince) != 600*time.Second {
 			t.Errorf("%d tries; status %+v", tries, status)
+		}
+		if idle := r.pass(10 * time.Minute); len(idle) > 30 || len(idle) < 20 {
+			t.Errorf("%d tries in ten minutes with no change", len(idle))
 		}
 		r.set(1000, nil)
 		if applied := r.pass(lastRetry); !slices.Equal(applied, []int{1000}) || r.Status().Err != nil || !r.Status().BehindSince.IsZero() {
