@@ -1,0 +1,103 @@
+package daemon
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/internal/glob"
+	"github.com/whorl-agent/whorl/internal/own"
+)
+
+// baseline is the matched facts that one process is known to have. It holds them
+// one by one, so that a changed list of globs can be compared where both overlap.
+type baseline struct {
+	Unit       string            `json:"unit,omitempty"`
+	Since      time.Time         `json:"since"` // when on_change began; nothing before is a change
+	Invocation string            `json:"invocation"`
+	Globs      []string          `json:"globs"`
+	Facts      map[string]string `json:"facts"`
+}
+
+func matching(facts map[string]string, globs []string) map[string]string {
+	matched := own.MachineFacts(facts)
+	maps.DeleteFunc(matched, func(key, _ string) bool { return !glob.Any(globs, key) })
+	return matched
+}
+
+// changes returns the keys that the process has yet to hear of.
+func (b baseline) changes(node *client.Node, globs []string) (keys []string) {
+	for _, change := range client.Diff(b.Facts, matching(node.Attributes, globs)) {
+		if glob.Any(b.Globs, change.Key) && glob.Any(globs, change.Key) && !isUnread(node, change.Key) {
+			keys = append(keys, change.Key)
+		}
+	}
+	return keys
+}
+
+// caughtUp is the baseline of a process that has heard of everything in node.
+func (b baseline) caughtUp(node *client.Node, globs []string) baseline {
+	facts := matching(node.Attributes, globs)
+	for key, value := range b.Facts {
+		if isUnread(node, key) {
+			facts[key] = value
+		}
+	}
+	b.Globs, b.Facts = globs, facts
+	return b
+}
+
+// rebased is the baseline of a new process: the facts as they were when it started.
+func (b baseline) rebased(node *client.Node, history []client.Event, process Status) baseline {
+	facts := maps.Clone(node.Attributes)
+	for _, event := range slices.Backward(history) {
+		if event.Time.Before(process.Started) || event.Time.Before(b.Since) {
+			break
+		}
+		for _, change := range event.Changes {
+			if delete(facts, change.Key); change.Old != nil {
+				facts[change.Key] = *change.Old
+			}
+		}
+	}
+	b.Invocation, b.Facts = process.Invocation, matching(facts, b.Globs)
+	return b
+}
+
+func isUnread(node *client.Node, key string) bool { return node.Fingerprinters[sourceOf(key)].Unread }
+
+// firstUnanswered names a fingerprinter that the globs may match, and whose first
+// run is not over. Its deadline bounds the wait.
+func firstUnanswered(node *client.Node, globs []string) string {
+	for _, name := range slices.Sorted(maps.Keys(node.Fingerprinters)) {
+		if status := node.Fingerprinters[name]; status.Unread && status.Error == "not read yet" &&
+			slices.ContainsFunc(globs, func(pattern string) bool {
+				source := sourceOf(pattern)
+				head, _, wild := strings.Cut(source, "*")
+				return source == name || wild && strings.HasPrefix(name, head)
+			}) {
+			return name
+		}
+	}
+	return ""
+}
+
+// sourceOf names the fingerprinter that a key belongs to.
+func sourceOf(key string) string {
+	first, _, _ := strings.Cut(strings.TrimPrefix(key, "unique."), ".")
+	switch first {
+	case "plugins":
+		return "cni"
+	case "rdma":
+		return "network"
+	case "numa":
+		return "cpu"
+	case "os", "kernel", "hostname":
+		return "host"
+	case "node":
+		return "meta"
+	}
+	return first
+}

@@ -1,0 +1,138 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"time"
+
+	systemd "github.com/coreos/go-systemd/v22/dbus"
+	"github.com/godbus/dbus/v5"
+
+	"github.com/whorl-agent/whorl/internal/retry"
+)
+
+const (
+	systemdName      = "org.freedesktop.systemd1"
+	systemdPath      = "/org/freedesktop/systemd1"
+	managerInterface = systemdName + ".Manager"
+	privateSocket    = "unix:path=/run/systemd/private"
+
+	// callLimit outlasts a daemon-reload, during which systemd answers nobody.
+	callLimit = 25 * time.Second
+	pingLimit = 250 * time.Millisecond
+)
+
+// bus is a connection to systemd on behalf of one unit.
+type bus struct {
+	*systemd.Conn
+	alive   context.Context // ends when either of its two sockets is lost
+	hangUp  context.CancelFunc
+	id      string        // the name under which the unit is watched
+	changed chan struct{} // the unit may have changed
+}
+
+// connect uses the system bus, or for root systemd's own socket, which is there
+// before the bus is.
+func connect(ctx context.Context, unit string) (*bus, error) {
+	b, err := open(ctx, unit, false)
+	if err != nil && os.Geteuid() == 0 {
+		b, err = open(ctx, unit, true)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errNoSystemd, err)
+	}
+	return b, nil
+}
+
+func open(ctx context.Context, unit string, private bool) (*bus, error) {
+	b := &bus{changed: make(chan struct{}, 1)}
+	b.alive, b.hangUp = context.WithCancel(ctx)
+	defer time.AfterFunc(callLimit, b.hangUp).Stop()
+
+	// The library's own subscription reads every unit that changes, drops updates
+	// and hides a lost socket, so signals are taken from the socket itself.
+	var last *dbus.Conn
+	var err error
+	b.Conn, err = systemd.NewConnection(func() (conn *dbus.Conn, err error) {
+		if last, err = dial(b.alive, private); err == nil {
+			context.AfterFunc(last.Context(), b.hangUp)
+		}
+		return last, err
+	})
+	if err == nil {
+		err = b.subscribe(last, unit, private)
+	}
+	if err != nil {
+		b.hangUp()
+		return nil, err
+	}
+	return b, nil
+}
+
+func dial(ctx context.Context, private bool) (*dbus.Conn, error) {
+	auth := dbus.AuthExternal(strconv.Itoa(os.Getuid()))
+	if !private {
+		return dbus.ConnectSystemBus(dbus.WithContext(ctx), dbus.WithAuth(auth))
+	}
+	conn, err := dbus.Dial(privateSocket, dbus.WithContext(ctx))
+	if err == nil {
+		err = conn.Auth([]dbus.Auth{auth})
+	}
+	if err != nil {
+		return nil, err
+	}
+	// A first call that arrives along with the end of the handshake can lie unread
+	// until another follows it.
+	return conn, retry.Do(conn.Context(), retry.Backoff{}, func() error {
+		ctx, cancel := context.WithTimeout(ctx, pingLimit)
+		defer cancel()
+		err := conn.Object(systemdName, systemdPath).CallWithContext(ctx, "org.freedesktop.DBus.Peer.Ping", 0).Err
+		if err != nil && !errors.Is(err, context.DeadlineExceeded) {
+			return retry.Permanent(err)
+		}
+		return err
+	})
+}
+
+// subscribe leaves out UnitNew and UnitRemoved: reading an idle unit causes both.
+func (b *bus) subscribe(conn *dbus.Conn, unit string, private bool) error {
+	// An alias signals under the unit's real name.
+	if id, err := b.GetUnitPropertyContext(b.alive, unit, "Id"); err == nil {
+		if name, ok := id.Value.Value().(string); ok {
+			unit = name
+		}
+	}
+	b.id = unit
+	path := dbus.ObjectPath(systemdPath + "/unit/" + systemd.PathBusEscape(unit))
+	signals := make(chan *dbus.Signal, 64)
+	conn.Signal(signals)
+	go func() {
+		for signal := range signals {
+			if signal.Path == path || signal.Name == managerInterface+".Reloading" || signal.Name == managerInterface+".UnitFilesChanged" {
+				nudge(b.changed)
+			}
+		}
+	}()
+	// The private socket knows no match rules, and sends everything.
+	if !private {
+		if err := errors.Join(
+			conn.AddMatchSignal(dbus.WithMatchObjectPath(path)),
+			conn.AddMatchSignal(dbus.WithMatchInterface(managerInterface), dbus.WithMatchMember("Reloading")),
+			conn.AddMatchSignal(dbus.WithMatchInterface(managerInterface), dbus.WithMatchMember("UnitFilesChanged")),
+		); err != nil {
+			return err
+		}
+	}
+	return conn.Object(systemdName, systemdPath).CallWithContext(b.alive, managerInterface+".Subscribe", 0).Err
+}
+
+// nudge leaves a note in a channel with room for one.
+func nudge(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

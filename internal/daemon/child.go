@@ -1,0 +1,243 @@
+package daemon
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/retry"
+)
+
+const (
+	firstRespawn = 250 * time.Millisecond
+	lastRespawn  = 30 * time.Second
+	// steadyAfter is how long a child must last for its backoff to start afresh.
+	steadyAfter = time.Minute
+)
+
+// child is the backend for a program that whorl runs itself.
+type child struct {
+	settings config.Daemon
+	log      hclog.Logger
+	ledger   *ledger
+	life     context.Context // nothing is spawned once it ends
+	report   func(sighting)
+
+	mu         sync.Mutex
+	keeper     *keeper // the newest
+	process    *os.Process
+	invocation string
+}
+
+// keeper is one spell of keeping the program alive. Each waits for the one
+// before, so that there is never a second copy.
+type keeper struct {
+	wanted context.Context
+	cancel context.CancelFunc
+	tried  chan struct{} // the first spawn has been reported, or never will be
+	done   chan struct{}
+}
+
+func (c *child) start(ctx context.Context) error   { return c.keep(ctx, false) }
+func (c *child) restart(ctx context.Context) error { return c.keep(ctx, true) }
+
+// keep also cuts a backoff short, since someone is waiting.
+func (c *child) keep(ctx context.Context, afresh bool) error {
+	c.mu.Lock()
+	if ctx.Err() != nil || c.life.Err() != nil {
+		c.mu.Unlock()
+		return errors.Join(context.Cause(ctx), context.Cause(c.life))
+	}
+	k := c.keeper
+	if k == nil || afresh || k.wanted.Err() != nil || c.process == nil && isClosed(k.tried) {
+		previous := k
+		k = &keeper{tried: make(chan struct{}), done: make(chan struct{})}
+		k.wanted, k.cancel = context.WithCancel(context.Background())
+		if c.keeper = k; previous != nil {
+			previous.cancel()
+		}
+		go c.respawn(k, previous)
+	}
+	c.mu.Unlock()
+
+	for {
+		if err := await(ctx, k.tried); err != nil {
+			return err
+		}
+		c.mu.Lock()
+		waitedFor := k
+		k = c.keeper
+		c.mu.Unlock()
+		if k == waitedFor {
+			return nil
+		}
+	}
+}
+
+func (c *child) stop(ctx context.Context) error {
+	c.mu.Lock()
+	k := c.keeper
+	if k != nil {
+		k.cancel()
+	}
+	c.mu.Unlock()
+	if k == nil {
+		return nil
+	}
+	return await(ctx, k.done)
+}
+
+func (c *child) release() { _ = c.stop(context.Background()) }
+
+func (c *child) reload(ctx context.Context, invocation string) error {
+	return c.signal(ctx, invocation, syscall.SIGHUP)
+}
+
+func (c *child) signal(_ context.Context, invocation string, sig syscall.Signal) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.process == nil || c.invocation != invocation {
+		return errOtherProcess
+	}
+	return c.process.Signal(sig)
+}
+
+func (c *child) respawn(k, previous *keeper) {
+	tried := sync.OnceFunc(func() { close(k.tried) })
+	defer close(k.done)
+	defer tried()
+	if previous != nil {
+		<-previous.done
+	}
+	backoff := retry.Backoff{First: firstRespawn, Max: lastRespawn}
+	for k.wanted.Err() == nil && c.life.Err() == nil {
+		began := time.Now()
+		err := c.run(k.wanted, tried)
+		if k.wanted.Err() != nil {
+			break
+		}
+		status := Status{State: Failed, Reason: err.Error()}
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, exec.ErrNotFound) {
+			status.State = Missing
+		}
+		c.report(sighting{Status: status})
+		tried()
+		if time.Since(began) > steadyAfter {
+			backoff.Reset()
+		}
+		retry.Sleep(k.wanted, backoff.Next())
+	}
+	c.reportStop(k)
+}
+
+// reportStop shows a restart as a start, so that whoever waits goes on waiting.
+func (c *child) reportStop(k *keeper) {
+	c.mu.Lock()
+	status := Status{State: Stopped}
+	if c.keeper != k && c.keeper.wanted.Err() == nil {
+		status.State = Starting
+	}
+	c.mu.Unlock()
+	c.report(sighting{Status: status})
+}
+
+// run returns why the program ended, once its whole process group is gone.
+func (c *child) run(wanted context.Context, spawned func()) error {
+	program := c.settings.Command[0]
+	output, err := newOutput(c.log)
+	if err != nil {
+		return fmt.Errorf("cannot run %s: %w", program, err)
+	}
+	cmd := exec.Command(program, c.settings.Command[1:]...)
+	cmd.Env = slices.DeleteFunc(os.Environ(), isForAgentOnly)
+	cmd.Stdout, cmd.Stderr = output.writer, output.writer
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+
+	// Pdeathsig fires when the starting thread ends, so keep that thread.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	status := Status{State: Running, Invocation: rand.Text(), Started: time.Now()}
+	if err := cmd.Start(); err != nil {
+		output.close()
+		if lookup, ok := errors.AsType[*exec.Error](err); ok {
+			err = lookup.Err
+		}
+		return fmt.Errorf("cannot run %s: %w", program, files.Cause(err))
+	}
+	group := groupOf(cmd.Process.Pid)
+	c.ledger.setGroup(c.settings.Name, &group)
+	defer c.ledger.setGroup(c.settings.Name, nil)
+	c.setProcess(cmd.Process, status.Invocation)
+	c.report(sighting{Status: status})
+	spawned()
+
+	exited := make(chan struct{})
+	go func() {
+		_ = cmd.Wait()
+		close(exited)
+	}()
+	select {
+	case <-exited:
+		c.setProcess(nil, "")
+		group.end(time.Now())
+	case <-wanted.Done():
+		c.setProcess(nil, "")
+		c.terminate(cmd.Process, group, exited)
+	}
+	if last := output.close(); last != "" {
+		return fmt.Errorf("%s ended with %s: %s", program, cmd.ProcessState, last)
+	}
+	return fmt.Errorf("%s ended with %s", program, cmd.ProcessState)
+}
+
+func (c *child) terminate(leader *os.Process, group group, exited <-chan struct{}) {
+	deadline := time.Now().Add(c.settings.StopTimeout)
+	// The leader may have left its group, and must not get the signal twice.
+	if id, err := syscall.Getpgid(leader.Pid); err == nil && id != group.ID {
+		_ = leader.Signal(syscall.SIGTERM)
+	}
+	group.signal(syscall.SIGTERM)
+	select {
+	case <-exited:
+	case <-time.After(time.Until(deadline)):
+		c.log.Warn("still there after SIGTERM; killing it", "stop_timeout", c.settings.StopTimeout)
+		_ = leader.Kill()
+		<-exited
+	}
+	group.end(deadline)
+}
+
+func (c *child) setProcess(process *os.Process, invocation string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.process, c.invocation = process, invocation
+}
+
+// isForAgentOnly picks what systemd told the agent about the agent's own unit.
+func isForAgentOnly(variable string) bool {
+	return slices.ContainsFunc([]string{"NOTIFY_SOCKET=", "WATCHDOG_", "LISTEN_PID=", "LISTEN_FD", "JOURNAL_STREAM="},
+		func(prefix string) bool { return strings.HasPrefix(variable, prefix) })
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,88 @@
+package daemon
+
+import (
+	"maps"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/statefile"
+)
+
+// ledger is what must outlast the agent, by daemon.
+type ledger struct {
+	file statefile.File[entries]
+
+	mu      sync.Mutex
+	entries entries
+}
+
+type entries struct {
+	Groups    map[string]group     `json:"groups"`
+	Baselines map[string]*baseline `json:"baselines"`
+}
+
+func openLedger(stateDir string, log hclog.Logger) (*ledger, error) {
+	l := &ledger{
+		file:    statefile.File[entries]{Path: filepath.Join(stateDir, "daemons.json"), Format: 1, Log: log},
+		entries: entries{map[string]group{}, map[string]*baseline{}},
+	}
+	saved, err := l.file.Load()
+	maps.Copy(l.entries.Groups, saved.Groups)
+	maps.Copy(l.entries.Baselines, saved.Baselines)
+	return l, err
+}
+
+// save only warns, since a full disk is no reason to leave a daemon down.
+func (l *ledger) save() {
+	if err := l.file.Save(l.entries); err != nil {
+		l.file.Log.Warn("cannot save the daemons' state", "error", err)
+	}
+}
+
+func (l *ledger) groups() map[string]group {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return maps.Clone(l.entries.Groups)
+}
+
+// setGroup takes nil once the group is gone.
+func (l *ledger) setGroup(name string, g *group) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if delete(l.entries.Groups, name); g != nil {
+		l.entries.Groups[name] = *g
+	}
+	l.save()
+}
+
+func (l *ledger) baseline(name string) *baseline {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.entries.Baselines[name]
+}
+
+func (l *ledger) setBaseline(name string, b baseline) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.entries.Baselines[name] = &b
+	l.save()
+}
+
+// prune drops the baselines that no on_change block stands behind any more.
+func (l *ledger) prune(daemons []config.Daemon) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	before := len(l.entries.Baselines)
+	maps.DeleteFunc(l.entries.Baselines, func(name string, b *baseline) bool {
+		return b == nil || !slices.ContainsFunc(daemons, func(d config.Daemon) bool {
+			return d.Name == name && d.Unit == b.Unit && len(d.OnChange.Facts) > 0
+		})
+	})
+	if len(l.entries.Baselines) != before {
+		l.save()
+	}
+}

@@ -1,0 +1,224 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	systemd "github.com/coreos/go-systemd/v22/dbus"
+	"github.com/godbus/dbus/v5"
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/whorl-agent/whorl/internal/retry"
+)
+
+// reconnectGrace outlasts a daemon-reexec or a restart of the bus. For that long
+// a unit keeps its state, and requests wait.
+const reconnectGrace = 5 * time.Second
+
+var errNoSystemd = errors.New("cannot reach systemd")
+
+// unit is the backend for a systemd unit.
+type unit struct {
+	name   string
+	log    hclog.Logger
+	report func(sighting)
+	redial chan struct{}
+	bus    atomic.Pointer[bus]
+
+	reading sync.Mutex // keeps reports in order, and guards the rest
+	last    sighting
+	ran     bool // whorl's last job was a start that succeeded
+}
+
+func newUnit(name string, log hclog.Logger, report func(sighting)) *unit {
+	return &unit{name: name, log: log, report: report, redial: make(chan struct{}, 1)}
+}
+
+// follow keeps a connection, and reports every change until ctx ends.
+func (u *unit) follow(ctx context.Context) {
+	backoff := retry.Backoff{First: 50 * time.Millisecond, Max: 30 * time.Second}
+	var lost time.Time
+	for ctx.Err() == nil {
+		b, err := connect(ctx, u.name)
+		if err == nil {
+			u.bus.Store(b)
+			for err == nil {
+				if _, err = u.refresh(b.alive, b); err == nil {
+					backoff.Reset()
+					err = await(b.alive, b.changed)
+					lost = time.Now()
+				}
+			}
+			b.hangUp()
+			u.log.Debug("connection to systemd ended", "error", err)
+		}
+		if time.Since(lost) > reconnectGrace {
+			u.reading.Lock()
+			u.last = sighting{Status: Status{State: Missing, Reason: err.Error()}}
+			u.report(u.last)
+			u.reading.Unlock()
+		}
+		select {
+		case <-time.After(backoff.Next()):
+		case <-u.redial:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (u *unit) release() {}
+
+// refresh reads the unit and reports it.
+func (u *unit) refresh(ctx context.Context, b *bus) (sighting, error) {
+	ctx, cancel := within(ctx, callLimit, "answered by systemd")
+	defer cancel()
+	u.reading.Lock()
+	defer u.reading.Unlock()
+	values, err := b.GetAllPropertiesContext(ctx, u.name)
+	if err != nil {
+		return sighting{}, fmt.Errorf("cannot read %s: %w", u.name, err)
+	}
+	if id := property[string](values, "Id"); id != b.id {
+		b.hangUp() // it has become an alias, and must be watched under its new name
+	}
+	seen := readUnit(u.name, values, u.ran)
+	if seen.Invocation == u.last.Invocation {
+		seen.Started = u.last.Started // each conversion of the clock differs a little
+	}
+	u.last = seen
+	u.report(seen)
+	return seen, nil
+}
+
+// withBus runs do on a live connection, and again if that is lost meanwhile.
+func (u *unit) withBus(ctx context.Context, do func(context.Context, *bus) error) error {
+	giveUp := time.Now().Add(reconnectGrace)
+	err := retry.Do(ctx, retry.Backoff{First: 20 * time.Millisecond, Max: 500 * time.Millisecond}, func() error {
+		if b := u.bus.Load(); b != nil && b.alive.Err() == nil {
+			bound, cancel := either(ctx, b.alive)
+			defer cancel()
+			if err := do(bound, b); err == nil {
+				return nil
+			} else if b.alive.Err() == nil && b.Connected() {
+				return retry.Permanent(withAdvice(err))
+			}
+			giveUp = time.Now().Add(reconnectGrace)
+		}
+		if nudge(u.redial); time.Now().After(giveUp) {
+			return retry.Permanent(fmt.Errorf("%w on the system bus; where there is none, use command instead of unit", errNoSystemd))
+		}
+		return errNoSystemd
+	})
+	if err != nil && ctx.Err() != nil {
+		return fmt.Errorf("%w (systemd had not finished with %s)", context.Cause(ctx), u.name)
+	}
+	return err
+}
+
+func withAdvice(err error) error {
+	if refusal, ok := errors.AsType[dbus.Error](err); ok &&
+		(strings.HasSuffix(refusal.Name, ".AccessDenied") || strings.HasSuffix(refusal.Name, ".InteractiveAuthorizationRequired")) {
+		return fmt.Errorf("%w; run the agent as root, or grant it org.freedesktop.systemd1.manage-units", err)
+	}
+	return err
+}
+
+type queueJob func(ctx context.Context, unit, mode string, result chan<- string) (int, error)
+
+// job queues a job and waits for its result.
+func (u *unit) job(ctx context.Context, b *bus, kind string, queue queueJob) error {
+	results := make(chan string, 1) // the library sends while it holds a lock
+	var result string
+	_, err := queue(ctx, u.name, "replace", results)
+	if err == nil {
+		select {
+		case result = <-results:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	u.reading.Lock()
+	u.ran = result == "done" && kind != "stop"
+	u.reading.Unlock()
+	seen, readErr := u.refresh(ctx, b)
+	switch {
+	case result == "done":
+		return readErr
+	case seen.State == Missing, seen.State == Failed && (result == "failed" || err != nil):
+		return errors.New(seen.Reason)
+	case err != nil:
+		return fmt.Errorf("cannot %s %s: %w", kind, u.name, err)
+	case result == "dependency":
+		return fmt.Errorf("a unit that %s needs failed; see \"systemctl list-dependencies %[1]s\"", u.name)
+	default:
+		return fmt.Errorf("the %s job of %s ended as %q; see \"journalctl -u %[2]s\"", kind, u.name, result)
+	}
+}
+
+func (u *unit) start(ctx context.Context) error {
+	return u.withBus(ctx, func(ctx context.Context, b *bus) error {
+		if seen, err := u.refresh(ctx, b); err != nil || seen.State == Running {
+			return err
+		}
+		return u.startJob(ctx, b, "start", b.StartUnitContext)
+	})
+}
+
+func (u *unit) restart(ctx context.Context) error {
+	var old *sighting
+	return u.withBus(ctx, func(ctx context.Context, b *bus) error {
+		seen, err := u.refresh(ctx, b)
+		switch {
+		case err != nil:
+			return err
+		case old == nil:
+			old = &seen
+		case seen.Invocation != old.Invocation: // the job outlived a lost connection
+			return u.startJob(ctx, b, "start", b.StartUnitContext)
+		}
+		return u.startJob(ctx, b, "restart", b.RestartUnitContext)
+	})
+}
+
+// startJob clears the start limit, which counts requested starts too and would
+// turn a sixth quick restart into a stop.
+func (u *unit) startJob(ctx context.Context, b *bus, kind string, queue queueJob) error {
+	_ = b.ResetFailedUnitContext(ctx, u.name) // fails for a unit that is not loaded
+	return u.job(ctx, b, kind, queue)
+}
+
+func (u *unit) stop(ctx context.Context) error {
+	return u.withBus(ctx, func(ctx context.Context, b *bus) error { return u.job(ctx, b, "stop", b.StopUnitContext) })
+}
+
+func (u *unit) reload(ctx context.Context, invocation string) error {
+	return u.toProcess(ctx, invocation, func(ctx context.Context, b *bus) error { return u.job(ctx, b, "reload", b.ReloadUnitContext) })
+}
+
+func (u *unit) signal(ctx context.Context, invocation string, sig syscall.Signal) error {
+	ctx, cancel := within(ctx, callLimit, "signalled")
+	defer cancel()
+	return u.toProcess(ctx, invocation, func(ctx context.Context, b *bus) error {
+		return b.KillUnitWithTarget(ctx, u.name, systemd.Main, int32(sig))
+	})
+}
+
+// toProcess runs do only if the process is still the one that was found ready.
+func (u *unit) toProcess(ctx context.Context, invocation string, do func(context.Context, *bus) error) error {
+	return u.withBus(ctx, func(ctx context.Context, b *bus) error {
+		seen, err := u.refresh(ctx, b)
+		if err != nil {
+			return err
+		}
+		if seen.State != Running || seen.Invocation != invocation {
+			return errOtherProcess
+		}
+		return do(ctx, b)
+	})
+}
