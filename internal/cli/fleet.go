@@ -37,7 +37,7 @@ func (a *app) fleetCommand() *cli.Command {
 			Name:        "diff",
 			Usage:       "group the nodes by the facts on which they differ; unique.* facts only if named",
 			ArgsUsage:   "[PREFIX...]",
-			Description: examples("whorl fleet diff", "whorl fleet diff gpu kernel"),
+			Description: examples("whorl fleet diff", "whorl fleet diff gpu kernel", "whorl fleet diff unique.network"),
 			Flags:       remoteFlags(),
 			Action:      withAgent(fleetLimit, a.fleetDiff),
 		}, {
@@ -108,8 +108,12 @@ func (a *app) fleetDiff(ctx context.Context, cmd *cli.Command, agent *api.Client
 		records[i] = fleet.Record(node)
 	}
 	asked, compared := prefixes(cmd.Args().Slice()), 0
+	askedUnique := prefixes(slices.DeleteFunc(slices.Clone(asked), func(prefix string) bool { return !strings.HasPrefix(prefix, "unique") }))
 	differences := fleet.Diff(records, func(key string) bool {
-		selected := asked.match(key) && (len(asked) > 0 || !strings.HasPrefix(key, "unique."))
+		selected := asked.match(key)
+		if strings.HasPrefix(key, "unique.") {
+			selected = len(askedUnique) > 0 && askedUnique.match(key)
+		}
 		if selected {
 			compared++
 		}

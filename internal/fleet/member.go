@@ -41,8 +41,8 @@ type Identity struct {
 type Member struct {
 	facts   *client.Store
 	kv      kv.Store
-	etcd    *kv.Etcd // nil in a fleet of one
-	claims  *claims  // only the loop uses it
+	alone   bool    // in a fleet of one, which needs no timers
+	claims  *claims // only the loop uses it
 	loop    *reconcile.Loop[Record]
 	log     hclog.Logger
 	stop    context.CancelFunc
@@ -57,26 +57,34 @@ type Member struct {
 
 // Open starts joining, and does not wait for the network. The caller holds the lock
 // on state_dir, and the store has its saved facts already.
-func Open(cfg *config.Config, store *client.Store, log hclog.Logger) (*Member, error) {
-	m := &Member{facts: store, log: log, name: cfg.Name, allowRollouts: cfg.Fleet.AllowRollouts, changed: make(chan struct{})}
-	m.loop = &reconcile.Loop[Record]{Want: m.want, Same: sameRecord, Apply: m.apply, Log: log}
-	var err error
-	if m.claims, err = loadClaims(cfg, log); err != nil {
-		return nil, err
-	}
+func Open(cfg *config.Config, facts *client.Store, log hclog.Logger) (*Member, error) {
+	log = log.Named("fleet")
 	if len(cfg.Fleet.Endpoints) > 0 {
-		m.etcd = kv.NewEtcd(cfg.Fleet)
-		m.kv, m.loop.Damp, m.loop.Resync = m.etcd, damp, resync
-	} else if m.kv, err = kv.OpenLocal(cfg.StateDir, log); err != nil {
+		return open(cfg, facts, kv.NewEtcd(cfg.Fleet), log)
+	}
+	local, err := kv.OpenLocal(cfg.StateDir, log)
+	if err != nil {
 		return nil, err
 	}
+	return open(cfg, facts, local, log)
+}
 
-	ctx, stop := context.WithCancel(context.Background())
-	m.stop = stop
-	m.running.Go(func() { m.loop.Run(ctx) })
-	if m.etcd != nil {
-		m.running.Go(func() { m.keepLease(ctx, cfg.Fleet.LeaseTTL) })
+func open(cfg *config.Config, facts *client.Store, store kv.Store, log hclog.Logger) (*Member, error) {
+	claims, err := loadClaims(cfg, log)
+	if err != nil {
+		return nil, err
 	}
+	ctx, stop := context.WithCancel(context.Background())
+	m := &Member{
+		facts: facts, kv: store, alone: len(cfg.Fleet.Endpoints) == 0, claims: claims, log: log, stop: stop,
+		name: cfg.Name, allowRollouts: cfg.Fleet.AllowRollouts, changed: make(chan struct{}),
+	}
+	m.loop = &reconcile.Loop[Record]{Want: m.want, Same: sameRecord, Apply: m.apply, Log: log}
+	if !m.alone {
+		m.loop.Damp, m.loop.Resync = damp, resync
+		m.running.Go(func() { m.keepLease(ctx, claims.ttl) })
+	}
+	m.running.Go(func() { m.loop.Run(ctx) })
 	return m, nil
 }
 
@@ -94,8 +102,8 @@ func (m *Member) Configure(cfg *config.Config) {
 func (m *Member) Close() {
 	m.stop()
 	m.running.Wait()
-	if m.etcd != nil {
-		m.etcd.Close()
+	if etcd, remote := m.kv.(*kv.Etcd); remote {
+		etcd.Close()
 	}
 }
 
@@ -136,7 +144,7 @@ func sameRecord(a, b Record) bool {
 func (m *Member) hold(identity Identity) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.identity != identity && m.etcd != nil {
+	if m.identity != identity && !m.alone {
 		m.log.Info("in the fleet", "name", identity.Name)
 	}
 	m.become(identity)

@@ -2,6 +2,8 @@ package kv
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -73,6 +75,9 @@ func (l *Local) under(prefix string) []Entry {
 func (l *Local) Commit(ctx context.Context, guards []Guard, ops ...Op) (bool, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if err := checkLimits(guards, ops); err != nil {
+		return false, err
+	}
 	if ctx.Err() != nil || slices.ContainsFunc(guards, l.broken) {
 		return false, ctx.Err()
 	}
@@ -81,6 +86,21 @@ func (l *Local) Commit(ctx context.Context, guards []Guard, ops ...Op) (bool, er
 	}
 	err := l.apply(ops)
 	return err == nil, err
+}
+
+// checkLimits refuses what etcd would, so that what works alone works in a fleet.
+func checkLimits(guards []Guard, ops []Op) error {
+	if max(len(guards), len(ops)) > 128 {
+		return errors.New("a commit has over 128 guards or operations")
+	}
+	for i, put := range ops {
+		for j, other := range ops {
+			if i != j && !put.Delete && !put.Prefix && (other.Key == put.Key || other.Prefix && strings.HasPrefix(put.Key, other.Key)) {
+				return fmt.Errorf("a commit changes %s twice", put.Key)
+			}
+		}
+	}
+	return nil
 }
 
 func (l *Local) broken(guard Guard) bool {
@@ -94,7 +114,9 @@ func (l *Local) apply(ops []Op) error {
 	l.revision++
 	before, durable := map[string]Entry{}, false
 	touch := func(key string) {
-		before[key] = l.entries[key]
+		if _, touched := before[key]; !touched {
+			before[key] = l.entries[key]
+		}
 		durable = durable || before[key].Revision != 0 && before[key].Lease == 0
 		delete(l.entries, key)
 	}
