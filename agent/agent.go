@@ -89,7 +89,7 @@ func New(options Options) (*Agent, error) {
 	a.watcher = watch.New(a.log, a.manager.Refresh)
 	a.server = httpapi.New(httpapi.Backend{
 		Store: a.Store(), Reload: a.Reload, Ready: a.ready, Log: a.log, Stats: a.stats,
-		Publishers: func() map[string]client.PublisherStatus { return a.duties.publishers.Statuses() },
+		Publishers: func() map[string]client.PublisherStatus { return a.duties.statuses() },
 		Published:  func() map[string][]api.Published { return a.duties.publishers.Published() },
 	})
 	return a, nil
@@ -144,6 +144,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	}
 	defer a.duties.close()
 	a.duties.configure(cfg)
+	a.server.AddRoutes(a.duties.routes()...)
 
 	for _, listener := range listeners {
 		a.server.Serve(listener)

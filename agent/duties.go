@@ -1,30 +1,122 @@
 package agent
 
 import (
+	"context"
+	"net/http"
+	"sync"
+
+	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/daemon"
+	"github.com/whorl-agent/whorl/internal/fleet"
+	"github.com/whorl-agent/whorl/internal/httpapi"
+	"github.com/whorl-agent/whorl/internal/peers"
 	"github.com/whorl-agent/whorl/internal/publish"
+)
+
+// The fingerprinters by which duties report on themselves.
+const (
+	daemonSource = "daemon"
+	peersSource  = "imex_peers"
 )
 
 // duties are what acts on the facts. Only the holder of state_dir has any.
 type duties struct {
 	publishers *publish.Publishers
+	daemons    *daemon.Supervisor
+	member     *fleet.Member
+	peers      *peers.Keeper
+	onEtcd     bool
+
+	mu     sync.Mutex
+	closed bool
 }
 
-// openDuties reads their state. Nothing acts before configure.
+// openDuties reads their state. Nothing acts on the machine before configure.
 func (a *Agent) openDuties(cfg *config.Config) (*duties, error) {
-	publishers, err := publish.Open(cfg.StateDir, a.Store(), a.log)
-	if err != nil {
+	refresh := func(source string) func() { return func() { a.manager.Refresh(source, "wake") } }
+	d := &duties{daemons: daemon.New(a.Store(), a.log, refresh(daemonSource)), onEtcd: len(cfg.Fleet.Endpoints) > 0}
+	d.peers = peers.New(a.Store(), d.daemons, a.log, refresh(peersSource))
+
+	var err error
+	if d.publishers, err = publish.Open(cfg.StateDir, a.Store(), a.log); err != nil {
 		return nil, err
 	}
-	return &duties{publishers}, nil
+	if d.member, err = fleet.Open(cfg, a.Store(), a.log); err != nil {
+		return nil, err
+	}
+	if err = d.peers.Open(cfg.StateDir, d.member); err == nil {
+		err = d.daemons.Open(cfg.StateDir)
+	}
+	if err != nil {
+		d.member.Close()
+		return nil, err
+	}
+	return d, nil
 }
 
 // configure follows the landing of a reload, so that the new settings meet the
 // facts that go with them. It waits for no target.
 func (d *duties) configure(cfg *config.Config) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.closed {
+		return
+	}
 	d.publishers.Configure(cfg)
+	d.daemons.Configure(cfg)
+	d.member.Configure(cfg)
+	d.peers.Configure(cfg)
 }
 
+// close stops publishing first, so that the stop itself is not published.
 func (d *duties) close() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.closed = true
 	d.publishers.Close()
+	d.peers.Close()
+	d.member.Close()
+	d.daemons.Close()
+}
+
+func (d *duties) routes() []func(*http.ServeMux) {
+	return []func(*http.ServeMux){httpapi.DaemonRoutes(d.daemons), httpapi.FleetRoutes(d.member, d.forget)}
+}
+
+func (d *duties) forget(ctx context.Context, node string) ([]string, error) {
+	return peers.Forget(ctx, d.member.KV(), node)
+}
+
+// statuses counts the fleet as a publisher, since it holds this node's facts too.
+func (d *duties) statuses() map[string]client.PublisherStatus {
+	statuses := d.publishers.Statuses()
+	if d.onEtcd {
+		statuses["fleet"] = d.member.Status()
+	}
+	return statuses
+}
+
+// dutySources returns the duties that a config uses, as fingerprinters. Until the
+// duties have begun these do not answer, so their last facts stand.
+func (a *Agent) dutySources(cfg *config.Config) []client.Source {
+	var sources []client.Source
+	add := func(name string, duty func(*duties) fingerprint.Fingerprinter) {
+		sources = append(sources, client.Source{Name: name, Slow: true, Fingerprinter: fingerprint.Func(func(ctx context.Context) (fingerprint.Result, error) {
+			select {
+			case <-a.started:
+				return duty(a.duties).Fingerprint(ctx)
+			case <-ctx.Done():
+				return fingerprint.Result{}, ctx.Err()
+			}
+		})})
+	}
+	if len(cfg.Daemons) > 0 {
+		add(daemonSource, func(d *duties) fingerprint.Fingerprinter { return d.daemons })
+	}
+	if cfg.IMEX != nil {
+		add(peersSource, func(d *duties) fingerprint.Fingerprinter { return d.peers })
+	}
+	return sources
 }

@@ -64,7 +64,7 @@ type setup struct {
 }
 
 func (a *Agent) build(cfg *config.Config) (setup, error) {
-	plan, planErr := a.sources.plan(cfg)
+	plan, planErr := a.sources.plan(cfg, a.dutySources(cfg)...)
 	security, securityErr := httpapi.LoadSecurity(cfg.API)
 	return setup{cfg, plan, security}, errors.Join(planErr, securityErr)
 }
@@ -109,7 +109,7 @@ func (a *Agent) beginReload(trigger string) reload {
 		for line := range strings.SplitSeq(err.Error(), "\n") {
 			a.log.Error("config refused; keeping the last good one", "error", line)
 		}
-		plan, _ := a.sources.plan(a.config) // it was built before
+		plan, _ := a.sources.plan(a.config, a.dutySources(a.config)...) // it was built before
 		return reload{round: a.refingerprint(trigger, plan), refusal: err}
 	}
 
@@ -152,6 +152,18 @@ func keepUntilRestart(running, next *config.Config) []string {
 	keep("run_dir", next.RunDir != running.RunDir)
 	keep("log_json", next.LogJSON != running.LogJSON)
 	next.StateDir, next.RunDir, next.LogJSON = running.StateDir, running.RunDir, running.LogJSON
+
+	was, is := running.Fleet, next.Fleet
+	keep("fleet.endpoints", !slices.Equal(is.Endpoints, was.Endpoints))
+	keep("fleet.prefix", is.Prefix != was.Prefix)
+	keep("fleet.tls_ca_file", is.TLSCAFile != was.TLSCAFile)
+	keep("fleet.tls_cert_file", is.TLSCertFile != was.TLSCertFile)
+	keep("fleet.tls_key_file", is.TLSKeyFile != was.TLSKeyFile)
+	keep("fleet.username", is.Username != was.Username)
+	keep("fleet.password_file", is.PasswordFile != was.PasswordFile)
+	keep("fleet.lease_ttl", is.LeaseTTL != was.LeaseTTL)
+	next.Fleet = was
+	next.Fleet.AllowRollouts = is.AllowRollouts
 
 	// The token and TLS were chosen for the new address, and may be too weak for
 	// the old one, so the whole block waits.

@@ -81,21 +81,25 @@ func watchHints(plan client.Plan) map[string]fingerprint.Hints {
 	return hints
 }
 
-func (s *sources) plan(cfg *config.Config) (client.Plan, error) {
+// plan applies the allow and deny lists to all but the given sources.
+func (s *sources) plan(cfg *config.Config, always ...client.Source) (client.Plan, error) {
 	all := s.builtIn(cfg)
 	for _, settings := range cfg.Externals {
 		all = append(all, client.Source{Name: settings.Name, Fingerprinter: external.New(settings, cfg.Root), Timeout: settings.Timeout, Slow: true})
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.extra)) {
-		if slices.ContainsFunc(all, func(other client.Source) bool { return other.Name == name }) {
-			return client.Plan{}, fmt.Errorf("two fingerprinters are named %q; rename one", name)
-		}
 		all = append(all, client.Source{Name: name, Fingerprinter: s.extra[name]})
 	}
 	for i, source := range all {
 		allowed := len(cfg.Client.Allowlist) == 0 || slices.Contains(cfg.Client.Allowlist, source.Name)
 		if !allowed || slices.Contains(cfg.Client.Denylist, source.Name) {
 			all[i].Fingerprinter = nil
+		}
+	}
+	all = append(all, always...)
+	for i, source := range all {
+		if slices.ContainsFunc(all[:i], func(other client.Source) bool { return other.Name == source.Name }) {
+			return client.Plan{}, fmt.Errorf("two fingerprinters are named %q; rename one", source.Name)
 		}
 	}
 	return client.Plan{NodeName: cfg.Name, Sources: all, StaleAfter: cfg.StaleAfter, ReloadOnly: !cfg.Watch.Enabled}, nil

@@ -19,7 +19,7 @@ const (
 	maxWait     = 10 * time.Minute
 )
 
-func (s *Server) routes() http.Handler {
+func (s *Server) routes() *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /v1/node", s.node)
 	mux.HandleFunc("POST /v1/reload", s.reload)

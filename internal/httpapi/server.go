@@ -44,6 +44,7 @@ type Backend struct {
 // Server answers on any number of listeners.
 type Server struct {
 	backend  Backend
+	mux      *http.ServeMux
 	http     *http.Server
 	security atomic.Pointer[Security]
 	encoded  nodeCache
@@ -55,8 +56,9 @@ type Server struct {
 func New(backend Backend) *Server {
 	ctx, release := context.WithCancel(context.Background())
 	s := &Server{backend: backend, release: release}
+	s.mux = s.routes()
 	s.http = &http.Server{
-		Handler:           s.guard(s.routes()),
+		Handler:           s.guard(s.mux),
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ConnContext:       withCaller,
 		ReadHeaderTimeout: stallLimit,
@@ -66,6 +68,13 @@ func New(backend Backend) *Server {
 		ErrorLog:          backend.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 	}
 	return s
+}
+
+// AddRoutes must come before Serve.
+func (s *Server) AddRoutes(adders ...func(*http.ServeMux)) {
+	for _, add := range adders {
+		add(s.mux)
+	}
 }
 
 // Serve starts answering on a listener, and takes over closing it.
