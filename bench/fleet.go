@@ -21,7 +21,7 @@ const (
 )
 
 func measureFleet(b *bench) error {
-	if _, err := exec.LookPath("etcd"); err != nil {
+	if path, _ := exec.LookPath("etcd"); path == "" {
 		b.printf("\nNot measured: etcd is not on PATH.\n")
 		return nil
 	}

@@ -108,7 +108,7 @@ func (a *app) fleetDiff(ctx context.Context, cmd *cli.Command, agent *api.Client
 		records[i] = fleet.Record(node)
 	}
 	asked, compared := prefixes(cmd.Args().Slice()), 0
-	askedUnique := prefixes(slices.DeleteFunc(slices.Clone(asked), func(prefix string) bool { return !strings.HasPrefix(prefix, "unique") }))
+	askedUnique := slices.DeleteFunc(slices.Clone(asked), func(prefix string) bool { return !strings.HasPrefix(prefix, "unique") })
 	differences := fleet.Diff(records, func(key string) bool {
 		selected := asked.match(key)
 		if strings.HasPrefix(key, "unique.") {

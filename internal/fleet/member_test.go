@@ -64,13 +64,14 @@ type machine struct {
 // scenario runs in fake time, with a machine "a" that has joined.
 func scenario(t *testing.T, test func(*testing.T, *machine)) {
 	synctest.Test(t, func(t *testing.T) {
-		test(t, newMachine(t, &shared{Local: kv.NewLocal()}, "a", "uuid-1").start())
+		test(t, newMachine(t, &shared{Local: kv.NewLocal()}, "uuid-1").start())
 	})
 }
 
-func newMachine(t *testing.T, store *shared, name, uuid string) *machine {
+// newMachine is named "a", as all are until a test renames one.
+func newMachine(t *testing.T, store *shared, uuid string) *machine {
 	m := &machine{t: t, store: store, manager: client.NewFingerprintManager(nil), cfg: config.Config{
-		Name: name, StateDir: t.TempDir(), Root: testenv.Tree(t, map[string]string{"sys/class/dmi/id/product_uuid": uuid}),
+		Name: "a", StateDir: t.TempDir(), Root: testenv.Tree(t, map[string]string{"sys/class/dmi/id/product_uuid": uuid}),
 		Fleet: config.Fleet{Endpoints: []string{"unused"}, LeaseTTL: 30 * time.Second},
 	}}
 	t.Cleanup(m.manager.Close)
@@ -164,7 +165,7 @@ func TestFirstKeepsTheName(t *testing.T) {
 	for name, copyState := range map[string]bool{"lost or other state_dir": false, "clone of a running machine": true} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, func(t *testing.T, a *machine) {
-				b := newMachine(t, a.store, "a", "uuid-2")
+				b := newMachine(t, a.store, "uuid-2")
 				if copyState {
 					testenv.Must(t, os.CopyFS(b.cfg.StateDir, os.DirFS(a.cfg.StateDir)))
 				}
@@ -187,7 +188,7 @@ func TestClonesOfAStoppedMachine(t *testing.T) {
 	scenario(t, func(t *testing.T, a *machine) {
 		a.Close()
 		testenv.Must(t, a.store.Revoke(t.Context(), a.lease()))
-		twin := newMachine(t, a.store, "a", "uuid-1")
+		twin := newMachine(t, a.store, "uuid-1")
 		testenv.Must(t, os.CopyFS(twin.cfg.StateDir, os.DirFS(a.cfg.StateDir)))
 		a.start().expect("a", "")
 		twin.start().expect("", "held by another machine")
@@ -259,7 +260,7 @@ func TestNewerFormatsAreNotOverwritten(t *testing.T) {
 
 func TestFleetOfOneWritesNoFile(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a := newMachine(t, nil, "a", "uuid-1")
+		a := newMachine(t, nil, "uuid-1")
 		a.cfg.Fleet.Endpoints = nil
 		var err error
 		a.Member, err = Open(&a.cfg, a.manager.Store(), hclog.NewNullLogger())
