@@ -53,7 +53,9 @@ func (b baseline) caughtUp(node *client.Node, globs []string) baseline {
 func (b baseline) rebased(node *client.Node, history []client.Event, process Status) baseline {
 	facts := maps.Clone(node.Attributes)
 	for _, event := range slices.Backward(history) {
-		if event.Time.Before(process.Started) || event.Time.Before(b.Since) {
+		// An event from the future means that the clock was set back. Taking it for
+		// news would restart one process after another until the clock caught up.
+		if event.Time.Before(process.Started) || event.Time.Before(b.Since) || event.Time.After(time.Now()) {
 			break
 		}
 		for _, change := range event.Changes {

@@ -22,7 +22,6 @@ const (
 
 	// callLimit outlasts a daemon-reload, during which systemd answers nobody.
 	callLimit = 25 * time.Second
-	pingLimit = 250 * time.Millisecond
 )
 
 // bus is a connection to systemd on behalf of one unit.
@@ -86,8 +85,9 @@ func dial(ctx context.Context, private bool) (*dbus.Conn, error) {
 	}
 	// A first call that arrives along with the end of the handshake can lie unread
 	// until another follows it.
+	patience := retry.Backoff{First: 20 * time.Millisecond, Max: callLimit}
 	return conn, retry.Do(conn.Context(), retry.Backoff{}, func() error {
-		ctx, cancel := context.WithTimeout(ctx, pingLimit)
+		ctx, cancel := context.WithTimeout(ctx, patience.Next())
 		defer cancel()
 		err := conn.Object(systemdName, systemdPath).CallWithContext(ctx, "org.freedesktop.DBus.Peer.Ping", 0).Err
 		if err != nil && !errors.Is(err, context.DeadlineExceeded) {

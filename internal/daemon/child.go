@@ -196,6 +196,7 @@ func (c *child) run(wanted context.Context, spawned func()) error {
 		group.end(time.Now())
 	case <-wanted.Done():
 		c.setProcess(nil, "")
+		c.report(sighting{Status: Status{State: Stopped, Reason: "waiting for it to exit"}, ending: true})
 		c.terminate(cmd.Process, group, exited)
 	}
 	if last := output.close(); last != "" {

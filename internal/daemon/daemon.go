@@ -35,6 +35,7 @@ type backend interface {
 type sighting struct {
 	Status
 	completed bool // a oneshot unit has run, and succeeded
+	ending    bool // how it ends is not known yet
 }
 
 var errOtherProcess = errors.New("its process has just ended or been replaced")
@@ -87,10 +88,10 @@ func (s *Supervisor) launch(settings config.Daemon) *daemon {
 	return d
 }
 
-func (d *daemon) watch() (Status, <-chan struct{}) {
+func (d *daemon) current() Status {
 	d.s.mu.Lock()
 	defer d.s.mu.Unlock()
-	return d.status, d.s.changed
+	return d.status
 }
 
 func (d *daemon) sighting() sighting {

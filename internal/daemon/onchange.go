@@ -73,14 +73,14 @@ func (r *reactor) view() (view, <-chan struct{}) {
 }
 
 func (r *reactor) apply(ctx context.Context) error {
-	ctx, cancel := r.untilStop(ctx)
-	defer cancel()
 	if _, _, keys := r.owed(); len(keys) == 0 {
 		return nil
 	}
 	if r.settle(ctx); ctx.Err() != nil {
-		return nil //nolint:nilerr // a daemon that was told to stop is owed nothing
+		return ctx.Err()
 	}
+	ctx, cancel := r.untilStop(ctx) // first, so that a restart cannot undo a stop
+	defer cancel()
 	node, known, keys := r.owed()
 	if len(keys) == 0 {
 		return nil
@@ -106,7 +106,7 @@ func (r *reactor) apply(ctx context.Context) error {
 
 // owed brings the baseline up to date, and returns the keys to act on now.
 func (r *reactor) owed() (*client.Node, baseline, []string) {
-	status, _ := r.watch()
+	status := r.current()
 	node := r.s.store.Node()
 	if len(node.Fingerprinters) == 0 || firstUnanswered(node, r.globs) != "" {
 		return node, baseline{}, nil

@@ -36,7 +36,7 @@ func readUnit(name string, values properties, ran bool) sighting {
 	case active == "activating":
 		return with(Starting, name+" is activating")
 	case active == "deactivating":
-		return without(Stopped, name+" is deactivating")
+		return sighting{Status: Status{State: Stopped, Reason: name + " is deactivating"}, ending: true}
 	case load == "not-found":
 		return without(Missing, name+" does not exist; install it, or correct the name")
 	case load == "masked":
@@ -48,7 +48,9 @@ func readUnit(name string, values properties, ran bool) sighting {
 	case property[uint64](values, "ConditionTimestamp") != 0 && !property[bool](values, "ConditionResult"):
 		return without(Stopped, name+" was skipped, because one of its conditions is not met")
 	case text("Type") == "oneshot" && !property[bool](values, "RemainAfterExit") && (ran || property[uint64](values, "ExecMainExitTimestamp") != 0):
-		return sighting{Status{State: Stopped, Reason: name + " ran to completion"}, true}
+		return sighting{Status: Status{State: Stopped, Reason: name + " ran to completion"}, completed: true}
+	case ran:
+		return without(Stopped, fmt.Sprintf("%s exited at once, or one of its conditions is not met; see \"journalctl -u %[1]s\"", name))
 	default:
 		return without(Stopped, "")
 	}

@@ -59,7 +59,7 @@ func (d *daemon) ensure(ctx context.Context, progress func(string)) error {
 	}
 	ctx, cancel = within(ctx, d.settings.StartTimeout, "ready")
 	defer cancel()
-	before, _ := d.watch()
+	before := d.current()
 	if err := d.backend.start(ctx); err != nil {
 		return err
 	}
@@ -124,11 +124,13 @@ func (d *daemon) awaitKnown(ctx context.Context) error {
 // awaitReady does not take the old invocation for an answer.
 func (d *daemon) awaitReady(ctx context.Context, progress func(string), old string) error {
 	for {
-		status, changed := d.watch()
+		d.s.mu.Lock()
+		status, seen, changed := d.status, d.seen, d.s.changed
+		d.s.mu.Unlock()
 		switch {
-		case d.sighting().completed:
+		case seen.completed:
 			return retry.Do(ctx, retry.Backoff{First: 25 * time.Millisecond, Max: time.Second}, func() error { return d.probe(ctx) })
-		case old != "" && status.Invocation == old:
+		case seen.ending, old != "" && status.Invocation == old:
 		case status.State == Running:
 			return nil
 		case status.State != Starting:

@@ -254,7 +254,7 @@ func (s *Supervisor) Stop(ctx context.Context, name string, progress func(string
 // Signal reaches the main process alone, and only once it is ready.
 func (s *Supervisor) Signal(ctx context.Context, name string, sig syscall.Signal) error {
 	return s.request(ctx, name, func(ctx context.Context, d *daemon) error {
-		status, _ := d.watch()
+		status := d.current()
 		if status.State != Running {
 			return fmt.Errorf("it is %s, and takes no signal until it is running", status.State)
 		}

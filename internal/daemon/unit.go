@@ -33,7 +33,7 @@ type unit struct {
 
 	reading sync.Mutex // keeps reports in order, and guards the rest
 	last    sighting
-	ran     bool // whorl's last job was a start that succeeded
+	ran     bool // whorl's start job succeeded, and the unit has not been seen up since
 }
 
 func newUnit(name string, log hclog.Logger, report func(sighting)) *unit {
@@ -91,7 +91,7 @@ func (u *unit) refresh(ctx context.Context, b *bus) (sighting, error) {
 	if seen.Invocation == u.last.Invocation {
 		seen.Started = u.last.Started // each conversion of the clock differs a little
 	}
-	u.last = seen
+	u.last, u.ran = seen, u.ran && seen.State == Stopped
 	u.report(seen)
 	return seen, nil
 }
