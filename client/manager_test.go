@@ -286,29 +286,34 @@ func TestOverlappingReloadsNeverRunASourceTwiceAtOnce(t *testing.T) {
 }
 
 func TestChurnNeitherStarvesNorPinsACore(t *testing.T) {
+	churnTest(t, 10*time.Millisecond)
+	churnTest(t, time.Second)
+}
+
+func churnTest(t *testing.T, runTime time.Duration) {
 	bubble(t, func(t *testing.T, m *FingerprintManager) {
-		const runTime, churn = 10 * time.Millisecond, 10 * time.Second
+		churn := 1000 * runTime
 		var version, runs, bystanderRuns atomic.Int64
-		reload(t, m, source("a", func(context.Context) (facts, error) {
+		reload(t, m, slow(source("a", func(context.Context) (facts, error) {
 			runs.Add(1)
 			seen := version.Load()
 			time.Sleep(runTime)
 			return facts{"v": fmt.Sprint(seen)}, nil
-		}), source("b", func(context.Context) (facts, error) { bystanderRuns.Add(1); return nil, nil }))
+		})), source("b", func(context.Context) (facts, error) { bystanderRuns.Add(1); return nil, nil }))
 
 		m.Refresh("a", "test")
 		if pass(0); runs.Load() != 2 {
 			t.Error("the first event did not start a run at once")
 		}
-		for range churn / time.Millisecond {
+		for range 10_000 {
 			version.Add(1)
 			m.Refresh("a", "test")
-			pass(time.Millisecond)
+			pass(churn / 10_000)
 		}
 		if busy := time.Duration(runs.Load()) * runTime; busy > churn/4 || m.Store().Node().Index < 100 {
 			t.Errorf("busy for %s, with %d updates", busy, m.Store().Node().Index)
 		}
-		pass(time.Second)
+		pass(time.Minute)
 		wantFacts(t, m, facts{"v": fmt.Sprint(version.Load())})
 		if bystanderRuns.Load() != 1 {
 			t.Errorf("another source ran %d times", bystanderRuns.Load())

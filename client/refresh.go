@@ -8,10 +8,11 @@ import (
 // at most a fifth of a core. The first few runs of a burst do not rest, since one
 // save of a file is several events.
 const (
-	restFactor = 5
-	minRest    = 25 * time.Millisecond
-	maxRest    = time.Second
-	burstRuns  = 8
+	restFactor  = 5
+	minRest     = 25 * time.Millisecond
+	maxRest     = time.Second
+	maxSlowRest = 10 * time.Second
+	burstRuns   = 8
 )
 
 // Refresh has one source run again soon, and returns at once. Calls collapse, but
@@ -26,7 +27,12 @@ func (m *FingerprintManager) Refresh(name, trigger string) {
 
 // rest holds back the next run of a source that has had many.
 func (m *FingerprintManager) rest(s *slot) {
-	pause := s.pacer.Charge(min(max(restFactor*s.took, minRest), maxRest), burstRuns)
+	// A quick source that took long was waiting, not working, and must stay prompt.
+	limit := maxRest
+	if s.Slow {
+		limit = maxSlowRest
+	}
+	pause := min(s.pacer.Charge(max(restFactor*s.took, minRest), burstRuns), limit)
 	if pause == 0 {
 		return
 	}

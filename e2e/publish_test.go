@@ -68,6 +68,14 @@ func TestAPublishersLife(t *testing.T) {
 	a.reload()
 	m.awaitFile("b", r1)
 	m.awaitFile("blocked/a", "")
+	before := m.inode("b")
+	m.link("alias", ".")
+	block("alias//b", "r1") // the same file
+	a.reload()
+	testenv.Eventually(t, "the target is checked", func() bool { return a.node().Publishers["file"].State == "ok" })
+	if len(a.node().Publishers) != 1 || !os.SameFile(before, m.inode("b")) {
+		t.Error("a new spelling of the path was taken for a move")
+	}
 	m.whorl(1, "unpublish").logs("needs the agent stopped")
 
 	a.stop()
@@ -79,6 +87,9 @@ func TestAPublishersLife(t *testing.T) {
 	a.stop()
 	m.whorl(0, "unpublish").prints("Withdrew 1 key from file")
 	m.awaitFile("c", "")
+	m.write("c", "precious")
+	m.whorl(1, "unpublish").logs("is not as whorl wrote it")
+	m.awaitFile("c", "precious")
 }
 
 func TestASourceThatHasNotAnsweredWithdrawsNothing(t *testing.T) {
@@ -86,12 +97,13 @@ func TestASourceThatHasNotAnsweredWithdrawsNothing(t *testing.T) {
 	m := newMachine(t)
 	m.script("plugin", "while [ -e $DIR/hang ]; do /bin/sleep 0.01; done; /bin/cat $DIR/facts")
 	m.write("facts", "x=1")
-	const settings = `publish "file" { path = "$DIR/env", format = "env", include = ["slow.*", "meta.*"] }
+	const settings = `publish "file" { path = "$DIR/env", format = "env", include = ["slow.*", "slow_too.*", "meta.*"] }
+		fingerprinter "slow_too" { command = ["/bin/cat", "$DIR/facts"] }
 		fingerprinter "slow" { command = ["$DIR/plugin"], timeout = "5m" }
 		`
 	m.configure(settings + `client { meta { gone = "1" } }`)
 	a := m.start()
-	m.awaitFile("env", "WHORL_META_GONE=\"1\"\nWHORL_SLOW_X=\"1\"\n")
+	m.awaitFile("env", "WHORL_META_GONE=\"1\"\nWHORL_SLOW_TOO_X=\"1\"\nWHORL_SLOW_X=\"1\"\n")
 	a.kill()
 
 	m.remove("state")

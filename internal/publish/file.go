@@ -18,7 +18,11 @@ import (
 	"github.com/whorl-agent/whorl/internal/printable"
 )
 
-const maxFileSize = 64 << 20
+const (
+	maxFileSize = 64 << 20
+	// foreignContent is a name that no fact has, held by a file that whorl did not write.
+	foreignContent = ""
+)
 
 // file owns the whole of its path.
 type file struct {
@@ -58,13 +62,16 @@ func (f file) held(context.Context) (map[string]string, error) {
 	}
 	held := f.parse(data)
 	if len(held) == 0 || !bytes.Equal(f.render(held), data) {
-		return map[string]string{"": "not as whorl wrote it"}, nil
+		return map[string]string{foreignContent: ""}, nil
 	}
 	return held, nil
 }
 
-func (f file) write(_ context.Context, _, want map[string]string) error {
+func (f file) write(_ context.Context, held, want map[string]string) error {
 	if len(want) == 0 {
+		if _, foreign := held[foreignContent]; foreign {
+			return fmt.Errorf("%s is not as whorl wrote it, so it is left there; remove it yourself", f.path)
+		}
 		return os.Remove(f.path)
 	}
 	if err := os.MkdirAll(filepath.Dir(f.path), 0o755); err != nil {

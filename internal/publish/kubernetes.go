@@ -59,7 +59,7 @@ func (k *kubernetesTarget) write(ctx context.Context, held, want map[string]stri
 	}
 	// The server refuses a whole request for one conflict.
 	allowed := maps.Clone(want)
-	var taken []string
+	var taken, refused []string
 	for _, name := range slices.Sorted(maps.Keys(want)) {
 		value, exists := k.node.Labels[name]
 		if !exists || value == want[name] {
@@ -67,6 +67,7 @@ func (k *kubernetesTarget) write(ctx context.Context, held, want map[string]stri
 		}
 		if ours, others := k.node.owners(name); !ours || len(others) > 0 {
 			delete(allowed, name)
+			refused = append(refused, name)
 			taken = append(taken, fmt.Sprintf("%s (set by %q)", name, cmp.Or(strings.Join(others, ", "), "unknown")))
 		}
 	}
@@ -76,8 +77,8 @@ func (k *kubernetesTarget) write(ctx context.Context, held, want map[string]stri
 		}
 	}
 	if len(taken) > 0 {
-		return fmt.Errorf("someone else has set another value for %s; the other labels are current; run `kubectl label node %s LABEL-` to hand a label to whorl, or exclude its fact",
-			strings.Join(taken, ", "), k.client.name)
+		return partialWrite{fmt.Errorf("someone else has set another value for %s; the other labels are current; run `kubectl label node %s LABEL-` to hand a label to whorl, or exclude its fact",
+			strings.Join(taken, ", "), k.client.name), refused}
 	}
 	return nil
 }

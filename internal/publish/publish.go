@@ -50,9 +50,22 @@ func configured(cfg *config.Config) record {
 		if settings.Name == "kubernetes" { // the kubelet lowers the host name in the same way
 			settings.NodeName = cmp.Or(settings.NodeName, os.Getenv("NODE_NAME"), strings.ToLower(cfg.Name))
 		}
-		r[strings.TrimSpace(settings.Name+" "+settings.NodeName+settings.Path)] = settings
+		r[strings.TrimSpace(settings.Name+" "+settings.NodeName+realPath(settings.Path))] = settings
 	}
 	return r
+}
+
+// realPath gives two spellings of one file the same name, even before it exists.
+func realPath(path string) string {
+	if path == "" {
+		return ""
+	}
+	dir := filepath.Dir(filepath.Clean(path))
+	resolved, err := filepath.EvalSymlinks(dir)
+	if err != nil && dir != path {
+		resolved = realPath(dir)
+	}
+	return filepath.Join(resolved, filepath.Base(path))
 }
 
 // Publishers runs a loop for each destination.

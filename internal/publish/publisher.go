@@ -2,6 +2,7 @@ package publish
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -28,8 +29,8 @@ const (
 // wanted is the part of a snapshot that one publisher cares about.
 type wanted struct {
 	facts map[string]string
-	// unread holds the key prefixes of sources that have yet to answer.
-	unread []string
+	// The key prefixes of the sources that have yet to answer, and of the others.
+	unread, answered []string
 }
 
 // publisher keeps one target in step.
@@ -66,6 +67,8 @@ func (p *publisher) selectFrom(node *client.Node) wanted {
 	for _, source := range slices.Sorted(maps.Keys(node.Fingerprinters)) {
 		if node.Fingerprinters[source].Unread {
 			want.unread = append(want.unread, keyPrefixes(source)...)
+		} else {
+			want.answered = append(want.answered, keyPrefixes(source)...)
 		}
 	}
 	return want
@@ -79,26 +82,48 @@ func (p *publisher) apply(ctx context.Context, want wanted) error {
 		return err
 	}
 	// What the target has from such a source may be newer than what was saved.
-	for _, prefix := range want.unread {
-		// A prefix is no key, so map one that starts with it.
-		prefix = p.target.name(prefix + "x")
-		prefix = prefix[:max(0, len(prefix)-1)]
+	if len(want.unread) > 0 {
+		unread, answered := p.namePrefixes(want.unread), p.namePrefixes(want.answered)
 		for name, value := range held {
-			if prefix != "" && strings.HasPrefix(name, prefix) {
+			if longestPrefix(unread, name) > longestPrefix(answered, name) {
 				m.values[name] = value
 			}
 		}
 	}
 	if !maps.Equal(held, m.values) {
-		if err := p.target.write(ctx, held, m.values); err != nil {
+		if err = p.target.write(ctx, held, m.values); err == nil {
+			p.loop.Log.Info("published", "changes", len(client.Diff(held, m.values)), "keys", len(m.values))
+		} else if partial, ok := errors.AsType[partialWrite](err); ok {
+			maps.DeleteFunc(m.values, func(name, _ string) bool { return slices.Contains(partial.refused, name) })
+		} else {
 			return err
 		}
-		p.loop.Log.Info("published", "changes", len(client.Diff(held, m.values)), "keys", len(m.values))
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.published = m.published(p.target)
-	return nil
+	return err
+}
+
+// namePrefixes maps key prefixes, by way of a key that starts with each.
+func (p *publisher) namePrefixes(prefixes []string) []string {
+	names := make([]string, len(prefixes))
+	for i, prefix := range prefixes {
+		name := p.target.name(prefix + "x")
+		names[i] = name[:max(0, len(name)-1)]
+	}
+	return names
+}
+
+// longestPrefix tells WHORL_DISK_ from WHORL_DISK_HEALTH_.
+func longestPrefix(prefixes []string, name string) int {
+	longest := 0
+	for _, prefix := range prefixes {
+		if strings.HasPrefix(name, prefix) {
+			longest = max(longest, len(prefix))
+		}
+	}
+	return longest
 }
 
 // keyPrefixes returns what the keys of a source start with.

@@ -27,6 +27,12 @@ type target interface {
 	write(ctx context.Context, held, want map[string]string) error
 }
 
+// partialWrite is the error of a write that put all but some names right.
+type partialWrite struct {
+	error
+	refused []string
+}
+
 // A pruner has rules about the set of names as a whole.
 type pruner interface {
 	// prune returns the names to leave out, each with a reason that can follow

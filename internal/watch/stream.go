@@ -2,7 +2,6 @@ package watch
 
 import (
 	"errors"
-	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -19,10 +18,12 @@ const (
 	maxBatch = 256
 )
 
-// stream is a descriptor that the kernel sends events on.
+// stream is a descriptor that the kernel sends events on. It stays out of Go's
+// poller, which would wake for each event of a flood even while nobody reads.
 type stream struct {
-	fd   int
-	file *os.File
+	fd      int
+	closing int // an eventfd
+	closed  chan struct{}
 }
 
 // A handler is given each message of a batch, and adds the targets that it concerns.
@@ -36,38 +37,49 @@ type batch struct {
 
 // listen returns nil, after a warning, if the kernel will not give the events.
 func (w *Watcher) listen(kind string, open func() (int, error), handle handler) *stream {
-	fd, err := open()
+	s, err := openStream(open)
 	if err != nil {
 		w.warnOnce("cannot get "+kind+" events, so those changes wait for the poll", err)
 		return nil
 	}
-	s := &stream{fd: fd, file: os.NewFile(uintptr(fd), kind)}
-	w.workers.Go(func() {
-		raw, _ := s.file.SyscallConn() // it fails only for a nil file
+	go func() {
+		defer close(s.closed)
 		buffer := make([]byte, 16<<10)
 		var pacer pace.Pacer
-		for {
-			var took time.Duration
-			if raw.Read(func(uintptr) bool {
-				start := time.Now()
-				got := w.drain(kind, fd, buffer, handle)
-				took = time.Since(start)
-				return got
-			}) != nil {
-				return
-			}
-			time.Sleep(pacer.Charge(min(max(batchRest, 9*took), 20*batchRest), batchBurst))
+		for s.await() {
+			start := time.Now()
+			w.drain(kind, s.fd, buffer, handle)
+			time.Sleep(pacer.Charge(min(max(batchRest, 9*time.Since(start)), 20*batchRest), batchBurst))
 		}
-	})
+	}()
 	return s
 }
 
-// drain acts on what is queued, and reports whether there was anything.
-func (w *Watcher) drain(kind string, fd int, buffer []byte, handle handler) bool {
+func openStream(open func() (int, error)) (*stream, error) {
+	closing, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	fd, err := open()
+	if err != nil {
+		return nil, errors.Join(err, unix.Close(closing))
+	}
+	return &stream{fd, closing, make(chan struct{})}, nil
+}
+
+// await returns false once the stream is being closed.
+func (s *stream) await() bool {
+	ready := []unix.PollFd{{Fd: int32(s.fd), Events: unix.POLLIN}, {Fd: int32(s.closing), Events: unix.POLLIN}}
+	_, _ = unix.Poll(ready, -1) // an interruption only costs an empty read
+	return ready[1].Revents == 0
+}
+
+// drain acts on what is queued.
+func (w *Watcher) drain(kind string, fd int, buffer []byte, handle handler) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	b, reads := batch{concerned: map[string]bool{}}, 0
-	for ; reads < maxBatch; reads++ {
+	b := batch{concerned: map[string]bool{}}
+	for range maxBatch {
 		n, err := unix.Read(fd, buffer)
 		if errors.Is(err, unix.EAGAIN) {
 			break
@@ -80,7 +92,7 @@ func (w *Watcher) drain(kind string, fd int, buffer []byte, handle handler) bool
 	}
 	if b.lost != nil {
 		w.onLoss(kind, b.lost)
-		return true
+		return
 	}
 	for name, outdated := range b.concerned {
 		if outdated {
@@ -88,7 +100,10 @@ func (w *Watcher) drain(kind string, fd int, buffer []byte, handle handler) bool
 		}
 		w.look(name, kind)
 	}
-	return reads > 0
 }
 
-func (s *stream) close() { _ = s.file.Close() }
+func (s *stream) close() {
+	_, _ = unix.Write(s.closing, []byte{1, 1, 1, 1, 1, 1, 1, 1}) // any count but 0
+	<-s.closed
+	_, _ = unix.Close(s.fd), unix.Close(s.closing)
+}

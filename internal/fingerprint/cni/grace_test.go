@@ -63,3 +63,26 @@ func TestGrace(t *testing.T) {
 		want("", "1", 0)
 	})
 }
+
+func TestSTATUSOfAPluginBeingReplacedIsNotBelieved(t *testing.T) {
+	dir := testenv.Tree(t, map[string]string{"a.conf": `{"cniVersion":"1.1.0","name":"a","type":"p"}`})
+	testenv.Script(t, dir+"/p", `echo '{"cniVersion":"1.1.0","supportedVersions":["1.1.0"]}'`)
+	f := New(&config.Config{Client: config.Client{CNIConfigDirs: []string{dir}, CNIPath: []string{dir}}}, NewCache()).(*fingerprinter)
+	_, err := f.Fingerprint(t.Context())
+	testenv.Must(t, err)
+
+	testenv.Script(t, dir+"/p", "exit 1")
+	f.liveness.due = time.Time{}
+	_, err = f.Fingerprint(t.Context())
+	testenv.Must(t, err)
+	var last verdict
+	testenv.Eventually(t, "the check has ended", func() bool {
+		f.liveness.mu.Lock()
+		defer f.liveness.mu.Unlock()
+		last = *f.liveness.verdicts["a"]
+		return !last.checking
+	})
+	if last.reason != "" {
+		t.Errorf("reason %q", last.reason)
+	}
+}

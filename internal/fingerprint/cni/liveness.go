@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/containernetworking/cni/libcni"
@@ -69,7 +70,7 @@ func (l *liveness) judge(ctx context.Context, networks []network, path []string,
 			})
 		case due && !v.checking:
 			v.checking = true
-			go l.checkAgain(context.WithoutCancel(ctx), n, path, v)
+			go l.checkAgain(context.WithoutCancel(ctx), n, path, binaries, v)
 		}
 		current[n.Name] = v
 	}
@@ -92,8 +93,14 @@ func (l *liveness) judge(ctx context.Context, networks []network, path []string,
 	return reasons, max(time.Until(l.due), time.Millisecond), nil
 }
 
-func (l *liveness) checkAgain(ctx context.Context, n network, path []string, v *verdict) {
+func (l *liveness) checkAgain(ctx context.Context, n network, path []string, binaries map[string]*binary, v *verdict) {
 	reason, err := l.check(ctx, n, path)
+	// A plugin that is being replaced proves nothing. It gets a first check once it is whole.
+	for _, need := range n.needs() {
+		if b := binaries[need.name]; !unchanged(b.path, b.id) {
+			err = syscall.ETXTBSY
+		}
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	v.checking = false
