@@ -2,6 +2,7 @@
 package api
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -134,8 +135,21 @@ func (c *Client) Changes(ctx context.Context, index uint64, follow bool) iter.Se
 }
 
 func call[T any](ctx context.Context, c *Client, method, path string) (T, error) {
-	var reply T
 	response, err := c.send(ctx, method, path)
+	return decode[T](ctx, c, response, err)
+}
+
+func post[T, R any](ctx context.Context, c *Client, path string, request R) (T, error) {
+	var response *http.Response
+	body, err := json.Marshal(request)
+	if err == nil {
+		response, err = c.sendBody(ctx, http.MethodPost, path, bytes.NewReader(body))
+	}
+	return decode[T](ctx, c, response, err)
+}
+
+func decode[T any](ctx context.Context, c *Client, response *http.Response, err error) (T, error) {
+	var reply T
 	if err != nil {
 		return reply, err
 	}
@@ -151,7 +165,11 @@ func call[T any](ctx context.Context, c *Client, method, path string) (T, error)
 }
 
 func (c *Client) send(ctx context.Context, method, path string) (*http.Response, error) {
-	request, err := http.NewRequestWithContext(ctx, method, c.base+path, nil)
+	return c.sendBody(ctx, method, path, nil)
+}
+
+func (c *Client) sendBody(ctx context.Context, method, path string, body io.Reader) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.base+path, body)
 	if err != nil {
 		return nil, err
 	}

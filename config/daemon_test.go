@@ -29,7 +29,7 @@ func TestDaemonsIMEXAndFleet(t *testing.T) {
 		},
 		IMEX: &IMEX{Daemon: "b", Domain: "default", Mode: "dns", Slots: 18, NodesFile: "/etc/nvidia-imex/nodes_config.cfg", HostsFile: "/etc/hosts",
 			Peers: []string{"192.0.2.1", "", "2001:db8::1"}},
-		Fleet: Fleet{Endpoints: []string{"https://e1:2379"}, Prefix: "/x", LeaseTTL: 30 * time.Second},
+		Fleet: Fleet{Endpoints: []string{"https://e1:2379"}, Prefix: "/x", LeaseTTL: 30 * time.Second, RebootCommand: []string{"systemctl", "reboot"}},
 	}
 	if diff := cmp.Diff(want, Config{Daemons: cfg.Daemons, IMEX: cfg.IMEX, Fleet: cfg.Fleet}); diff != "" {
 		t.Error(diff)

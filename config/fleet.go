@@ -25,6 +25,7 @@ type Fleet struct {
 	LeaseTTL     time.Duration
 
 	AllowRollouts bool
+	RebootCommand []string
 }
 
 // IMEX keeps an IMEX daemon's peers current.
@@ -54,6 +55,7 @@ func (l *loader) decodeFleet(block hclfile.Value) {
 		"username":       identifier(&f.Username),
 		"password_file":  path(&f.PasswordFile),
 		"lease_ttl":      hclfile.PositiveDuration(&f.LeaseTTL),
+		"reboot_command": command(&f.RebootCommand),
 		"allow_rollouts": hclfile.Bool(&f.AllowRollouts),
 	})
 }

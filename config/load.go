@@ -44,7 +44,7 @@ func load(opts Options, defaults folders) (*Config, error) {
 			LogLevel:   "info",
 			StaleAfter: 5 * time.Minute,
 			Client:     Client{NodePool: "default", Meta: map[string]string{}},
-			Fleet:      Fleet{Prefix: "/whorl", LeaseTTL: 30 * time.Second},
+			Fleet:      Fleet{Prefix: "/whorl", LeaseTTL: 30 * time.Second, RebootCommand: []string{"systemctl", "reboot"}},
 			Watch:      Watch{Enabled: true, PollInterval: time.Minute},
 		},
 		options:     map[string]hclfile.Value{},

@@ -64,7 +64,7 @@ func TestDefaults(t *testing.T) {
 			NodePool:      "default",
 		},
 		Watch: Watch{Enabled: true, PollInterval: time.Minute},
-		Fleet: Fleet{Prefix: "/whorl", LeaseTTL: 30 * time.Second},
+		Fleet: Fleet{Prefix: "/whorl", LeaseTTL: 30 * time.Second, RebootCommand: []string{"systemctl", "reboot"}},
 	})
 }
 

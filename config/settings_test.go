@@ -65,7 +65,7 @@ func TestEverySetting(t *testing.T) {
 			Meta: map[string]string{"rack": "r12", "v": "1.20", "empty": ""},
 		},
 		Watch: Watch{PollInterval: 2 * time.Minute},
-		Fleet: Fleet{Prefix: "/whorl", LeaseTTL: 30 * time.Second},
+		Fleet: Fleet{Prefix: "/whorl", LeaseTTL: 30 * time.Second, RebootCommand: []string{"systemctl", "reboot"}},
 		API:   API{Listen: ":4650", TokenFile: "/t", TLSCertFile: "/c", TLSKeyFile: "/k"},
 		CNINetworks: map[string]Probe{
 			"a": {Socket: "/s"}, "b": {Command: []string{"test", "-e", "x"}},

@@ -79,13 +79,8 @@ func separated[T comparable](into *[]T, separator string, parse func(string) (T,
 // command decodes a program and its arguments. A bare name is left for PATH.
 func command(into *[]string) hclfile.Decoder {
 	return func(v hclfile.Value) {
-		hclfile.Strings(into)(v)
-		switch argv := *into; {
-		case len(argv) == 0 || argv[0] == "":
-			v.Errorf(`%s names no program; write %[1]s = ["/path/to/program", "argument"]`, v.Key)
-		case !v.IsList() && strings.ContainsAny(argv[0], " \t\n"):
-			v.Errorf(`%s is not run by a shell; write %[1]s = ["/path/to/program", "argument"]`, v.Key)
-		case strings.Contains(argv[0], "/"):
+		hclfile.Command(into)(v)
+		if argv := *into; len(argv) > 0 && strings.Contains(argv[0], "/") {
 			var err error
 			if argv[0], err = absolute(argv[0]); err != nil {
 				v.Errorf("%s %v", v.Key, err)

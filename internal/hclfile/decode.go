@@ -243,3 +243,16 @@ func Choose(text string, choices ...string) (string, error) {
 	}
 	return "", fmt.Errorf("cannot be %q; %s", text, Suggest(text, choices))
 }
+
+// Command decodes a program and its arguments.
+func Command(into *[]string) Decoder {
+	return func(v Value) {
+		Strings(into)(v)
+		switch argv := *into; {
+		case len(argv) == 0 || argv[0] == "":
+			v.Errorf(`%s names no program; write %[1]s = ["/path/to/program", "argument"]`, v.Key)
+		case !v.IsList() && strings.ContainsAny(argv[0], " \t\n"):
+			v.Errorf(`%s is not run by a shell; write %[1]s = ["/path/to/program", "argument"]`, v.Key)
+		}
+	}
+}

@@ -68,6 +68,17 @@ func (e *Etcd) List(ctx context.Context, prefix string) ([]Entry, int64, error) 
 	}
 }
 
+// Head implements [Store].
+func (e *Etcd) Head(ctx context.Context, prefix string, limit int) ([]Entry, error) {
+	from, end := e.span(prefix, true)
+	page, err := e.read(ctx, &pb.RangeRequest{Key: from, RangeEnd: end, Limit: int64(limit)})
+	var entries []Entry
+	for _, pair := range page.GetKvs() {
+		entries = append(entries, e.entry(pair))
+	}
+	return entries, err
+}
+
 func (e *Etcd) read(ctx context.Context, request *pb.RangeRequest) (*pb.RangeResponse, error) {
 	return call(ctx, e.link, repeatable, func(ctx context.Context, conn *grpc.ClientConn) (*pb.RangeResponse, error) {
 		return pb.NewKVClient(conn).Range(ctx, request)

@@ -17,6 +17,8 @@ type Store interface {
 	Get(ctx context.Context, key string) (Entry, error)
 	// List returns the entries under a prefix in key order, as of one revision.
 	List(ctx context.Context, prefix string) ([]Entry, int64, error)
+	// Head returns the first few of those entries. The limit is 1 or more.
+	Head(ctx context.Context, prefix string, limit int) ([]Entry, error)
 	// Commit applies all the operations if all the guards hold, and reports
 	// whether they did. etcd allows 128 of each. After an error it may have.
 	Commit(ctx context.Context, guards []Guard, ops ...Op) (bool, error)

@@ -60,6 +60,12 @@ func (l *Local) List(ctx context.Context, prefix string) ([]Entry, int64, error)
 	return l.under(prefix), l.revision, ctx.Err()
 }
 
+// Head implements [Store].
+func (l *Local) Head(ctx context.Context, prefix string, limit int) ([]Entry, error) {
+	entries, _, err := l.List(ctx, prefix)
+	return entries[:min(limit, len(entries))], err
+}
+
 func (l *Local) under(prefix string) []Entry {
 	var entries []Entry
 	for key, entry := range l.entries {

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os/exec"
 	"runtime"
 	"strings"
@@ -32,9 +33,12 @@ const (
 type Command struct {
 	Argv      []string
 	Env       []string // nil inherits the agent's
+	Dir       string
 	Stdin     []byte
 	Timeout   time.Duration // 0 leaves it to the context
 	MaxOutput int           // in whole MiB; 0 is the default
+	// Stream, if set, takes both outputs as they come, with no cap.
+	Stream io.Writer
 }
 
 // Output is what a program printed.
@@ -58,7 +62,10 @@ func Run(ctx context.Context, c Command) (Output, error) {
 	stdout, stderr := &capped{limit: c.MaxOutput, abort: abort}, &capped{limit: c.MaxOutput, abort: abort}
 
 	cmd := exec.CommandContext(ctx, c.Argv[0], c.Argv[1:]...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = c.Env, stdout, stderr
+	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = c.Env, c.Dir, stdout, stderr
+	if c.Stream != nil {
+		cmd.Stdout, cmd.Stderr = c.Stream, c.Stream
+	}
 	if c.Stdin != nil {
 		cmd.Stdin = bytes.NewReader(c.Stdin)
 	}

@@ -1,0 +1,157 @@
+package rollout
+
+import (
+	"fmt"
+	"path"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"golang.org/x/mod/semver"
+
+	"github.com/whorl-agent/whorl/internal/hclfile"
+)
+
+const (
+	// maxSpecSize lets a released and a pending spec share one of etcd's 1.5 MiB requests.
+	maxSpecSize    = 512 << 10
+	maxFiles       = 1000
+	maxNameLength  = 63
+	maxFileSegment = 255
+	defaultTimeout = 10 * time.Minute
+)
+
+// Parse reads a package file. It refuses the file whole, with every error's line.
+func Parse(file string, data []byte) (Spec, error) {
+	var report hclfile.Report
+	var first hclfile.Value
+	spec := Spec{Budget: "1", Selector: map[string]string{}, Files: map[string]string{}, Steps: map[Step]Action{}}
+
+	top := report.Parse(file, data)
+	top.Decode(hclfile.Fields{"package": hclfile.Labelled(func(block hclfile.Value) {
+		if first.Exists() {
+			block.Errorf("a second package block; give each package one block, in a file of its own")
+			return
+		}
+		first = block
+		spec.decode(block)
+	})})
+
+	switch size := len(spec.encoded()); {
+	case report.Err() != nil:
+	case !first.Exists():
+		top.Errorf(`there is no package; write package "NAME" { version = "1.0.0" ... }`)
+	case spec.Version == "":
+		first.Errorf(`package %q has no version; add version = "1.0.0"`, spec.Name)
+	case size > maxSpecSize:
+		first.Errorf("package %q takes %d KiB, over the limit of %d KiB; have a step fetch the large files", spec.Name, size>>10, maxSpecSize>>10)
+	}
+	return spec, report.Err()
+}
+
+func (s *Spec) decode(block hclfile.Value) {
+	if s.Name = block.Key; !validName(s.Name) {
+		block.Errorf("package %q cannot be part of a fact's key; use up to %d letters, digits, _ and - in its name", s.Name, maxNameLength)
+	}
+	var interruptAt hclfile.Value
+	fileAt := map[string]hclfile.Value{}
+	fields := hclfile.Fields{
+		"version":  hclfile.Parsed(&s.Version, parseVersion),
+		"budget":   hclfile.Parsed(&s.Budget, parseBudget),
+		"selector": hclfile.StringMap(s.Selector),
+		"files": hclfile.Flattened(func(file hclfile.Value) {
+			fileAt[file.Key] = file
+			s.Files[file.Key], _ = file.Text()
+		}),
+		string(Interrupt): func(v hclfile.Value) {
+			interruptAt = v
+			s.decodeInterrupt(v)
+		},
+	}
+	for _, step := range []Step{Apply, Upgrade, Config, PostInterrupt, Uninstall, Drain, Undrain} {
+		fields[string(step)] = func(v hclfile.Value) { s.decodeStep(step, v) }
+	}
+	block.Decode(fields)
+
+	if len(s.Files) > maxFiles {
+		block.Errorf("package %q has more than %d files; have a step fetch them", s.Name, maxFiles)
+		return
+	}
+	for name, at := range fileAt {
+		if problem := s.fileNameProblem(name); problem != "" {
+			at.Errorf("file name %q %s", name, problem)
+		}
+	}
+	if _, interrupts := s.Steps[Interrupt]; !interrupts || !interruptAt.Exists() {
+		return
+	}
+	if s.Steps[Interrupt].OnFiles != nil && s.interruptingFiles() == "" {
+		interruptAt.Errorf("on_files matches none of the package's files; correct it, or remove it")
+	}
+}
+
+func (s *Spec) decodeStep(step Step, block hclfile.Value) {
+	action := Action{Timeout: defaultTimeout}
+	fields := hclfile.Fields{"command": hclfile.Command(&action.Command), "check": hclfile.Command(&action.Check), "timeout": hclfile.PositiveDuration(&action.Timeout)}
+	if block.Decode(fields) && action.Command == nil {
+		block.Errorf(`%s has no command; add command = ["/path/to/program"], or remove the block`, step)
+	}
+	s.add(step, action, block)
+}
+
+func (s *Spec) decodeInterrupt(block hclfile.Value) {
+	action := Action{Timeout: defaultTimeout}
+	fields := hclfile.Fields{
+		"daemons": hclfile.Strings(&action.Daemons), "reboot": hclfile.Bool(&action.Reboot),
+		"on_files": hclfile.Strings(&action.OnFiles), "timeout": hclfile.PositiveDuration(&action.Timeout),
+	}
+	if block.Decode(fields) && action.Reboot == (len(action.Daemons) > 0) {
+		block.Errorf(`interrupt needs exactly one of daemons = ["NAME"] and reboot = true`)
+	}
+	s.add(Interrupt, action, block)
+}
+
+func (s *Spec) add(step Step, action Action, block hclfile.Value) {
+	if _, twice := s.Steps[step]; twice {
+		block.Errorf("a second %s block; keep one, and let it run a script", step)
+	}
+	s.Steps[step] = action
+}
+
+func (s *Spec) fileNameProblem(name string) string {
+	if !filepath.IsLocal(name) || path.Clean(name) != name || name == "." || strings.ContainsFunc(name, unicode.IsControl) {
+		return `must stay inside the package's folder; write a plain relative path, such as "conf.d/a.conf"`
+	}
+	for part := name; part != "."; part = path.Dir(part) {
+		if _, isFile := s.Files[part]; isFile && part != name {
+			return fmt.Sprintf("needs a folder where the file %q is; rename one", part)
+		}
+		if len(path.Base(part)) > maxFileSegment {
+			return fmt.Sprintf("has a part longer than %d bytes; shorten it", maxFileSegment)
+		}
+	}
+	return ""
+}
+
+func validName(name string) bool {
+	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
+	return name != "" && len(name) <= maxNameLength && strings.Trim(name, allowed) == ""
+}
+
+func parseVersion(text string) (string, error) {
+	if text = strings.TrimPrefix(strings.TrimSpace(text), "v"); !semver.IsValid("v" + text) {
+		return "", fmt.Errorf(`cannot be %q; write a semantic version, such as "1.2.0"`, text)
+	}
+	return text, nil
+}
+
+func parseBudget(text string) (string, error) {
+	text = strings.Join(strings.Fields(text), "")
+	number, percent := strings.CutSuffix(text, "%")
+	if n, err := strconv.ParseUint(number, 10, 31); err != nil || n == 0 || percent && n > 100 {
+		return "", fmt.Errorf(`cannot be %q; write a count of 1 or more, or "1%%" to "100%%" (to stop, use whorl rollout pause)`, text)
+	}
+	return text, nil
+}
