@@ -5,7 +5,8 @@ COMMIT  ?= $(shell git describe --always --dirty --abbrev=12 --exclude='*' 2>/de
 # go-nvml's header would otherwise print pages of warnings.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
-BUILD_FLAGS = -ldflags '-s -w -X main.version=$(VERSION) -X main.commit=$(COMMIT)'
+# grpcnotrace leaves out gRPC's debug pages, and the templates behind them.
+BUILD_FLAGS = -tags grpcnotrace -ldflags '-s -w -X main.version=$(VERSION) -X main.commit=$(COMMIT)'
 
 .PHONY: build test bench lint install clean help
 

@@ -13,12 +13,14 @@ import (
 	"github.com/whorl-agent/whorl/internal/httpapi"
 	"github.com/whorl-agent/whorl/internal/peers"
 	"github.com/whorl-agent/whorl/internal/publish"
+	"github.com/whorl-agent/whorl/internal/rollout"
 )
 
 // The fingerprinters by which duties report on themselves.
 const (
-	daemonSource = "daemon"
-	peersSource  = "imex_peers"
+	daemonSource  = "daemon"
+	packageSource = "package"
+	peersSource   = "imex_peers"
 )
 
 // duties are what acts on the facts. Only the holder of state_dir has any.
@@ -27,6 +29,7 @@ type duties struct {
 	daemons    *daemon.Supervisor
 	member     *fleet.Member
 	peers      *peers.Keeper
+	rollouts   *rollout.Worker
 	onEtcd     bool
 
 	mu     sync.Mutex
@@ -53,6 +56,7 @@ func (a *Agent) openDuties(cfg *config.Config) (*duties, error) {
 		d.member.Close()
 		return nil, err
 	}
+	d.rollouts = rollout.NewWorker(a.Store(), d.member, d.daemons, a.log, refresh(packageSource))
 	return d, nil
 }
 
@@ -68,6 +72,7 @@ func (d *duties) configure(cfg *config.Config) {
 	d.daemons.Configure(cfg)
 	d.member.Configure(cfg)
 	d.peers.Configure(cfg)
+	d.rollouts.Configure(cfg)
 }
 
 // close stops publishing first, so that the stop itself is not published.
@@ -76,17 +81,23 @@ func (d *duties) close() {
 	defer d.mu.Unlock()
 	d.closed = true
 	d.publishers.Close()
+	d.rollouts.Close()
 	d.peers.Close()
 	d.member.Close()
 	d.daemons.Close()
 }
 
 func (d *duties) routes() []func(*http.ServeMux) {
-	return []func(*http.ServeMux){httpapi.DaemonRoutes(d.daemons), httpapi.FleetRoutes(d.member, d.forget)}
+	return []func(*http.ServeMux){httpapi.DaemonRoutes(d.daemons), httpapi.FleetRoutes(d.member, d.forget), httpapi.RolloutRoutes(d.member.KV())}
 }
 
 func (d *duties) forget(ctx context.Context, node string) ([]string, error) {
-	return peers.Forget(ctx, d.member.KV(), node)
+	slots, err := peers.Forget(ctx, d.member.KV(), node)
+	if err != nil {
+		return slots, err
+	}
+	places, err := rollout.Forget(ctx, d.member.KV(), node)
+	return append(slots, places...), err
 }
 
 // statuses counts the fleet as a publisher, since it holds this node's facts too.
@@ -117,6 +128,9 @@ func (a *Agent) dutySources(cfg *config.Config) []client.Source {
 	}
 	if cfg.IMEX != nil {
 		add(peersSource, func(d *duties) fingerprint.Fingerprinter { return d.peers })
+	}
+	if cfg.Fleet.AllowRollouts {
+		add(packageSource, func(d *duties) fingerprint.Fingerprinter { return d.rollouts })
 	}
 	return sources
 }

@@ -163,7 +163,7 @@ func keepUntilRestart(running, next *config.Config) []string {
 	keep("fleet.password_file", is.PasswordFile != was.PasswordFile)
 	keep("fleet.lease_ttl", is.LeaseTTL != was.LeaseTTL)
 	next.Fleet = was
-	next.Fleet.AllowRollouts = is.AllowRollouts
+	next.Fleet.AllowRollouts, next.Fleet.RebootCommand = is.AllowRollouts, is.RebootCommand
 
 	// The token and TLS were chosen for the new address, and may be too weak for
 	// the old one, so the whole block waits.

@@ -94,7 +94,7 @@ func (f *follower) resync(ctx context.Context, agent *api.Client) error {
 	return nil
 }
 
-func timeoutFlag() cli.Flag {
+func timeoutFlag() *cli.DurationFlag {
 	return &cli.DurationFlag{Name: "timeout", Value: 5 * time.Minute, Usage: "give up after `DURATION`; 0 is never",
 		Validator: func(d time.Duration) error {
 			if d < 0 {

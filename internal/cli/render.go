@@ -87,11 +87,11 @@ func stateRows(name, state, failure string, warnings []string) [][]cell {
 
 func stateColour(state string) colour {
 	switch state {
-	case "ok":
+	case "ok", "complete":
 		return green
-	case "degraded", "starting":
+	case "degraded", "in_progress", "starting":
 		return yellow
-	case "stale", "failing":
+	case "stale", "erroring", "failing":
 		return red
 	default:
 		return faint

@@ -1,0 +1,150 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/whorl-agent/whorl/api"
+	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/printable"
+)
+
+func (a *app) rolloutCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "rollout",
+		Usage:       "roll a package and its config through the fleet",
+		Description: examples("whorl rollout apply tuning.hcl", "whorl rollout status tuning -watch"),
+		Commands: []*cli.Command{
+			a.rolloutApplyCommand(), a.rolloutStatusCommand(), a.rolloutOutputCommand(),
+			a.rolloutActionCommand(api.RolloutPause, "let running steps end, and begin no more", "is paused. Running steps will end, and no more will begin."),
+			a.rolloutActionCommand(api.RolloutResume, "go on after a pause", "is going on."),
+			a.rolloutActionCommand(api.RolloutRetry, "try the failing steps again now", "is trying its failing steps again."),
+			a.rolloutActionCommand(api.RolloutDelete, "uninstall the package, within the budget, and forget it", "is being uninstalled."),
+		},
+	}
+}
+
+func (a *app) rolloutApplyCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "apply",
+		Usage:       "start a rollout, or change its version, config or settings",
+		ArgsUsage:   "FILE",
+		Description: examples("whorl rollout apply tuning.hcl -dry-run", "whorl rollout apply tuning.hcl"),
+		Flags: remoteFlags(
+			&cli.BoolFlag{Name: "dry-run", Usage: "show what each node would do, and change nothing"},
+			&cli.BoolFlag{Name: "force", Usage: "allow a lower version"}),
+		Action: withAgent(fleetLimit, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+			file, err := oneArgument(cmd)
+			if err != nil {
+				return err
+			}
+			content, err := files.ReadText(file)
+			if err != nil {
+				return err
+			}
+			plan, err := agent.ApplyRollout(ctx, api.RolloutRequest{File: file, Content: string(content), DryRun: cmd.Bool("dry-run"), Force: cmd.Bool("force")})
+			if err != nil {
+				return err
+			}
+			if cmd.Bool("json") {
+				printJSON(a.out, plan)
+			} else {
+				a.printPlan(plan, cmd.Bool("dry-run"))
+			}
+			if !slices.ContainsFunc(plan.Nodes, func(n api.PlannedNode) bool { return n.Skipped == "" }) {
+				a.err.warn("no node takes part yet; a node needs fleet { allow_rollouts = true } and facts that match the selector")
+			}
+			return nil
+		}),
+	}
+}
+
+func (a *app) printPlan(plan api.RolloutPlan, dryRun bool) {
+	change := map[string]string{
+		"install": "a new package", "upgrade": "a new version", "config": "a config update, released when the gate opens",
+		"settings": "new settings, with nothing to run again", "unchanged": "unchanged",
+	}[plan.Change]
+	a.out.line(a.out.paint(bold, plan.Package+" "+plan.Version+":"), fmt.Sprintf("%s; %s at a time", change, count(plan.Budget, "node")))
+	var rows [][]cell
+	for _, node := range plan.Nodes {
+		switch {
+		case node.Skipped != "":
+			rows = append(rows, []cell{{node.Name, faint}, {"skipped: " + node.Skipped, faint}})
+		case len(node.Steps) == 0:
+			rows = append(rows, []cell{{text: node.Name}, {"nothing to run", faint}})
+		default:
+			rows = append(rows, []cell{{text: node.Name}, {text: strings.Join(node.Steps, ", ")}})
+		}
+	}
+	a.out.table("  ", rows)
+	if dryRun {
+		a.out.line("This was a dry run: nothing has changed.")
+	} else {
+		a.out.line(fmt.Sprintf("Follow it with \"whorl rollout status %s -watch\".", printable.Line(plan.Package)))
+	}
+}
+
+func (a *app) rolloutActionCommand(action api.RolloutAction, usage, result string) *cli.Command {
+	return &cli.Command{
+		Name:        string(action),
+		Usage:       usage,
+		ArgsUsage:   "PACKAGE",
+		Description: examples("whorl rollout " + string(action) + " tuning"),
+		Flags:       remoteFlags(),
+		Action: withAgent(fleetLimit, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+			name, err := oneArgument(cmd)
+			if err != nil {
+				return err
+			}
+			if err := agent.ChangeRollout(ctx, name, action); err != nil {
+				return err
+			}
+			if cmd.Bool("json") {
+				printJSON(a.out, map[string]string{"package": name, "action": string(action)})
+			} else {
+				a.out.line("The rollout of", printable.Line(name), result)
+			}
+			return nil
+		}),
+	}
+}
+
+func (a *app) rolloutOutputCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "output",
+		Usage:       "print the end of what the failing steps printed",
+		ArgsUsage:   "PACKAGE [NODE...]",
+		Description: examples("whorl rollout output tuning", "whorl rollout output tuning gpu-07"),
+		Flags:       remoteFlags(),
+		Action: withAgent(fleetLimit, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+			if !cmd.Args().Present() {
+				return misuse(cmd, "name the PACKAGE")
+			}
+			outputs, err := agent.RolloutOutput(ctx, cmd.Args().First())
+			if err != nil {
+				return err
+			}
+			if nodes := cmd.Args().Tail(); len(nodes) > 0 {
+				outputs = slices.DeleteFunc(outputs, func(o api.StepOutput) bool { return !slices.Contains(nodes, o.Node) })
+			}
+			if cmd.Bool("json") {
+				printJSON(a.out, outputs)
+				return nil
+			}
+			for _, o := range outputs {
+				a.out.line(a.out.paint(bold, o.Node+": "+o.Step+":"), a.out.paint(red, o.Error))
+				for line := range strings.Lines(o.Output) {
+					a.out.line(" ", printable.Line(strings.ReplaceAll(strings.TrimRight(line, "\r\n"), "\t", "    ")))
+				}
+			}
+			if len(outputs) == 0 {
+				a.out.line("No step is failing.")
+			}
+			return nil
+		}),
+	}
+}
