@@ -34,6 +34,7 @@ type Config struct {
 	Daemons     []Daemon         // in name order
 	IMEX        *IMEX            // nil without the block
 	Fleet       Fleet
+	KubeletDir  string // holds the DRA drivers' sockets
 
 	// Files were read in this order.
 	Files []string

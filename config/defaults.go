@@ -53,6 +53,7 @@ func (l *loader) applyDefaults(defaults folders) {
 	c := &l.config
 	c.StateDir = cmp.Or(c.StateDir, defaults.state)
 	c.RunDir = cmp.Or(c.RunDir, defaults.run, c.StateDir)
+	c.KubeletDir = cmp.Or(c.KubeletDir, filepath.Join(c.Root, defaultKubeletDir))
 	if c.Name == "" {
 		var err error
 		if c.Name, err = os.Hostname(); err != nil {

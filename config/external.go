@@ -10,7 +10,7 @@ import (
 )
 
 // factPrefixes start whorl's own facts, beside its fingerprinters' names.
-const factPrefixes = "daemon dra kernel node numa os package plugins rdma unique"
+const factPrefixes = "daemon kernel node numa os package plugins rdma unique"
 
 func (l *loader) decodeExternal(block hclfile.Value) {
 	name := block.Key

@@ -56,7 +56,7 @@ func TestDefaults(t *testing.T) {
 	hostname, err := os.Hostname()
 	testenv.Must(t, err)
 	equal(t, got, &Config{
-		Root: "/", Name: hostname, Datacenter: "dc1", LogLevel: "info",
+		Root: "/", KubeletDir: "/var/lib/kubelet", Name: hostname, Datacenter: "dc1", LogLevel: "info",
 		StateDir: "/var/lib/whorl", RunDir: "/run/whorl", StaleAfter: 5 * time.Minute,
 		Client: Client{
 			CNIConfigDirs: []string{"/opt/cni/config", "/etc/cni/net.d"},

@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	builtInFingerprinters = "cgroup cni cpu gpu host imex memory meta network pci platform storage"
+	builtInFingerprinters = "cgroup cni cpu dra gpu host imex memory meta network pci platform storage"
 	nomadFingerprinters   = `arch bridge consul env_aws env_azure env_digitalocean env_gce host_volume_plugins
 		landlock nomad plugins_cni secrets_plugins signal vault`
 

@@ -31,6 +31,7 @@ client {
 }
 watch { enabled = false, poll_interval = "2m" }
 api { listen = ":4650", token_file = "/t", tls_cert_file = "/c", tls_key_file = "/k" }
+dra { kubelet_dir = "/kubelet" }
 cni_network "a" { ready { socket = "/s" } }
 cni_network "b" { ready { command = ["test", "-e", "x"] } }
 cni_network "c" { ready { tcp = "[::1]:1" } }
@@ -51,7 +52,7 @@ func TestEverySetting(t *testing.T) {
 	include := []string{"cni.network.*.ready", "cni.invalid_files", "gpu.*", "imex.clique", "bmc.*", "raid.*"}
 	equal(t, mustLoad(t, everySetting), &Config{
 		Root: "/", Name: "gpu-07", Datacenter: "dc2", LogLevel: "warn", LogJSON: true,
-		StateDir: "/state", RunDir: "/run/w", DataDir: "/data", Files: []string{"1.hcl"},
+		StateDir: "/state", RunDir: "/run/w", DataDir: "/data", KubeletDir: "/kubelet", Files: []string{"1.hcl"},
 		Client: Client{
 			CNIConfigDirs: []string{"/a", "/b"}, CNIPath: []string{"/c", "/d"},
 			NetworkInterface: `{{ GetDefaultInterfaces | attr "name" }}`, PreferredAddressFamily: "ipv6",

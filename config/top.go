@@ -26,6 +26,7 @@ func (l *loader) topFields() hclfile.Fields {
 		"watch":         l.decodeWatch,
 		"api":           l.decodeAPI,
 		"cni_network":   hclfile.Labelled(l.decodeCNINetwork),
+		"dra":           l.decodeDRA,
 		"fingerprinter": hclfile.Labelled(l.decodeExternal),
 		"daemon":        hclfile.Labelled(l.decodeDaemon),
 		"imex":          l.decodeIMEX,
