@@ -52,6 +52,8 @@ type Status struct {
 	Invocation string
 	// Started is at or before the process's exec.
 	Started time.Time
+	// Unread means that State is a guess, until the unit has been read and checked.
+	Unread bool
 }
 
 // Supervisor looks after the configured daemons.
@@ -228,7 +230,9 @@ func (s *Supervisor) Status(name string) (Status, <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if d := s.daemons[name]; d != nil {
-		return d.status, s.changed
+		status := d.status
+		status.Unread = !d.known
+		return status, s.changed
 	}
 	return Status{State: Missing, Reason: errNoBlock.Error()}, s.changed
 }

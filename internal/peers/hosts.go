@@ -3,6 +3,7 @@ package peers
 import (
 	"cmp"
 	"fmt"
+	"strconv"
 	"strings"
 )
 
@@ -16,6 +17,11 @@ const (
 
 func slotName(slot int) string { return fmt.Sprintf("%s%04d", namePrefix, slot) }
 
+func isSlotName(name string) bool {
+	slot, err := strconv.Atoi(strings.TrimPrefix(name, namePrefix))
+	return err == nil && name == slotName(slot)
+}
+
 // withBlock returns a hosts file with whorl's block in place, and whether a slot
 // gained or changed its address. A line is whorl's by its own look rather than by
 // its place, so a lost marker cannot cost anyone else's lines.
@@ -25,7 +31,7 @@ func withBlock(hosts string, addresses []string) (string, bool) {
 	for line := range strings.Lines(hosts) {
 		fields, text := strings.Fields(line), strings.TrimSpace(line)
 		switch {
-		case len(fields) == 2 && strings.HasPrefix(fields[1], namePrefix) && text[0] != '#':
+		case len(fields) == 2 && isSlotName(fields[1]) && text[0] != '#':
 			held[fields[1]], others = fields[0], &after
 		case text == beginMarker || text == endMarker:
 			others = &after

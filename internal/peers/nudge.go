@@ -32,8 +32,8 @@ func (k *Keeper) owedDebt() (debt, <-chan struct{}) {
 }
 
 func (k *Keeper) nudge(ctx context.Context, d debt) error {
-	if d.status.State != daemon.Running && d.status.State != daemon.Starting || d.status.Started.IsZero() {
-		return nil // its next start reads the files
+	if d.status.Started.IsZero() {
+		return nil // there is no process, and its next start reads the files
 	}
 	switch {
 	case d.restart.After(d.status.Started):

@@ -31,6 +31,7 @@ import (
 	"github.com/whorl-agent/whorl/internal/fleet"
 	"github.com/whorl-agent/whorl/internal/kv"
 	"github.com/whorl-agent/whorl/internal/reconcile"
+	"github.com/whorl-agent/whorl/internal/retry"
 	"github.com/whorl-agent/whorl/internal/statefile"
 )
 
@@ -65,6 +66,9 @@ type state struct {
 	LastSignal  time.Time `json:"last_signal,omitzero"`
 }
 
+// resumeLimit outlasts a request to an etcd that does not answer.
+const resumeLimit = 10 * time.Second
+
 // Keeper does nothing until it is given an imex block.
 type Keeper struct {
 	log     hclog.Logger
@@ -86,6 +90,7 @@ type Keeper struct {
 	address  string // the last that was known
 	group    group
 	current  bool // the files have been written or checked in this run
+	resuming bool // until they are, the last run's facts stand
 	moved    reconcile.Bell
 }
 
@@ -126,9 +131,18 @@ func (k *Keeper) start() {
 	k.nudges = &reconcile.Loop[debt]{Want: k.owedDebt, Same: same[debt], Apply: k.nudge, Timeout: time.Hour, Log: k.log.Named("daemon"), Changed: k.changed}
 
 	ctx, stop := context.WithCancel(context.Background())
-	k.stop = stop
-	for _, run := range []func(context.Context){k.claims.Run, k.writes.Run, k.nudges.Run, k.observe} {
+	k.stop, k.resuming = stop, true
+	for _, run := range []func(context.Context){k.claims.Run, k.writes.Run, k.nudges.Run, k.observe, k.limitResuming} {
 		k.workers.Go(func() { run(ctx) })
+	}
+}
+
+func (k *Keeper) limitResuming(ctx context.Context) {
+	if retry.Sleep(ctx, resumeLimit) {
+		k.mu.Lock()
+		k.resuming = false
+		k.mu.Unlock()
+		k.changed()
 	}
 }
 
@@ -188,6 +202,7 @@ func (k *Keeper) save() {
 
 // Fingerprint gives imex.peers and imex.ready.
 func (k *Keeper) Fingerprint(context.Context) (fingerprint.Result, error) {
+	last := k.store.Node().Attributes
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	result := fingerprint.Result{Facts: map[string]string{"imex.ready": "false"}}
@@ -200,13 +215,19 @@ func (k *Keeper) Fingerprint(context.Context) (fingerprint.Result, error) {
 		}
 	}
 	_, obstacle := k.layout()
+	resuming := k.resuming && last["imex.peers"] != "" && !k.current && k.claims.Status().Err == nil
+	if resuming && k.settings.Peers == nil {
+		obstacle = "" // the fleet has yet to answer
+	}
 	result.Warnings = slices.DeleteFunc(append(result.Warnings, obstacle, k.group.lost, k.group.disagreement(k.settings.Slots)), func(s string) bool { return s == "" })
 
-	if k.current {
+	if k.current || resuming {
 		status, _ := k.daemons.Status(k.settings.Daemon)
+		wasReady := last["imex.ready"] == "true" // not read yet is no change
+		ready := (status.State == daemon.Running || status.Unread && wasReady) && (k.current || wasReady)
 		told := k.state.SignalOwed.IsZero() && k.state.RestartOwed.IsZero()
 		result.Facts["imex.peers"] = strings.Join(k.state.Written.occupied(), ",")
-		result.Facts["imex.ready"] = strconv.FormatBool(status.State == daemon.Running && told && obstacle == "" && k.writes.Status().Err == nil)
+		result.Facts["imex.ready"] = strconv.FormatBool(ready && told && obstacle == "" && k.writes.Status().Err == nil)
 	}
 	return result, nil
 }

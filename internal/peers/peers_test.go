@@ -52,7 +52,7 @@ func (n *tray) Status(string) (daemon.Status, <-chan struct{}) {
 }
 
 func (n *tray) Admit(string) {
-	if status, _ := n.Status(""); status.State != daemon.Running && status.State != daemon.Starting {
+	if status, _ := n.Status(""); status.State == "" {
 		go n.launch("start")
 	}
 }
@@ -265,6 +265,7 @@ func TestOtherLinesOfTheHostsFileSurvive(t *testing.T) {
 		"":                          block,
 		"::1 a\r\n# caf\xe9":        "::1 a\r\n# caf\xe9\n" + block,
 		"::1 a\n" + block + "::2 b": "::1 a\n" + block + "::2 b",
+		"::3 whorl-imex-gateway\n":  "::3 whorl-imex-gateway\n" + block,
 		beginMarker + "\n::9 whorl-imex-0007\n::2 b\n": block + "::2 b\n",
 	} {
 		if got, gained := withBlock(held, []string{"192.0.2.1", ""}); got != want || gained == (held == want) {

@@ -150,7 +150,11 @@ func (k *Keeper) claim(ctx context.Context, s seat) error {
 		}
 		// Saved before the claim, or a crash could leave a slot that nobody gives up.
 		k.mu.Lock()
-		k.state.Group, k.current, preferred = s.prefix, false, 0
+		k.state.Group, preferred = s.prefix, 0
+		if s.prefix != "" { // a static list may have been written already
+			k.current, k.resuming = false, false
+			k.writes.Poke() // the new group's layout may equal the old one's
+		}
 		k.save()
 		k.mu.Unlock()
 	}

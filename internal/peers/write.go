@@ -59,7 +59,13 @@ func (k *Keeper) layout() (layout, string) {
 	for slot, holder := range g.holders[:min(len(g.holders), len(l.Addresses))] {
 		l.Addresses[slot] = g.live[holder].Address
 	}
-	if l.Own = slices.Index(g.holders, identity.Name); identity.Name == "" || l.Own < 0 || l.Own >= len(l.Addresses) || l.Addresses[l.Own] == "" {
+	l.Own = -1
+	if last := k.state.Written; identity.Name != "" {
+		l.Own = slices.Index(g.holders, identity.Name)
+	} else if last.Addresses != nil && slices.Index(l.Addresses, k.address) == last.Own {
+		l.Own = last.Own // a restart has yet to adopt the lease that holds it
+	}
+	if l.Own < 0 || l.Own >= len(l.Addresses) || l.Addresses[l.Own] == "" {
 		return layout{}, "this node has no slot yet"
 	}
 	return l, ""
@@ -96,7 +102,10 @@ func (k *Keeper) writeFiles(p plan) error {
 	}
 	moved := k.state.Written.Addresses != nil && k.state.Written.Own != p.layout.Own
 	if nodes == heldNodes && hosts == heldHosts && reflect.DeepEqual(k.state.Written, p.layout) {
-		k.current = true
+		if !k.current {
+			k.current = true
+			k.moved.Ring() // the last run may have left a debt
+		}
 		return nil
 	}
 
