@@ -1,6 +1,10 @@
 PREFIX  ?= /usr/local
+ARCHES  ?= amd64 arm64
 VERSION ?= $(shell git describe --tags --dirty 2>/dev/null || echo 0.1.0-dev)
 COMMIT  ?= $(shell git describe --always --dirty --abbrev=12 --exclude='*' 2>/dev/null)
+
+# An install for the whole system keeps its config where whorl looks by default.
+SYSCONFDIR ?= $(if $(filter /usr /usr/local,$(PREFIX:/=)),/etc,$(PREFIX:/=)/etc)
 
 # go-nvml's header would otherwise print pages of warnings.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
@@ -8,7 +12,7 @@ export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 # grpcnotrace leaves out gRPC's debug pages, and the templates behind them.
 BUILD_FLAGS = -tags grpcnotrace -ldflags '-s -w -X main.version=$(VERSION) -X main.commit=$(COMMIT)'
 
-.PHONY: build test bench lint install clean help
+.PHONY: build test bench lint package install uninstall clean help
 
 build: ## Build bin/whorl
 	go build $(BUILD_FLAGS) -o bin/whorl .
@@ -26,8 +30,18 @@ lint: ## Run go vet and golangci-lint, and check the builds without cgo
 	go mod tidy -diff
 	golangci-lint run
 
+package: export ARCHES := $(ARCHES)
+package: export VERSION := $(VERSION)
+package: ## Write a tarball, a .deb and an .rpm to dist/ for each of ARCHES
+	packaging/package.sh $(BUILD_FLAGS)
+
+install uninstall: export PREFIX := $(PREFIX)
+install uninstall: export SYSCONFDIR := $(SYSCONFDIR)
 install: build ## Install whorl under PREFIX (default /usr/local)
-	install -D -m 755 bin/whorl '$(DESTDIR)$(PREFIX)/bin/whorl'
+	packaging/files.sh install bin/whorl
+
+uninstall: ## Remove what install put there, except the config
+	packaging/files.sh uninstall
 
 clean: ## Remove what the other targets built
 	rm -rf bin dist

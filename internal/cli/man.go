@@ -120,4 +120,4 @@ Wrong usage.
 The agent cannot be reached.
 .SH SEE ALSO
 .BR systemctl (1),
-https://github.com/whorl\-agent/whorl`
+and the full manual in \fIshare/doc/whorl\fR under the installation prefix.`
