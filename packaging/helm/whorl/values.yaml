@@ -1,0 +1,92 @@
+image:
+  # Where you pushed the image of packaging/Containerfile.
+  repository: whorl
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+seamlessUpgrades:
+  # Start the new pod beside the old one, and hand over with no gap.
+  enabled: false
+
+# Each key set here wins over the default, which is a RollingUpdate with
+#   maxSurge: 0, maxUnavailable: 1   without seamlessUpgrades
+#   maxSurge: 1, maxUnavailable: 0   with it
+updateStrategy: {}
+
+# Publish facts as Node labels. Off, the pod gets no token and no rights.
+labels:
+  enabled: true
+  domain: whorl.node
+  # Globs over facts. An empty include is whorl's default.
+  include: []
+  exclude: []
+
+# More of whorl's config, as HCL. It wins over the chart's, except for
+# state_dir and run_dir.
+config: ""
+
+# The host's folders, as the container runtime has them.
+cni:
+  configDirs: [/etc/cni/net.d]
+  binDirs: [/opt/cni/bin]
+
+dra:
+  # Mount the kubelet's plugin folders, to check DRA drivers.
+  enabled: true
+  kubeletDir: /var/lib/kubelet
+
+nvidia:
+  # Ask the host's driver through NVML. This makes the container privileged,
+  # since NVML opens /dev/nvidia*. Off, GPU facts come from /sys and /proc.
+  enabled: false
+  # The host's own driver, and the GPU Operator's.
+  driverDirs: [/usr, /run/nvidia]
+
+# Host folders, which the old and the new pod share.
+stateDir: /var/lib/whorl
+runDir: /run/whorl
+
+serviceAccount:
+  create: true
+  # Default: the DaemonSet's name.
+  name: ""
+
+rbac:
+  create: true
+  # RBAC can only grant a patch of every Node. This policy narrows it to labels
+  # in labels.domain on the pod's own Node. It needs Kubernetes 1.30.
+  admissionPolicy: true
+  # After changing labels.domain, list the old one so that its labels can go.
+  formerLabelDomains: []
+
+# Root, because CNI files and DRA sockets are often root's alone.
+securityContext:
+  runAsUser: 0
+  runAsGroup: 0
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  capabilities:
+    drop: [ALL]
+  seccompProfile:
+    type: RuntimeDefault
+
+# Every node, even one that is not ready for lack of a network.
+tolerations:
+  - operator: Exists
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
+
+resources:
+  requests:
+    cpu: 10m
+    memory: 48Mi
+
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
