@@ -43,6 +43,7 @@ linters:
             - github.com/whorl-agent/whorl/internal/probe
             - github.com/whorl-agent/whorl/internal/statefile
             - github.com/whorl-agent/whorl/internal/subprocess
+            - github.com/whorl-agent/whorl/internal/unixsock
           deny: *ours
         client:
           list-mode: lax

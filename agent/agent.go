@@ -8,18 +8,18 @@
 //     Every setting reloads, or is named in the report as needing a restart.
 //   - Requests to reload may collapse, but a reload always starts after the last
 //     one. Stopping never waits behind a reload.
-//   - Only the holder of the lock in state_dir writes there.
+//   - Only the holder of the lock in state_dir writes there, acts, or serves facts.
 //   - Nothing leaves the machine unless the config asks for it.
 //   - An embedded agent takes no signals, and never runs its host's binary again.
 package agent
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
+	"crypto/rand"
 	"io"
 	"net"
-	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -31,7 +31,6 @@ import (
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/httpapi"
 	"github.com/whorl-agent/whorl/internal/instance"
-	"github.com/whorl-agent/whorl/internal/unixsock"
 	"github.com/whorl-agent/whorl/internal/watch"
 )
 
@@ -47,25 +46,43 @@ type Options struct {
 	// read through nvidia-smi.
 	NVMLHelper []string
 
+	// InstanceID names the socket when seamless upgrades are on. The default is random.
+	InstanceID string
+
+	// StartSuccessor serves "whorl upgrade", which is refused without it. It starts
+	// the next agent, and returns the pid that handedOver yields once that is active.
+	StartSuccessor func(ctx context.Context, handedOver <-chan int) (pid int, err error)
+
 	// LogOutput is standard error by default.
 	LogOutput io.Writer
 }
 
 // Agent keeps a machine's description current, and serves it.
 type Agent struct {
-	options config.Options
-	log     hclog.Logger
-	sources *sources
-	manager *client.FingerprintManager
-	watcher *watch.Watcher
-	server  *httpapi.Server
-	duties  *duties // set before the API serves
+	options  config.Options
+	stateDir string
+	log      hclog.Logger
+	sources  *sources
+	manager  *client.FingerprintManager
+	watcher  *watch.Watcher
+	server   *httpapi.Server
+	doors    *instance.Doors
 
-	ran       atomic.Bool
-	requested chan string   // the trigger of a reload that nobody waits for
-	started   chan struct{} // reloads may begin
-	ready     chan struct{}
-	stopping  chan struct{}
+	// These are set while the agent is active. Only Run's goroutine uses the claim.
+	claim  *instance.Claim
+	duties atomic.Pointer[duties]
+
+	ran                  atomic.Bool
+	requested            chan string   // the trigger of a reload that nobody waits for
+	started              chan struct{} // reloads may begin
+	ready                chan struct{}
+	stopping             chan struct{}
+	startOnce, readyOnce sync.Once
+
+	successors     chan *net.UnixConn
+	handedOver     chan int
+	startSuccessor func(context.Context, <-chan int) (int, error)
+	upgrading      sync.Mutex
 
 	reloading sync.Mutex
 	config    *config.Config // the last good one
@@ -81,110 +98,39 @@ func New(options Options) (*Agent, error) {
 		return nil, err
 	}
 	a := &Agent{
-		options: options.Config, config: cfg, log: newLogger(cfg, options.LogOutput), sources: newSources(options, cfg.Root),
-		requested: make(chan string, 1),
-		started:   make(chan struct{}), ready: make(chan struct{}), stopping: make(chan struct{}),
+		options: options.Config, config: cfg, stateDir: cfg.StateDir, log: newLogger(cfg, options.LogOutput), sources: newSources(options, cfg.Root),
+		requested: make(chan string, 1), started: make(chan struct{}), ready: make(chan struct{}), stopping: make(chan struct{}),
+		successors: make(chan *net.UnixConn), handedOver: make(chan int, 1), startSuccessor: options.StartSuccessor,
+	}
+	a.doors = &instance.Doors{RunDir: cfg.RunDir, Serve: func(l net.Listener) { a.server.Serve(l) }}
+	if cfg.SeamlessUpgrades {
+		a.doors.ID = cmp.Or(options.InstanceID, strings.ToLower(rand.Text()[:10]))
 	}
 	a.manager = client.NewFingerprintManager(a.log)
 	a.watcher = watch.New(a.log, a.manager.Refresh)
 	a.server = httpapi.New(httpapi.Backend{
 		Store: a.Store(), Reload: a.Reload, Ready: a.ready, Log: a.log, Stats: a.stats,
-		Publishers: func() map[string]client.PublisherStatus { return a.duties.statuses() },
-		Published:  func() map[string][]api.Published { return a.duties.publishers.Published() },
+		Publishers:   func() map[string]client.PublisherStatus { return a.duties.Load().statuses() },
+		Published:    func() map[string][]api.Published { return a.duties.Load().published() },
+		ActiveSocket: instance.SocketPath(cfg.RunDir, ""), HasName: a.doors.HasName, Handover: a.onSuccessor, Upgrade: a.upgrade,
 	})
-	return a, nil
+	return a, instance.CheckID(a.doors.ID)
 }
 
 // Store returns the agent's facts. Read it once [Agent.Ready] has closed.
 func (a *Agent) Store() *client.Store { return a.manager.Store() }
 
-// Ready closes when the first fingerprint is done. It stays open if Run fails.
+// Ready closes when the first fingerprint is done and the agent is active. It stays
+// open if Run fails.
 func (a *Agent) Ready() <-chan struct{} { return a.ready }
 
-// Run serves until ctx ends, and then returns nil. An agent runs once.
-func (a *Agent) Run(ctx context.Context) error {
-	if a.ran.Swap(true) {
-		return errors.New("an agent runs only once; make another with New")
-	}
-	defer close(a.stopping)
-	defer a.sources.close(a.log)
-	cfg := a.config
-	a.logConfigWarnings(cfg)
-
-	first, err := a.build(cfg)
-	if err != nil {
-		return err
-	}
-	claim, err := instance.Acquire(cfg.StateDir, cfg.RunDir)
-	if err != nil {
-		return err
-	}
-	defer claim.Release()
-	// Callers queue on these until there is something true to tell them.
-	listeners, err := listen(cfg)
-	for _, listener := range listeners {
-		defer listener.Close()
-	}
-	if err != nil {
-		return err
-	}
-
-	if err := a.sources.plugins.Persist(cfg.StateDir, a.log); err != nil {
-		return err
-	}
-	defer a.sources.plugins.Release()
-	defer a.manager.Close()
-	defer a.watcher.Close()
-	round := a.swap("start", first)
-	if err := a.manager.Persist(cfg.StateDir); err != nil {
-		return err
-	}
-	if a.duties, err = a.openDuties(cfg); err != nil {
-		return err
-	}
-	defer a.duties.close()
-	a.duties.configure(cfg)
-	a.server.AddRoutes(a.duties.routes()...)
-
-	for _, listener := range listeners {
-		a.server.Serve(listener)
-	}
-	defer a.server.Close()
-	close(a.started)
-	go a.serveReloadRequests(ctx)
-
-	if report, err := round.Wait(ctx); err == nil {
-		a.log.Info("agent ready", "name", cfg.Name, "pid", os.Getpid(), "socket", instance.SocketPath(cfg.RunDir),
-			"facts", len(a.Store().Node().Attributes), "index", report.Index)
-		close(a.ready)
-	}
-	<-ctx.Done()
-	a.log.Info("agent stopping")
-	a.manager.Close() // before the server, so that a waiting reload gets its answer
-	return nil
-}
+// SocketPath returns where this instance serves its API.
+func (a *Agent) SocketPath() string { return instance.SocketPath(a.doors.RunDir, a.doors.ID) }
 
 func (a *Agent) stats() httpapi.Stats {
 	// Read in this order, so that a reload in between cannot make the parts outgrow the whole.
 	refused := a.refusedReloads.Load()
 	return httpapi.Stats{Reloads: a.reloads.Load(), RefusedReloads: refused, LastReloadRefused: a.lastRefused.Load(), Durations: a.manager.Durations()}
-}
-
-// listen returns the listeners that it opened, even with an error.
-func listen(cfg *config.Config) ([]net.Listener, error) {
-	local, err := unixsock.Listen(instance.SocketPath(cfg.RunDir), 0o660)
-	if err != nil {
-		return nil, fmt.Errorf("run_dir: %w", err)
-	}
-	listeners := []net.Listener{local}
-	if cfg.API.Listen != "" {
-		remote, err := net.Listen("tcp", cfg.API.Listen)
-		if err != nil {
-			return listeners, fmt.Errorf("api.listen: %w; free the address or set another", err)
-		}
-		listeners = append(listeners, remote)
-	}
-	return listeners, nil
 }
 
 func newLogger(cfg *config.Config, output io.Writer) hclog.Logger {

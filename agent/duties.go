@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"sync"
 
+	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
@@ -23,8 +24,10 @@ const (
 	peersSource   = "imex_peers"
 )
 
-// duties are what acts on the facts. Only the holder of state_dir has any.
+// duties are what acts on the facts. Only the active agent has any: a standby's are nil.
 type duties struct {
+	begun chan struct{} // closes once the rest is set and configured
+
 	publishers *publish.Publishers
 	daemons    *daemon.Supervisor
 	member     *fleet.Member
@@ -32,37 +35,40 @@ type duties struct {
 	rollouts   *rollout.Worker
 	onEtcd     bool
 
-	mu     sync.Mutex
-	closed bool
+	mu                 sync.Mutex
+	configured, closed bool
 }
 
-// openDuties reads their state. Nothing acts on the machine before configure.
-func (a *Agent) openDuties(cfg *config.Config) (*duties, error) {
+// open reads the duties' state. Nothing acts on the machine before configure.
+func (d *duties) open(a *Agent, cfg *config.Config) error {
 	refresh := func(source string) func() { return func() { a.manager.Refresh(source, "wake") } }
-	d := &duties{daemons: daemon.New(a.Store(), a.log, refresh(daemonSource)), onEtcd: len(cfg.Fleet.Endpoints) > 0}
+	d.daemons, d.onEtcd = daemon.New(a.Store(), a.log, refresh(daemonSource)), len(cfg.Fleet.Endpoints) > 0
 	d.peers = peers.New(a.Store(), d.daemons, a.log, refresh(peersSource))
 
 	var err error
 	if d.publishers, err = publish.Open(cfg.StateDir, a.Store(), a.log); err != nil {
-		return nil, err
+		return err
 	}
 	if d.member, err = fleet.Open(cfg, a.Store(), a.log); err != nil {
-		return nil, err
+		return err
 	}
 	if err = d.peers.Open(cfg.StateDir, d.member); err == nil {
 		err = d.daemons.Open(cfg.StateDir)
 	}
 	if err != nil {
 		d.member.Close()
-		return nil, err
+		return err
 	}
 	d.rollouts = rollout.NewWorker(a.Store(), d.member, d.daemons, a.log, refresh(packageSource))
-	return d, nil
+	return nil
 }
 
 // configure follows the landing of a reload, so that the new settings meet the
 // facts that go with them. It waits for no target.
 func (d *duties) configure(cfg *config.Config) {
+	if d == nil {
+		return
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.closed {
@@ -73,13 +79,19 @@ func (d *duties) configure(cfg *config.Config) {
 	d.member.Configure(cfg)
 	d.peers.Configure(cfg)
 	d.rollouts.Configure(cfg)
+	if !d.configured {
+		d.configured = true
+		close(d.begun)
+	}
 }
 
 // close stops publishing first, so that the stop itself is not published.
 func (d *duties) close() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.closed = true
+	if d.closed = true; !d.configured {
+		return
+	}
 	d.publishers.Close()
 	d.rollouts.Close()
 	d.peers.Close()
@@ -102,6 +114,9 @@ func (d *duties) forget(ctx context.Context, node string) ([]string, error) {
 
 // statuses counts the fleet as a publisher, since it holds this node's facts too.
 func (d *duties) statuses() map[string]client.PublisherStatus {
+	if d == nil { // a request has outlasted the term
+		return map[string]client.PublisherStatus{}
+	}
 	statuses := d.publishers.Statuses()
 	if d.onEtcd {
 		statuses["fleet"] = d.member.Status()
@@ -109,28 +124,38 @@ func (d *duties) statuses() map[string]client.PublisherStatus {
 	return statuses
 }
 
-// dutySources returns the duties that a config uses, as fingerprinters. Until the
+func (d *duties) published() map[string][]api.Published {
+	if d == nil {
+		return map[string][]api.Published{}
+	}
+	return d.publishers.Published()
+}
+
+// sources returns the duties that a config uses, as fingerprinters. Until the
 // duties have begun these do not answer, so their last facts stand.
-func (a *Agent) dutySources(cfg *config.Config) []client.Source {
+func (d *duties) sources(cfg *config.Config) []client.Source {
+	if d == nil {
+		return nil
+	}
 	var sources []client.Source
-	add := func(name string, duty func(*duties) fingerprint.Fingerprinter) {
+	add := func(name string, duty func() fingerprint.Fingerprinter) {
 		sources = append(sources, client.Source{Name: name, Slow: true, Fingerprinter: fingerprint.Func(func(ctx context.Context) (fingerprint.Result, error) {
 			select {
-			case <-a.started:
-				return duty(a.duties).Fingerprint(ctx)
+			case <-d.begun:
+				return duty().Fingerprint(ctx)
 			case <-ctx.Done():
 				return fingerprint.Result{}, ctx.Err()
 			}
 		})})
 	}
 	if len(cfg.Daemons) > 0 {
-		add(daemonSource, func(d *duties) fingerprint.Fingerprinter { return d.daemons })
+		add(daemonSource, func() fingerprint.Fingerprinter { return d.daemons })
 	}
 	if cfg.IMEX != nil {
-		add(peersSource, func(d *duties) fingerprint.Fingerprinter { return d.peers })
+		add(peersSource, func() fingerprint.Fingerprinter { return d.peers })
 	}
 	if cfg.Fleet.AllowRollouts {
-		add(packageSource, func(d *duties) fingerprint.Fingerprinter { return d.rollouts })
+		add(packageSource, func() fingerprint.Fingerprinter { return d.rollouts })
 	}
 	return sources
 }

@@ -40,10 +40,15 @@ func (a *Agent) RequestReload(trigger string) {
 // serveReloadRequests does not wait for slow sources, or a hung one would hold up
 // the next request.
 func (a *Agent) serveReloadRequests(ctx context.Context) {
+	select {
+	case <-a.started:
+	case <-a.stopping:
+		return
+	}
 	supersede := func() {}
 	for {
 		select {
-		case <-ctx.Done():
+		case <-a.stopping:
 			supersede()
 			return
 		case trigger := <-a.requested:
@@ -63,18 +68,37 @@ type setup struct {
 	security *httpapi.Security
 }
 
+func (a *Agent) plan(cfg *config.Config) (client.Plan, error) {
+	return a.sources.plan(cfg, a.duties.Load().sources(cfg))
+}
+
+// load reads the config again, and names the changed settings that need a restart.
+func (a *Agent) load() (setup, []string, error) {
+	cfg, err := config.Load(a.options)
+	if err != nil {
+		return setup{}, nil, err
+	}
+	restartRequired := keepUntilRestart(a.config, cfg)
+	next, err := a.build(cfg)
+	return next, restartRequired, err
+}
+
 func (a *Agent) build(cfg *config.Config) (setup, error) {
-	plan, planErr := a.sources.plan(cfg, a.dutySources(cfg)...)
+	plan, planErr := a.plan(cfg)
 	security, securityErr := httpapi.LoadSecurity(cfg.API)
 	return setup{cfg, plan, security}, errors.Join(planErr, securityErr)
 }
 
 // swap cannot fail, so a config takes effect whole or not at all.
 func (a *Agent) swap(trigger string, next setup) *client.Round {
+	a.adopt(next)
+	return a.refingerprint(trigger, next.plan)
+}
+
+func (a *Agent) adopt(next setup) {
 	a.config = next.config
 	a.log.SetLevel(hclog.LevelFromString(next.config.LogLevel))
 	a.server.SetSecurity(next.security)
-	return a.refingerprint(trigger, next.plan)
 }
 
 func (a *Agent) refingerprint(trigger string, plan client.Plan) *client.Round {
@@ -95,13 +119,7 @@ func (a *Agent) beginReload(trigger string) reload {
 	defer a.reloading.Unlock()
 	a.log.Info("reloading", "trigger", trigger)
 
-	var next setup
-	var restartRequired []string
-	cfg, err := config.Load(a.options)
-	if err == nil {
-		restartRequired = keepUntilRestart(a.config, cfg)
-		next, err = a.build(cfg)
-	}
+	next, restartRequired, err := a.load()
 	a.reloads.Add(1)
 	a.lastRefused.Store(err != nil)
 	if err != nil {
@@ -109,14 +127,14 @@ func (a *Agent) beginReload(trigger string) reload {
 		for line := range strings.SplitSeq(err.Error(), "\n") {
 			a.log.Error("config refused; keeping the last good one", "error", line)
 		}
-		plan, _ := a.sources.plan(a.config, a.dutySources(a.config)...) // it was built before
+		plan, _ := a.plan(a.config) // it was built before
 		return reload{round: a.refingerprint(trigger, plan), refusal: err}
 	}
 
-	round := a.swap(trigger, next)
-	a.duties.configure(cfg)
+	cfg, round := next.config, a.swap(trigger, next)
+	a.duties.Load().configure(cfg)
 	a.logConfigWarnings(cfg)
-	if _, err := os.Stat(instance.SocketPath(cfg.RunDir)); err != nil {
+	if _, err := os.Stat(instance.SocketPath(cfg.RunDir, "")); err != nil {
 		a.log.Warn("the API's socket has been removed; restart the agent to get it back", "error", err)
 	}
 	if len(restartRequired) > 0 {
@@ -151,7 +169,8 @@ func keepUntilRestart(running, next *config.Config) []string {
 	keep("state_dir", next.StateDir != running.StateDir)
 	keep("run_dir", next.RunDir != running.RunDir)
 	keep("log_json", next.LogJSON != running.LogJSON)
-	next.StateDir, next.RunDir, next.LogJSON = running.StateDir, running.RunDir, running.LogJSON
+	keep("seamless_upgrades", next.SeamlessUpgrades != running.SeamlessUpgrades)
+	next.StateDir, next.RunDir, next.LogJSON, next.SeamlessUpgrades = running.StateDir, running.RunDir, running.LogJSON, running.SeamlessUpgrades
 
 	was, is := running.Fleet, next.Fleet
 	keep("fleet.endpoints", !slices.Equal(is.Endpoints, was.Endpoints))

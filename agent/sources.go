@@ -14,6 +14,7 @@ import (
 	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/fingerprint/cni"
+	"github.com/whorl-agent/whorl/internal/fingerprint/dra"
 	"github.com/whorl-agent/whorl/internal/fingerprint/external"
 	"github.com/whorl-agent/whorl/internal/fingerprint/gpu"
 	"github.com/whorl-agent/whorl/internal/fingerprint/host"
@@ -55,6 +56,7 @@ func (s *sources) builtIn(cfg *config.Config) []client.Source {
 		{Name: "network", Fingerprinter: fingerprint.WithHints(network.New(cfg), networkHints)},
 		{Name: "gpu", Fingerprinter: fingerprint.WithHints(gpu.New(s.nvidia), nvidiaHints), Slow: true},
 		{Name: "imex", Fingerprinter: fingerprint.WithHints(imex.New(s.nvidia), nvidiaHints), Slow: true},
+		{Name: "dra", Fingerprinter: dra.New(cfg), Slow: true},
 		{Name: "cpu", Fingerprinter: onUevents(host.CPU(cfg), "cpu", "node")},
 		{Name: "memory", Fingerprinter: onUevents(host.Memory(cfg), "memory")},
 		{Name: "host", Fingerprinter: fingerprint.WithHints(host.System(cfg), hostHints)},
@@ -82,7 +84,7 @@ func watchHints(plan client.Plan) map[string]fingerprint.Hints {
 }
 
 // plan applies the allow and deny lists to all but the given sources.
-func (s *sources) plan(cfg *config.Config, always ...client.Source) (client.Plan, error) {
+func (s *sources) plan(cfg *config.Config, always []client.Source) (client.Plan, error) {
 	all := s.builtIn(cfg)
 	for _, settings := range cfg.Externals {
 		all = append(all, client.Source{Name: settings.Name, Fingerprinter: external.New(settings, cfg.Root), Timeout: settings.Timeout, Slow: true})
@@ -96,13 +98,13 @@ func (s *sources) plan(cfg *config.Config, always ...client.Source) (client.Plan
 			all[i].Fingerprinter = nil
 		}
 	}
-	all = append(all, always...)
 	for i, source := range all {
-		if slices.ContainsFunc(all[:i], func(other client.Source) bool { return other.Name == source.Name }) {
+		reserved := slices.Contains([]string{daemonSource, peersSource, packageSource}, source.Name)
+		if reserved || slices.ContainsFunc(all[:i], func(other client.Source) bool { return other.Name == source.Name }) {
 			return client.Plan{}, fmt.Errorf("two fingerprinters are named %q; rename one", source.Name)
 		}
 	}
-	return client.Plan{NodeName: cfg.Name, Sources: all, StaleAfter: cfg.StaleAfter, ReloadOnly: !cfg.Watch.Enabled}, nil
+	return client.Plan{NodeName: cfg.Name, Sources: append(all, always...), StaleAfter: cfg.StaleAfter, ReloadOnly: !cfg.Watch.Enabled}, nil
 }
 
 func (s *sources) close(log hclog.Logger) {
@@ -124,7 +126,7 @@ func Fingerprint(ctx context.Context, options Options) (*client.Node, error) {
 	}
 	defer a.sources.close(a.log)
 	a.logConfigWarnings(a.config)
-	plan, err := a.sources.plan(a.config)
+	plan, err := a.sources.plan(a.config, nil)
 	if err != nil {
 		return nil, err
 	}

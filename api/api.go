@@ -103,6 +103,17 @@ func (c *Client) Published(ctx context.Context) (map[string][]Published, error) 
 	return call[map[string][]Published](ctx, c, http.MethodGet, "/v1/published")
 }
 
+// Upgraded names the agent that has taken over.
+type Upgraded struct {
+	PID int `json:"pid"`
+}
+
+// Upgrade has the agent start the installed binary as its successor, and returns
+// once that has taken over. After an [Error] the old agent is still serving.
+func (c *Client) Upgrade(ctx context.Context) (Upgraded, error) {
+	return call[Upgraded](ctx, c, http.MethodPost, "/v1/upgrade")
+}
+
 // Health returns nil once the agent's first fingerprint is done.
 func (c *Client) Health(ctx context.Context) error {
 	_, err := call[struct{}](ctx, c, http.MethodGet, "/v1/health")

@@ -65,6 +65,8 @@ type FingerprintManager struct {
 	landing chan struct{}    // set while quick results are held back; signalled when all are in
 	settled *settlement      // set while a reload waits for answers
 	saver   *saver           // set while persisting
+
+	persisted bool // ever
 }
 
 // NewFingerprintManager returns a manager with no sources; the first
@@ -127,7 +129,7 @@ func (m *FingerprintManager) Close() {
 		m.running.Wait()
 		close(returned)
 	}()
-	m.release()
+	m.Release()
 	select {
 	case <-returned:
 	case <-time.After(closeWait):

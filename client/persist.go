@@ -48,7 +48,7 @@ type saver struct {
 	dirty, stop, stopped chan struct{}
 }
 
-// Persist continues from the state in a folder, and keeps it there until Close.
+// Persist continues from the state in a folder, and keeps it there until Release.
 // The index moves past any that was served before, what changed in between
 // becomes one event, and sources that have yet to answer get their saved facts.
 //
@@ -73,11 +73,15 @@ func (m *FingerprintManager) Persist(dir string) error {
 	case m.ctx.Err() != nil:
 		return errClosed
 	case m.saver != nil || m.visible == nil:
-		return errors.New("call Persist once, after the first Reload")
+		return errors.New("call Persist after the first Reload, or after Release")
 	}
 	before := m.restore(saved.Sources)
 	node := m.merge()
 	node.Index = max(index.Reserved, saved.Index) + 1
+	if m.persisted { // readers may have seen indexes since Release
+		node.Index = max(node.Index, m.store.Node().Index+1)
+	}
+	m.persisted = true
 	sv.reserve(node.Index)
 	changes := Diff(before, node.Attributes)
 	m.store.replace(node, saved.History.with(Event{Index: node.Index, Time: time.Now().UTC(), Trigger: "start", Changes: changes}))
@@ -120,8 +124,9 @@ func (m *FingerprintManager) state() savedNode {
 	return saved
 }
 
-// release saves what is unsaved, and stops writing.
-func (m *FingerprintManager) release() {
+// Release saves what is unsaved and stops writing, so that another may have the
+// folder. The manager goes on in memory. Close calls it.
+func (m *FingerprintManager) Release() {
 	m.mu.Lock()
 	sv := m.saver
 	m.saver = nil

@@ -25,6 +25,8 @@ type Config struct {
 	DataDir    string        // Nomad's; it only selects the volume for storage facts
 	StaleAfter time.Duration // 0 is for ever
 
+	SeamlessUpgrades bool
+
 	Client      Client
 	Watch       Watch
 	API         API
@@ -143,4 +145,6 @@ type Options struct {
 	Paths    []string
 	Root     string // default "/"
 	LogLevel string
+	// SeamlessUpgrades is nil to leave it to the files.
+	SeamlessUpgrades *bool
 }

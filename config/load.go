@@ -129,6 +129,9 @@ func (l *loader) applyFlags(opts Options) {
 	if l.config.Root, err = absolute(cmp.Or(opts.Root, "/")); err != nil {
 		l.report.Fail(fmt.Errorf("-root %w", err))
 	}
+	if opts.SeamlessUpgrades != nil {
+		l.config.SeamlessUpgrades = *opts.SeamlessUpgrades
+	}
 	if opts.LogLevel != "" {
 		if l.config.LogLevel, err = parseLogLevel(opts.LogLevel); err != nil {
 			l.report.Fail(fmt.Errorf("-log-level %w", err))

@@ -13,14 +13,15 @@ func (l *loader) decodeTop(top hclfile.Value) {
 func (l *loader) topFields() hclfile.Fields {
 	c := &l.config
 	return hclfile.Fields{
-		"name":        unlessZero(&c.Name, identifier),
-		"datacenter":  unlessZero(&c.Datacenter, identifier),
-		"data_dir":    unlessZero(&c.DataDir, path),
-		"log_level":   unlessZero(&c.LogLevel, logLevel),
-		"log_json":    hclfile.Bool(&c.LogJSON),
-		"state_dir":   path(&c.StateDir),
-		"run_dir":     path(&c.RunDir),
-		"stale_after": hclfile.Duration(&c.StaleAfter),
+		"name":              unlessZero(&c.Name, identifier),
+		"datacenter":        unlessZero(&c.Datacenter, identifier),
+		"data_dir":          unlessZero(&c.DataDir, path),
+		"log_level":         unlessZero(&c.LogLevel, logLevel),
+		"log_json":          hclfile.Bool(&c.LogJSON),
+		"state_dir":         path(&c.StateDir),
+		"run_dir":           path(&c.RunDir),
+		"seamless_upgrades": hclfile.Bool(&c.SeamlessUpgrades),
+		"stale_after":       hclfile.Duration(&c.StaleAfter),
 
 		"client":        l.decodeClient,
 		"watch":         l.decodeWatch,

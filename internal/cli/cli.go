@@ -68,8 +68,8 @@ func (a *app) root() *cli.Command {
 		Commands: []*cli.Command{
 			a.fingerprintCommand(), a.agentCommand(), a.validateCommand(),
 			a.statusCommand(), a.getCommand(), a.reloadCommand(), a.watchCommand(), a.waitCommand(),
-			a.historyCommand(), a.healthCommand(), a.unpublishCommand(), a.daemonCommand(), a.fleetCommand(), a.rolloutCommand(),
-			a.versionCommand(), a.nvmlHelperCommand(),
+			a.historyCommand(), a.healthCommand(), a.unpublishCommand(), a.daemonCommand(), a.fleetCommand(), a.rolloutCommand(), a.upgradeCommand(),
+			a.versionCommand(), a.nvmlHelperCommand(), a.manCommand(),
 		},
 		HideVersion:           true,
 		EnableShellCompletion: true,

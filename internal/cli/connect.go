@@ -39,7 +39,7 @@ func remoteFlags(more ...cli.Flag) []cli.Flag {
 func connect(ctx context.Context, cmd *cli.Command) (*api.Client, error) {
 	address := cmd.String("address")
 	if address == "" {
-		socket, err := findSocket(ctx, cmd.StringSlice("config"))
+		socket, err := findSocket(ctx, cmd)
 		if err != nil {
 			return nil, err
 		}
@@ -52,12 +52,17 @@ func connect(ctx context.Context, cmd *cli.Command) (*api.Client, error) {
 	return agent, nil
 }
 
-func findSocket(ctx context.Context, configPaths []string) (string, error) {
+func findSocket(ctx context.Context, cmd *cli.Command) (string, error) {
+	configPaths := cmd.StringSlice("config")
 	// An agent may well be running on the last good version of a broken config.
-	cfg, configErr := config.Load(config.Options{Paths: configPaths})
-	sockets := []string{instance.SocketPath(cfg.RunDir)}
+	cfg, configErr := config.Load(config.Options{Paths: configPaths, SeamlessUpgrades: seamlessSwitch(cmd)})
+	id := instanceID(cmd, cfg)
+	if err := instance.CheckID(id); err != nil {
+		return "", usageError{cmd.FullName(), err}
+	}
+	sockets := []string{instance.SocketPath(cfg.RunDir, id)}
 	if len(configPaths) == 0 {
-		sockets = slices.Compact(append(sockets, instance.SocketPath(systemRunDir)))
+		sockets = slices.Compact(append(sockets, instance.SocketPath(systemRunDir, id)))
 	}
 	for _, socket := range sockets {
 		conn, err := unixsock.Dial(ctx, socket)
@@ -72,6 +77,14 @@ func findSocket(ctx context.Context, configPaths []string) (string, error) {
 		return "", errors.Join(configErr, fmt.Errorf("%w through this config; fix it, or give -address", api.ErrUnreachable))
 	}
 	return sockets[0], nil
+}
+
+// instanceID is empty unless the switch is on. Only "whorl health" has the flags.
+func instanceID(cmd *cli.Command, cfg *config.Config) string {
+	if !cfg.SeamlessUpgrades {
+		return ""
+	}
+	return cmd.String("instance-id")
 }
 
 // withAgent runs a command's requests, within a limit unless that is 0.

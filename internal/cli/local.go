@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 
+	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/urfave/cli/v3"
 
 	"github.com/whorl-agent/whorl/agent"
@@ -44,13 +45,13 @@ func (a *app) agentCommand() *cli.Command {
 		Name:        "agent",
 		Usage:       "run the agent; SIGHUP reloads it",
 		Description: examples("whorl agent", "whorl agent -config /etc/nomad.d -config /etc/whorl.d"),
-		Flags: []cli.Flag{configFlag(configUsage), rootFlag(),
-			&cli.StringFlag{Name: "log-level", Usage: "log at `LEVEL`: trace, debug, info, warn, error or off"}},
+		Flags: append(seamlessFlags(), configFlag(configUsage), rootFlag(),
+			&cli.StringFlag{Name: "log-level", Usage: "log at `LEVEL`: trace, debug, info, warn, error or off"}),
 		Action: a.runAgent,
 	}
 }
 
-func (a *app) runAgent(ctx context.Context, cmd *cli.Command) error {
+func (a *app) runAgent(ctx context.Context, cmd *cli.Command) (err error) {
 	// Losing the log's reader must not end the agent. Ignoring the signal instead
 	// would be inherited by children.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
@@ -59,6 +60,19 @@ func (a *app) runAgent(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
+	options.InstanceID, options.Config.SeamlessUpgrades = cmd.String("instance-id"), seamlessSwitch(cmd)
+	report := asSuccessor(&options)
+	defer func() {
+		if err != nil {
+			fmt.Fprintln(report, err)
+		}
+	}()
+	// Only a signal is a stop that systemd should hear of. An upgrade is not.
+	defer context.AfterFunc(ctx, func() { _, _ = systemd.SdNotify(false, systemd.SdNotifyStopping) })()
+	ctx, exit := context.WithCancel(ctx)
+	defer exit()
+	options.StartSuccessor = successorStarter(exit)
+
 	log := newLogQueue(os.Stderr)
 	defer log.close()
 	options.LogOutput = log
@@ -74,6 +88,7 @@ func (a *app) runAgent(ctx context.Context, cmd *cli.Command) error {
 			running.RequestReload("sighup")
 		}
 	}()
+	go notifySystemd(ctx, running)
 	return running.Run(ctx)
 }
 

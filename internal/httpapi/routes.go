@@ -28,6 +28,8 @@ func (s *Server) routes() *http.ServeMux {
 	mux.HandleFunc("GET /v1/published", func(w http.ResponseWriter, _ *http.Request) {
 		send(w, http.StatusOK, encode(s.backend.Published()))
 	})
+	mux.HandleFunc("POST /v1/handover", s.handover)
+	mux.HandleFunc("POST /v1/upgrade", s.upgrade)
 	metrics := sync.OnceValue(s.metricsHandler) // most agents are never scraped
 	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) { metrics().ServeHTTP(w, r) })
 	return mux

@@ -17,6 +17,7 @@ import (
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/internal/reconcile"
 )
 
 const (
@@ -26,6 +27,7 @@ const (
 	maxHeader  = 64 << 10
 	// closeWait is this package's share of the second that a stop may take.
 	closeWait = 150 * time.Millisecond
+	drainWait = 500 * time.Millisecond
 )
 
 // Backend is the agent, as the API sees it.
@@ -39,26 +41,39 @@ type Backend struct {
 	Publishers func() map[string]client.PublisherStatus
 	Published  func() map[string][]api.Published
 	Stats      func() Stats
+
+	// ActiveSocket leads to the active instance, and HasName says if that is this one.
+	ActiveSocket string
+	HasName      func() bool
+	// Handover takes over a successor's connection.
+	Handover func(*net.UnixConn)
+	// Upgrade returns the pid of a successor that has taken over.
+	Upgrade func(context.Context) (int, error)
 }
 
 // Server answers on any number of listeners.
 type Server struct {
 	backend  Backend
-	mux      *http.ServeMux
 	http     *http.Server
 	security atomic.Pointer[Security]
 	encoded  nodeCache
 	release  context.CancelFunc // ends the requests that block
 	serving  sync.WaitGroup
+	open     atomic.Int64 // connections
+
+	mu    sync.Mutex
+	role  role
+	term  *term // set while active
+	moved reconcile.Bell
 }
 
 // New returns a server with no listeners.
 func New(backend Backend) *Server {
 	ctx, release := context.WithCancel(context.Background())
 	s := &Server{backend: backend, release: release}
-	s.mux = s.routes()
 	s.http = &http.Server{
-		Handler:           s.guard(s.mux),
+		Handler:           s.guard(http.HandlerFunc(s.dispatch)),
+		ConnState:         s.count,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ConnContext:       withCaller,
 		ReadHeaderTimeout: stallLimit,
@@ -70,10 +85,12 @@ func New(backend Backend) *Server {
 	return s
 }
 
-// AddRoutes must come before Serve.
-func (s *Server) AddRoutes(adders ...func(*http.ServeMux)) {
-	for _, add := range adders {
-		add(s.mux)
+func (s *Server) count(_ net.Conn, state http.ConnState) {
+	switch state {
+	case http.StateNew:
+		s.open.Add(1)
+	case http.StateClosed, http.StateHijacked:
+		s.open.Add(-1)
 	}
 }
 
@@ -83,10 +100,21 @@ func (s *Server) Serve(listener net.Listener) {
 		listener = maybeTLS{listener, &s.security}
 	}
 	s.serving.Go(func() {
-		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
 			s.backend.Log.Error("the API stopped listening", "address", listener.Addr(), "error", err)
 		}
 	})
+}
+
+// Drain is Close for a server that has another to pass requests to, and has stopped
+// accepting. Close alone would drop a connection whose request is on its way.
+func (s *Server) Drain() {
+	s.StandBy()
+	s.serving.Wait()
+	for deadline := time.Now().Add(drainWait); s.open.Load() > 0 && time.Now().Before(deadline); {
+		time.Sleep(forwardPause)
+	}
+	s.Close()
 }
 
 // Close answers blocked readers with what there is, and hangs up.

@@ -20,11 +20,15 @@ import (
 	"github.com/whorl-agent/whorl/internal/files"
 )
 
-// lockPatience outlasts a killed agent whose last threads are still exiting.
-const lockPatience = 300 * time.Millisecond
+const (
+	// lockPatience outlasts a killed agent whose last threads are still exiting.
+	lockPatience = 300 * time.Millisecond
+	runDirMode   = 0o755
+	stateLock    = "state.lock"
+)
 
-// SocketPath returns where the active agent of a run_dir listens.
-func SocketPath(runDir string) string { return filepath.Join(runDir, "whorl.sock") }
+// ErrInUse is wrapped by the error for a folder that another agent holds.
+var ErrInUse = errors.New("is in use by another whorl agent")
 
 func pidPath(runDir string) string { return filepath.Join(runDir, "whorl.pid") }
 
@@ -34,42 +38,79 @@ type Claim struct {
 	locks  []*os.File
 }
 
-// Acquire makes the folders, locks them and writes the pid file.
+// Acquire makes the folders and locks them.
 func Acquire(stateDir, runDir string) (*Claim, error) {
+	for deadline := time.Now().Add(lockPatience); ; time.Sleep(5 * time.Millisecond) {
+		if claim, err := TryAcquire(stateDir, runDir); !errors.Is(err, ErrInUse) || time.Now().After(deadline) {
+			return claim, err
+		}
+	}
+}
+
+// TryAcquire is [Acquire] without the wait.
+func TryAcquire(stateDir, runDir string) (*Claim, error) {
 	claim := &Claim{runDir: runDir}
 	// The names differ because the two folders may be one. Others need to enter
 	// run_dir, so it is made first.
 	for _, folder := range []struct {
 		setting, path, lock string
 		perm                fs.FileMode
-	}{{"run_dir", runDir, "run.lock", 0o755}, {"state_dir", stateDir, "state.lock", 0o700}} {
+	}{{"run_dir", runDir, "run.lock", runDirMode}, {"state_dir", stateDir, stateLock, 0o700}} {
 		file, err := lock(folder.path, folder.lock, folder.perm)
 		if err != nil {
-			claim.unlock()
+			claim.Unlock()
 			return nil, fmt.Errorf("%s %s: %w, or set another %[1]s", folder.setting, folder.path, err)
 		}
 		claim.locks = append(claim.locks, file)
 	}
-	// A full or read-only disk costs only the pid: the agent can serve without it.
-	pid := []byte(strconv.Itoa(os.Getpid()) + "\n")
-	for _, file := range claim.locks {
-		_, _ = file.WriteAt(pid, 0)
-		_ = file.Truncate(int64(len(pid)))
-	}
-	_ = os.Remove(pidPath(runDir))
-	_ = os.WriteFile(pidPath(runDir), pid, 0o644)
-	_ = os.Chmod(pidPath(runDir), 0o644)
+	claim.sign()
 	return claim, nil
 }
 
-// Release removes the socket and the pid file, and gives the folders up.
-func (c *Claim) Release() {
-	_ = os.Remove(SocketPath(c.runDir))
-	_ = os.Remove(pidPath(c.runDir))
-	c.unlock()
+// Adopt makes a claim of the locks that another agent handed over.
+func Adopt(runDir string, locks []*os.File) *Claim {
+	claim := &Claim{runDir, locks}
+	claim.sign()
+	return claim
 }
 
-func (c *Claim) unlock() {
+// Locks are for handing over. A flock lasts until every copy is closed.
+func (c *Claim) Locks() []*os.File { return c.locks }
+
+// StateLockID is the same for two agents only if they share a state_dir, at whatever paths.
+func StateLockID(stateDir string) string {
+	var stat unix.Stat_t
+	_ = unix.Stat(filepath.Join(stateDir, stateLock), &stat)
+	return fmt.Sprint(stat.Dev, ":", stat.Ino)
+}
+
+func pidLine() []byte { return []byte(strconv.Itoa(os.Getpid()) + "\n") }
+
+// sign is for a refusal to name. A full or read-only disk costs only the pid.
+func (c *Claim) sign() {
+	for _, file := range c.locks {
+		_, _ = file.WriteAt(pidLine(), 0)
+		_ = file.Truncate(int64(len(pidLine())))
+	}
+}
+
+// Announce replaces the pid file. It need not survive a power cut, so there is no fsync.
+func (c *Claim) Announce() {
+	temp := filepath.Join(c.runDir, ".whorl.pid.new")
+	_ = os.Remove(temp)
+	if errors.Join(os.WriteFile(temp, pidLine(), 0o644), os.Chmod(temp, 0o644), os.Rename(temp, pidPath(c.runDir))) != nil {
+		_ = os.Remove(pidPath(c.runDir)) // none is better than a wrong one
+	}
+}
+
+// Release removes the pid file, and gives the folders up.
+func (c *Claim) Release() {
+	_ = os.Remove(pidPath(c.runDir))
+	c.Unlock()
+}
+
+// Unlock closes this process's copies of the locks.
+func (c *Claim) Unlock() {
 	for _, file := range c.locks {
 		_ = file.Close()
 	}
@@ -95,21 +136,15 @@ func lock(dir, name string, perm fs.FileMode) (*os.File, error) {
 		return nil, fmt.Errorf("cannot open %s: %w; let this user write there", name, files.Cause(err))
 	}
 
-	for deadline := time.Now().Add(lockPatience); ; time.Sleep(5 * time.Millisecond) {
-		err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-		if err == nil {
-			return file, nil
-		}
-		if !errors.Is(err, unix.EWOULDBLOCK) || time.Now().After(deadline) {
-			break
-		}
+	if err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
+		return file, nil
 	}
 	defer file.Close()
 	if !errors.Is(err, unix.EWOULDBLOCK) {
 		return nil, fmt.Errorf("cannot lock %s: %w; use a local file system", name, err)
 	}
 	holder, _ := io.ReadAll(io.LimitReader(file, 32))
-	return nil, fmt.Errorf("is in use by another whorl agent (pid %s); stop that one", strings.TrimSpace(string(holder)))
+	return nil, fmt.Errorf("%w (pid %s); stop that one", ErrInUse, strings.TrimSpace(string(holder)))
 }
 
 // makeFolder gives a new folder its mode whatever the umask, and leaves an old one alone.

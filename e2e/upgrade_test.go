@@ -1,0 +1,299 @@
+package e2e
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/whorl-agent/whorl/internal/testenv"
+)
+
+const tcpAPI = "127.0.0.1:4650"
+
+// successor starts an agent with seamless upgrades on, and does not wait for it.
+func (m *machine) successor(id string, env ...string) *agent {
+	other := *m
+	other.env = append([]string{"WHORL_SEAMLESS_UPGRADES=true", "POD_UID=" + id}, env...)
+	return other.launch()
+}
+
+// traffic is clients that never retry, so that every failure shows.
+type traffic struct {
+	answers atomic.Int64
+	highest atomic.Uint64
+	stop    func()
+}
+
+func (m *machine) startTraffic() *traffic {
+	ctx, cancel := context.WithCancel(m.t.Context())
+	var clients sync.WaitGroup
+	tr := &traffic{stop: func() { cancel(); clients.Wait() }}
+	m.t.Cleanup(tr.stop)
+	for network, address := range map[string]string{"unix": m.path("run/whorl.sock"), "tcp": tcpAPI} {
+		for _, path := range []string{"/v1/node", "/v1/node?wait=1m&index=", "/v1/health"} {
+			for _, keepAlive := range []bool{true, false} {
+				clients.Go(func() {
+					for ctx.Err() == nil {
+						if err := tr.converse(ctx, network, address, path, keepAlive); err != nil && ctx.Err() == nil {
+							m.t.Errorf("%s %s: %v", network, path, err)
+							return
+						}
+					}
+				})
+			}
+		}
+	}
+	return tr
+}
+
+// converse uses one connection for as long as the server allows.
+func (tr *traffic) converse(ctx context.Context, network, address, path string, keepAlive bool) error {
+	conn, err := net.Dial(network, address)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	for reader := bufio.NewReader(conn); ; {
+		floor, target := tr.highest.Load(), path
+		if strings.HasSuffix(path, "=") {
+			target += fmt.Sprint(floor)
+		}
+		fmt.Fprintf(conn, "GET %s HTTP/1.1\r\nHost: localhost\r\n\r\n", target)
+		response, err := http.ReadResponse(reader, nil)
+		if err != nil {
+			return err
+		}
+		body, err := io.ReadAll(response.Body)
+		if _ = response.Body.Close(); err != nil || response.StatusCode != http.StatusOK {
+			return fmt.Errorf("%s %s: %w", response.Status, body, err)
+		}
+		if index, err := strconv.ParseUint(response.Header.Get("X-Whorl-Index"), 10, 64); err == nil {
+			if index < floor {
+				return fmt.Errorf("the index went from %d back to %d", floor, index)
+			}
+			tr.highest.CompareAndSwap(floor, index)
+		}
+		tr.answers.Add(1)
+		if pace(ctx); response.Close || !keepAlive {
+			return nil
+		}
+	}
+}
+
+func (tr *traffic) flows(t *testing.T) {
+	t.Helper()
+	from := tr.answers.Load()
+	testenv.Eventually(t, "requests are answered", func() bool { return t.Failed() || tr.answers.Load() > from+20 })
+}
+
+// withDuties gives the machine a publisher, and a child that notes a second copy of itself.
+func (m *machine) withDuties(more string) {
+	m.script("child", `exec 9>$DIR/child.lock; /usr/bin/flock -n 9 || echo >>$DIR/twice; exec /bin/sleep 600`)
+	m.write("whorl.d/10-duties.hcl", `api { listen = "`+tcpAPI+`" }
+		daemon "child" { command = ["$DIR/child"] }
+		publish "file" { path = "$DIR/facts.json", include = ["kernel.name", "slow.*"] }
+		fingerprinter "slow" { command = ["/bin/echo", "x=1"] }
+		`+more)
+}
+
+func (m *machine) expectActive(a *agent) {
+	m.t.Helper()
+	m.awaitFile("run/whorl.pid", fmt.Sprintln(a.cmd.Process.Pid))
+	m.whorl(0, "wait", "daemon.child.state=running")
+	m.whorl(0, "health", "-address", "http://"+tcpAPI)
+	if m.read("twice") != "" {
+		m.t.Error("the child ran twice at once")
+	}
+}
+
+func TestTwentyUpgradesUnderTraffic(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	m, etcd := newMachine(t), startEtcd(t, 1)
+	m.withDuties(`fleet { ` + etcd.settings() + ` }`)
+	old := m.start() // the switch governs only the successor
+	m.awaitFile("facts.json", "{\n  \"kernel.name\": \"linux\",\n  \"slow.x\": \"1\"\n}\n")
+	published := m.inode("facts.json")
+	joined := func() {
+		testenv.Eventually(t, "it is in the fleet", func() bool { return old.node().Publishers["fleet"].State == "ok" })
+	}
+	joined()
+	tr := m.startTraffic()
+
+	for i := 0; i < 20 && !t.Failed(); i++ {
+		tr.flows(t)
+		m.configure(fmt.Sprintf(`client { meta { round = %d } }`, i))
+		next := m.successor(fmt.Sprint("pod", i))
+		old.logs("standing by")
+		next.expect(fmt.Sprint("meta.round=", i))
+		if i > 0 { // each instance's probe checks itself
+			probe := []string{"health", "-seamless-upgrades", "-instance-id", fmt.Sprint("pod", i-1)}
+			m.whorl(0, probe...)
+			old.stop()
+			m.whorl(3, probe...)
+		} else {
+			old.stop()
+		}
+		old = next
+	}
+	m.expectActive(old)
+	joined()
+	tr.flows(t)
+	tr.stop()
+	if !os.SameFile(published, m.inode("facts.json")) || !published.ModTime().Equal(m.inode("facts.json").ModTime()) {
+		t.Error("the published file was written again")
+	}
+	response, err := http.Get(etcd[0].url + "/metrics")
+	testenv.Must(t, err)
+	defer response.Body.Close()
+	metrics, _ := io.ReadAll(response.Body)
+	for _, line := range []string{"\netcd_debugging_lease_granted_total 1\n", "\netcd_debugging_lease_revoked_total 0\n", "\netcd_mvcc_delete_total 0\n"} {
+		if !strings.Contains(string(metrics), line) {
+			t.Errorf("the fleet record did not stay put: etcd's metrics lack %q", line)
+		}
+	}
+}
+
+func TestEitherInstanceIsKilledAtEachStep(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	frozen := func(a *agent) {
+		testenv.Eventually(t, "it reaches the step", func() bool {
+			return strings.Contains(testenv.Read(t, fmt.Sprint("/proc/", a.cmd.Process.Pid, "/stat")), ") T ")
+		})
+	}
+	oldSteps := "offered, stepping down, stepped down, locks sent"
+	for step := range strings.SplitSeq(oldSteps+", offer received, link moved, locks received, taken over", ", ") {
+		for _, victim := range []string{"old", "successor"} {
+			t.Log("killing the", victim, "at", step)
+			m := newMachine(t)
+			m.withDuties("")
+			m.env = []string{"WHORL_TEST_FREEZE_AT=" + step}
+			old := m.start()
+			m.env = nil
+			index := old.expect("daemon.child.state=running").Index
+			next := m.successor("next", "WHORL_TEST_FREEZE_AT="+step)
+
+			stopped, dead, survivor := next, old, next
+			if strings.Contains(oldSteps, step) {
+				stopped = old
+			}
+			if victim == "successor" {
+				dead, survivor = next, old
+			}
+			frozen(stopped)
+			dead.kill()
+			survivor.signal(syscall.SIGCONT)
+
+			m.expectActive(survivor)
+			survivor.api.Close()
+			if now := survivor.node().Index; now < index {
+				t.Errorf("the index went from %d back to %d", index, now)
+			}
+			survivor.stop()
+		}
+	}
+}
+
+func TestASuccessorThatFailsLeavesTheOldAgentServing(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	m := newMachine(t)
+	m.withDuties("")
+	old := m.start()
+	tr := m.startTraffic()
+
+	m.configure("{{")
+	m.successor("bad-config").exits(1).logs("50-test.hcl:1")
+	m.configure(`state_dir = "$DIR/other"`)
+	m.successor("other-state").exits(1).logs("another state_dir")
+	m.configure("")
+	m.successor("../x").exits(1).logs("instance id")
+	m.env = []string{"POD_UID=no-switch"}
+	m.whorl(1, "agent").logs("is in use by another whorl agent")
+	m.whorl(0, "health")
+	m.env = nil
+
+	m.configure(`fingerprinter "hang" { command = ["/bin/sleep", "600"], timeout = "10m" }`)
+	stuck := m.successor("stuck")
+	stuck.logs("before taking over")
+	m.whorl(1, "health", "-seamless-upgrades", "-instance-id=stuck")
+	m.successor("stuck").exits(1).logs("another -instance-id")
+	tr.flows(t)
+	stuck.kill()
+	m.expectActive(old)
+
+	// A standby takes over again when its successor is stopped.
+	m.configure("")
+	next := m.successor("good")
+	m.expectActive(next)
+	if sockets, _ := filepath.Glob(m.path("run/whorl-*")); len(sockets) != 1 {
+		t.Errorf("sockets: %q", sockets)
+	}
+	tr.stop()
+	next.stop()
+	m.expectActive(old)
+}
+
+func TestWhorlUpgradeRunsTheInstalledBinary(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	m := newMachine(t)
+	m.withDuties("")
+	m.link("whorl", os.Getenv(binaryVariable))
+	cmd := m.command("agent", "-config", m.path("whorl.d"))
+	cmd.Path, cmd.Args[0] = m.path("whorl"), m.path("whorl")
+	old := &agent{startProcess(t, cmd).logs("agent ready"), m.client()}
+	// A file, since the pipe to the test closes with the first agent.
+	m.script("next", `exec `+os.Getenv(binaryVariable)+` "$@" 2>>$DIR/log`)
+	tr := m.startTraffic()
+
+	m.script("broken", "exit 9")
+	m.link("whorl", "broken")
+	m.whorl(1, "upgrade").logs("exit status 9", "the running agent stays")
+	m.link("whorl", "next")
+	m.configure(`log_level = "loud"`)
+	m.spawn("upgrade", "-address", "unix://"+m.path("run/whorl.sock")).exits(1).logs("50-test.hcl:1")
+	m.expectActive(old)
+
+	m.configure("")
+	for range 3 {
+		pid := decoded[struct{ PID int }](m.whorl(0, "upgrade", "-json")).PID
+		m.awaitFile("run/whorl.pid", fmt.Sprintln(pid))
+		tr.flows(t)
+	}
+	old.exits(0)
+	tr.stop()
+	pid, _ := strconv.Atoi(strings.TrimSpace(m.read("run/whorl.pid")))
+	testenv.Must(t, syscall.Kill(pid, syscall.SIGTERM))
+	m.awaitFile("run/whorl.pid", "")
+}
+
+// pace keeps a dozen clients from taking both cores.
+func pace(ctx context.Context) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(2 * time.Millisecond):
+	}
+}

@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/whorl-agent/whorl/api"
+	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/fingerprint/dra"
+	"github.com/whorl-agent/whorl/internal/printable"
+)
+
+type health struct {
+	Healthy  bool     `json:"healthy"`
+	Problems []string `json:"problems"`
+}
+
+func (a *app) healthCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "health",
+		Usage:       "exit 0 if the agent is alive and has fingerprinted the machine",
+		Description: examples("whorl health", "whorl health -strict", "whorl health -dra-driver gpu.example.com -seamless-upgrades"),
+		Flags: remoteFlags(append(seamlessFlags(), rootFlag(),
+			&cli.BoolFlag{Name: "strict", Usage: "also fail on a stale fingerprinter or a failing publisher"},
+			&cli.StringFlag{Name: "dra-driver", Usage: "check one instance of the kubelet DRA driver `NAME` instead; it needs no agent"})...),
+		Action: func(ctx context.Context, cmd *cli.Command) error {
+			if cmd.IsSet("dra-driver") {
+				return a.draHealth(ctx, cmd)
+			}
+			return withAgent(answerLimit, a.agentHealth)(ctx, cmd)
+		},
+	}
+}
+
+func (a *app) agentHealth(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+	problems, err := healthProblems(ctx, agent, cmd.Bool("strict"))
+	if err != nil {
+		return err
+	}
+	return a.printHealth(cmd, problems)
+}
+
+func (a *app) draHealth(ctx context.Context, cmd *cli.Command) error {
+	cfg, err := config.Load(config.Options{Paths: cmd.StringSlice("config"), Root: cmd.String("root"), SeamlessUpgrades: seamlessSwitch(cmd)})
+	if err != nil {
+		return err
+	}
+	var problems []string
+	if err := dra.Check(ctx, cfg.KubeletDir, cmd.String("dra-driver"), instanceID(cmd, cfg)); err != nil {
+		problems = []string{err.Error()}
+	}
+	return a.printHealth(cmd, problems)
+}
+
+func (a *app) printHealth(cmd *cli.Command, problems []string) error {
+	switch {
+	case cmd.Bool("json"):
+		printJSON(a.out, health{len(problems) == 0, append([]string{}, problems...)})
+	case len(problems) == 0:
+		a.out.line(a.out.paint(green, "healthy"))
+	default:
+		for _, problem := range problems {
+			a.out.line(a.out.paint(red, "unhealthy:"), printable.Line(problem))
+		}
+	}
+	if len(problems) > 0 {
+		return errReported
+	}
+	return nil
+}
+
+func healthProblems(ctx context.Context, agent *api.Client, strict bool) ([]string, error) {
+	err := agent.Health(ctx)
+	if refusal, refused := errors.AsType[*api.Error](err); refused {
+		return []string{refusal.Message}, nil
+	}
+	if err != nil || !strict {
+		return nil, err
+	}
+	node, err := agent.Node(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var problems []string
+	for _, name := range slices.Sorted(maps.Keys(node.Fingerprinters)) {
+		if status := node.Fingerprinters[name]; status.State == client.StateStale {
+			problems = append(problems, fmt.Sprintf("fingerprinter %s is stale: %s", name, status.Error))
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(node.Publishers)) {
+		if status := node.Publishers[name]; status.State == client.StateFailing {
+			problems = append(problems, fmt.Sprintf("publisher %s is failing: %s", name, status.Error))
+		}
+	}
+	return problems, nil
+}
