@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -113,13 +114,13 @@ func TestPackagesAndMakeInstall(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return
 	}
-	t.Setenv("MAKEFLAGS", "") // the variables given to "make test" are not for these runs
-	t.Setenv("PREFIX", "/usr/local")
-	t.Setenv("SYSCONFDIR", "/etc")
-	t.Setenv("DESTDIR", "")
 	shadowSystem(t)
 	clone, commit := cloneWorkingTree(t)
-	runMake := func(args ...string) { tool(t, "make", append([]string{"-C", clone, packageVersion}, args...)...) }
+	runMake := func(args ...string) {
+		// The caller's own variables could lead an install out of the overlays.
+		clean := strings.Fields("-u MAKEFLAGS -u PREFIX -u SYSCONFDIR -u DESTDIR -u COMMIT make -C")
+		tool(t, "env", slices.Concat(clean, []string{clone, packageVersion}, args)...)
+	}
 	runMake("package", "ARCHES="+runtime.GOARCH)
 	deb := clone + "/dist/whorl_1.2.3~rc1+2.gabcdef0-1_" + runtime.GOARCH + ".deb"
 
