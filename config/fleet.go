@@ -135,11 +135,12 @@ func (l *loader) checkIMEX() {
 	if x.Domain == "" || x.NodesFile == "" {
 		at.Errorf("imex has an empty domain or nodes_file; fill it in, or remove it for the default")
 	}
-	if x.Slots < 1 || x.Slots > maxSlots {
+	switch {
+	case x.Slots < 1 || x.Slots > maxSlots:
 		at.Errorf("imex has %d slots; set 1 to %d", x.Slots, maxSlots)
-	} else if len(x.Peers) > x.Slots {
+	case len(x.Peers) > x.Slots:
 		at.Errorf("imex has %d peers but %d slots; raise slots on every node", len(x.Peers), x.Slots)
-	} else {
+	default:
 		for i, peer := range x.Peers {
 			if peer != "" && slices.Index(x.Peers, peer) < i {
 				at.Errorf(`imex lists the peer %s twice; replace one with "" to keep the others' slots`, peer)

@@ -68,7 +68,9 @@ func (b baseline) rebased(node *client.Node, history []client.Event, process Sta
 	return b
 }
 
-func isUnread(node *client.Node, key string) bool { return node.Fingerprinters[sourceOf(key)].Unread }
+func isUnread(node *client.Node, key string) bool {
+	return node.Fingerprinters[own.SourceOf(key)].Unread
+}
 
 // firstUnanswered names a fingerprinter that the globs may match, and whose first
 // run is not over. Its deadline bounds the wait.
@@ -76,7 +78,7 @@ func firstUnanswered(node *client.Node, globs []string) string {
 	for _, name := range slices.Sorted(maps.Keys(node.Fingerprinters)) {
 		if status := node.Fingerprinters[name]; status.Unread && status.Error == "not read yet" &&
 			slices.ContainsFunc(globs, func(pattern string) bool {
-				source := sourceOf(pattern)
+				source := own.SourceOf(pattern)
 				head, _, wild := strings.Cut(source, "*")
 				return source == name || wild && strings.HasPrefix(name, head)
 			}) {
@@ -84,22 +86,4 @@ func firstUnanswered(node *client.Node, globs []string) string {
 		}
 	}
 	return ""
-}
-
-// sourceOf names the fingerprinter that a key belongs to.
-func sourceOf(key string) string {
-	first, _, _ := strings.Cut(strings.TrimPrefix(key, "unique."), ".")
-	switch first {
-	case "plugins":
-		return "cni"
-	case "rdma":
-		return "network"
-	case "numa":
-		return "cpu"
-	case "os", "kernel", "hostname":
-		return "host"
-	case "node":
-		return "meta"
-	}
-	return first
 }

@@ -1,4 +1,5 @@
-// Package own tells the facts about whorl's own doings from those about the machine.
+// Package own says whose a fact is: which fingerprinter's, and whether it is about
+// the machine or about whorl's own doings.
 package own
 
 import (

@@ -15,6 +15,7 @@ import (
 	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/glob"
+	"github.com/whorl-agent/whorl/internal/own"
 	"github.com/whorl-agent/whorl/internal/reconcile"
 )
 
@@ -66,9 +67,9 @@ func (p *publisher) selectFrom(node *client.Node) wanted {
 	}
 	for _, source := range slices.Sorted(maps.Keys(node.Fingerprinters)) {
 		if node.Fingerprinters[source].Unread {
-			want.unread = append(want.unread, keyPrefixes(source)...)
+			want.unread = append(want.unread, own.KeyPrefixes(source)...)
 		} else {
-			want.answered = append(want.answered, keyPrefixes(source)...)
+			want.answered = append(want.answered, own.KeyPrefixes(source)...)
 		}
 	}
 	return want
@@ -124,18 +125,6 @@ func longestPrefix(prefixes []string, name string) int {
 		}
 	}
 	return longest
-}
-
-// keyPrefixes returns what the keys of a source start with.
-func keyPrefixes(source string) []string {
-	others := map[string][]string{
-		"cni": {"plugins"}, "network": {"rdma"}, "cpu": {"numa"}, "host": {"os", "kernel"}, "meta": {"node"},
-	}
-	var prefixes []string
-	for _, segment := range append(others[source], source) {
-		prefixes = append(prefixes, segment+".", "unique."+segment+".")
-	}
-	return prefixes
 }
 
 func (p *publisher) warn(warnings []string) {
