@@ -13,6 +13,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"net/url"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -37,6 +38,18 @@ const (
 // record lists where keys may be, by destination, so that a withdrawal survives a
 // restart. It names token files, and holds no token.
 type record map[string]config.Publisher
+
+func (r record) withoutPasswords() record {
+	clean := record{}
+	for destination, settings := range r {
+		if address, err := url.Parse(settings.Address); err == nil && address.User != nil {
+			address.User = nil
+			settings.Address = address.String()
+		}
+		clean[destination] = settings
+	}
+	return clean
+}
 
 func recordIn(stateDir string, log hclog.Logger) statefile.File[record] {
 	return statefile.File[record]{Path: filepath.Join(stateDir, recordFile), Format: 1, Log: log}
@@ -154,7 +167,7 @@ func (ps *Publishers) forget(destination string, p *publisher) {
 
 func (ps *Publishers) save(r record) {
 	if len(r)+len(ps.saved) > 0 && !reflect.DeepEqual(r, ps.saved) {
-		if err := ps.file.Save(r); err != nil {
+		if err := ps.file.Save(r.withoutPasswords()); err != nil {
 			ps.log.Warn("cannot record the publishers, so a block removed while whorl is stopped may leave its keys", "error", err)
 		}
 	}

@@ -39,7 +39,7 @@ func Withdraw(ctx context.Context, cfg *config.Config, log hclog.Logger) (map[st
 		counts[destination] = count
 		delete(left, destination)
 	}
-	return counts, errors.Join(append(failures, file.Save(left))...)
+	return counts, errors.Join(append(failures, file.Save(left.withoutPasswords()))...)
 }
 
 func withdraw(ctx context.Context, p *publisher) (int, error) {
