@@ -9,6 +9,7 @@ declare -A machines=([amd64]=x86_64 [arm64]=aarch64)
 read -ra arches <<<"${ARCHES:?}"
 build_flags=("$@")
 host=$(go env GOHOSTARCH)
+: "${VERSION:?}"
 version=${VERSION#v}
 stage=dist/stage
 
