@@ -31,6 +31,7 @@ func sections() []section {
 		{"growth", "Growth", measureGrowth},
 		{"stalled", "Readers that have stopped reading", measureStalled},
 		{"stop", "Stop", measureStop},
+		{"upgrade", "Upgrade, beside a restart of Nomad", measureUpgrade},
 		{"fleet", "Fleet", measureFleet},
 	}
 }
