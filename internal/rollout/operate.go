@@ -3,6 +3,7 @@ package rollout
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/whorl-agent/whorl/api"
@@ -32,6 +33,9 @@ func ApplySpec(ctx context.Context, store kv.Store, spec Spec, force, dryRun boo
 	}
 	var plan api.RolloutPlan
 	err = amend(ctx, store, spec.Name, func(r *Rollout) (bool, error) {
+		if node := leftDrained(r.Spec, spec, nodes); node != "" && !force {
+			return false, Refusal{error: fmt.Errorf("package %s: %s would stay drained; keep the undrain block until it is complete, or give -force", spec.Name, node)}
+		}
 		before := *r
 		takingPart := participants(members, nodes, spec)
 		if *r, err = r.revised(spec, spec.places(len(takingPart)), force); err != nil {
@@ -41,6 +45,19 @@ func ApplySpec(ctx context.Context, store kv.Store, spec Spec, force, dryRun boo
 		return !dryRun && plan.Change != unchanged, nil
 	})
 	return plan, err
+}
+
+// leftDrained names a node that is owed an undrain step which the new spec drops.
+func leftDrained(before, after Spec, nodes map[string]Progress) string {
+	_, had := before.action(Undrain)
+	if _, has := after.action(Undrain); had && !has {
+		for _, name := range slices.Sorted(maps.Keys(nodes)) {
+			if nodes[name].UndrainDue {
+				return name
+			}
+		}
+	}
+	return ""
 }
 
 // Operate pauses, resumes, retries or deletes a rollout.

@@ -41,7 +41,7 @@ func TestParse(t *testing.T) {
 }
 
 func TestBadSpecs(t *testing.T) {
-	big := `"` + strings.Repeat("x", 200<<10) + `"`
+	big := `"` + strings.Repeat("<", 30<<10) + `"` // six bytes each when stored, and quick to parse
 	for body, want := range map[string]string{
 		`files = { "../x" = "" }`:                                      "must stay inside",
 		`files = { "/etc/passwd" = "" }`:                               "must stay inside",

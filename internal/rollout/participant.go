@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"bytes"
 	"context"
 	"time"
 
@@ -34,6 +35,9 @@ type participant struct {
 	host  host
 	pkg   string
 
+	encoded []byte
+	decoded Rollout
+
 	unrecorded outcome
 	// tended is false while this node may have left shared work undone.
 	tended bool
@@ -42,6 +46,8 @@ type participant struct {
 	retryAt time.Time
 	// retryFor is the rollout's last write. Any other, as by "rollout retry", ends the wait.
 	retryFor int64
+	// backingOff is true if the last decision was to wait for retryAt, which may since have passed.
+	backingOff bool
 }
 
 func newParticipant(store kv.Store, host host, pkg string) *participant {
@@ -59,6 +65,7 @@ func (n *participant) advance(ctx context.Context) error {
 
 // move stores one decision, and carries it out.
 func (n *participant) move(ctx context.Context) (more bool, err error) {
+	n.backingOff = false
 	me := n.host.self()
 	if me.Lease == 0 {
 		return false, nil
@@ -89,6 +96,7 @@ func (n *participant) move(ctx context.Context) (more bool, err error) {
 		n.tended = true
 	}
 	if next.Running == "" {
+		n.backingOff = next.State == api.RolloutErroring && !s.retryDue
 		return false, nil
 	}
 
@@ -110,7 +118,7 @@ func (n *participant) move(ctx context.Context) (more bool, err error) {
 type entries struct{ rollout, progress, place, queue kv.Entry }
 
 func (n *participant) look(ctx context.Context, me self) (s situation, read entries, err error) {
-	if s.rollout, read.rollout, err = kv.Read[Rollout](ctx, n.store, rolloutKey(n.pkg)); err != nil {
+	if s.rollout, read.rollout, err = n.readRollout(ctx); err != nil {
 		return s, read, err
 	}
 	if s.progress, read.progress, err = kv.Read[Progress](ctx, n.store, progressKey(n.pkg, me.Name)); err != nil {
@@ -119,7 +127,15 @@ func (n *participant) look(ctx context.Context, me self) (s situation, read entr
 	if read.place, err = n.store.Get(ctx, placeKey(me.Name, n.pkg)); err != nil {
 		return s, read, err
 	}
-	if s.hasPlace = read.place.Revision != 0; !s.hasPlace {
+	if s.hasPlace = read.place.Revision != 0; s.hasPlace && !s.progress.Working {
+		// The budget may have been lowered since the place was given.
+		holders, _, err := kv.Read[[]string](ctx, n.store, budgetKey(n.pkg))
+		if err != nil {
+			return s, read, err
+		}
+		s.hasPlace = len(holders) <= s.rollout.Places
+	}
+	if !s.hasPlace {
 		read.queue, err = n.store.Get(ctx, queueKey(n.pkg, me.Name))
 	}
 	if s.progress.Running == "" { // so that it cannot meet a later run of the same number
@@ -130,18 +146,32 @@ func (n *participant) look(ctx context.Context, me self) (s situation, read entr
 	return s, read, err
 }
 
+// readRollout decodes a record once, since it may hold a megabyte of files.
+func (n *participant) readRollout(ctx context.Context) (Rollout, kv.Entry, error) {
+	entry, err := n.store.Get(ctx, rolloutKey(n.pkg))
+	if err != nil || bytes.Equal(entry.Value, n.encoded) {
+		return n.decoded, entry, err
+	}
+	r, err := kv.Decode[Rollout](entry)
+	if err == nil {
+		n.encoded, n.decoded = entry.Value, r
+	}
+	return r, entry, err
+}
+
 func (n *participant) changes(me self, s situation, read entries, next Progress, needsPlace bool) []kv.Op {
 	var ops []kv.Op
-	switch {
-	case next == s.progress:
-	case next == Progress{}:
+	switch next {
+	case s.progress:
+	case Progress{}:
 		ops = append(ops, kv.Delete(read.progress.Key))
 	default:
 		ops = append(ops, kv.Put(read.progress.Key, next, 0))
 	}
-	switch {
-	case s.hasPlace && !needsPlace:
+	if read.place.Revision != 0 && (!s.hasPlace || !needsPlace) {
 		ops = append(ops, giveUpPlace(n.pkg, me.Name)...)
+	}
+	switch {
 	case s.hasPlace:
 	case needsPlace && read.queue.Lease != me.Lease:
 		ops = append(ops, kv.Put(read.queue.Key, mark{}, me.Lease))

@@ -108,9 +108,9 @@ func statusOf(r Rollout, members []fleet.Record, records map[string]Progress, ho
 		Package: r.Spec.Name, Version: r.Spec.Version, Revision: r.Revision, Budget: r.Places,
 		Paused: r.Paused, Deleting: r.Deleting, ConfigPending: r.Pending != nil, Nodes: []api.RolloutNode{},
 	}
-	live := map[string]bool{}
+	live, allows := map[string]bool{}, map[string]bool{}
 	for _, member := range members {
-		live[member.Name] = true
+		live[member.Name], allows[member.Name] = true, member.AllowRollouts
 	}
 	for _, name := range slices.Sorted(maps.Keys(records)) {
 		p := follow(records[name], r)
@@ -120,18 +120,20 @@ func statusOf(r Rollout, members []fleet.Record, records map[string]Progress, ho
 			FailedStep: string(p.Failure.Step), Failures: p.Failure.Count, Error: p.Failure.Error,
 		})
 	}
-	status.WaitingFor = waitingFor(status)
+	status.WaitingFor = waitingFor(status, allows)
 	status.Done = len(status.WaitingFor) == 0
 	return status
 }
 
-func waitingFor(s api.RolloutStatus) []string {
-	var away, failing, working, queued []string
+func waitingFor(s api.RolloutStatus, allows map[string]bool) []string {
+	var away, unwilling, failing, working, queued []string
 	for _, n := range s.Nodes {
 		switch {
 		case n.State == api.RolloutComplete:
 		case !n.Live:
 			away = append(away, n.Name)
+		case !allows[n.Name] && n.HasPlace:
+			unwilling = append(unwilling, n.Name)
 		case n.State == api.RolloutErroring:
 			failing = append(failing, n.Name)
 		case n.HasPlace:
@@ -151,6 +153,7 @@ func waitingFor(s api.RolloutStatus) []string {
 		}
 	}
 	add(away, `%s to come back to the fleet, or "whorl fleet forget"`)
+	add(unwilling, "%s to allow rollouts again, having begun")
 	add(failing, `a failing step on %s; see "whorl rollout output"`)
 	add(working, "%s to finish")
 	add(queued, fmt.Sprintf("a place in the budget of %d for %%s", s.Budget))

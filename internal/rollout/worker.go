@@ -222,7 +222,7 @@ func (w *Worker) pass(ctx context.Context, in inputs) error {
 		if err := n.advance(ctx); err != nil {
 			failures = append(failures, fmt.Errorf("package %s: %w", name, err))
 		}
-		if time.Now().Before(n.retryAt) {
+		if n.backingOff {
 			retries = append(retries, n.retryAt)
 		}
 	}
