@@ -221,3 +221,19 @@ func TestInterruptsPausesChecksAndTimeouts(t *testing.T) {
 		reader.whorl(1, append([]string{"rollout"}, strings.Fields(command)...)...).logs("needs root")
 	}
 }
+
+func TestWatchGivesACorrectedStepItsTry(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.configure(`name = "solo", fleet { allow_rollouts = true }`)
+	m.start()
+	m.whorl(0, "rollout", "apply", m.write("p.hcl", `package "p" { version = "1.0.0", files = { "etc/a.conf" = "a" }, apply { command = ["/bin/false"] } }`))
+	m.whorl(1, "rollout", "status", "p", "-watch").logs("apply keeps failing")
+	m.whorl(0, "rollout", "output", "p", "other").prints("No step is failing on other.")
+
+	m.write("hold-solo-apply", "")
+	m.whorl(0, "rollout", "apply", m.packageFile("1.0.0", "a", ""))
+	m.whorl(1, "rollout", "status", "p", "-watch", "-timeout", "1s").logs("not done after 1s")
+	m.remove("hold-solo-apply")
+	m.whorl(0, "rollout", "status", "p", "-watch").prints("1 of 1 complete")
+}

@@ -36,7 +36,7 @@ func (a *app) rolloutApplyCommand() *cli.Command {
 		Description: examples("whorl rollout apply tuning.hcl -dry-run", "whorl rollout apply tuning.hcl"),
 		Flags: remoteFlags(
 			&cli.BoolFlag{Name: "dry-run", Usage: "show what each node would do, and change nothing"},
-			&cli.BoolFlag{Name: "force", Usage: "allow a lower version"}),
+			&cli.BoolFlag{Name: "force", Usage: "allow a lower version, or a change that is refused as unsafe"}),
 		Action: withAgent(fleetLimit, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
 			file, err := oneArgument(cmd)
 			if err != nil {
@@ -66,7 +66,7 @@ func (a *app) rolloutApplyCommand() *cli.Command {
 func (a *app) printPlan(plan api.RolloutPlan, dryRun bool) {
 	change := map[string]string{
 		"install": "a new package", "upgrade": "a new version", "config": "a config update, released when the gate opens",
-		"settings": "new settings, with nothing to run again", "unchanged": "unchanged",
+		"settings": "new settings, which hold from each node's next step", "unchanged": "unchanged",
 	}[plan.Change]
 	a.out.line(a.out.paint(bold, plan.Package+" "+plan.Version+":"), fmt.Sprintf("%s; %s at a time", change, count(plan.Budget, "node")))
 	var rows [][]cell
@@ -141,7 +141,9 @@ func (a *app) rolloutOutputCommand() *cli.Command {
 					a.out.line(" ", printable.Line(strings.ReplaceAll(strings.TrimRight(line, "\r\n"), "\t", "    ")))
 				}
 			}
-			if len(outputs) == 0 {
+			if nodes := cmd.Args().Tail(); len(outputs) == 0 && len(nodes) > 0 {
+				a.out.line("No step is failing on", printable.Line(strings.Join(nodes, ", "))+".")
+			} else if len(outputs) == 0 {
 				a.out.line("No step is failing.")
 			}
 			return nil

@@ -147,8 +147,10 @@ func (a *app) watchRollouts(ctx context.Context, cmd *cli.Command) error {
 			if !seen || !reflect.DeepEqual(last, statuses) {
 				bar.show(statuses)
 			}
+			// A failure must last two looks, so that a correction just applied gets its try.
+			_, failedBefore := verdict(last)
 			last, seen = statuses, true
-			if over, err := verdict(statuses); over {
+			if over, err := verdict(statuses); over && (err == nil || failedBefore != nil) {
 				return err
 			}
 			// Each look reads the whole fleet, so a large one is asked less often.
@@ -173,7 +175,7 @@ func verdict(statuses []api.RolloutStatus) (over bool, err error) {
 	for _, s := range statuses {
 		over = over && s.Done
 		for _, n := range s.Nodes {
-			if n.Failures >= failuresToGiveUp {
+			if retrying := n.Live && n.Running != ""; n.Failures >= failuresToGiveUp && !retrying {
 				return true, fmt.Errorf("%s keeps failing on %s, and is still being retried; see \"whorl rollout output %s\"", n.FailedStep, n.Name, s.Package)
 			}
 		}
