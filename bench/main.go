@@ -33,6 +33,7 @@ func sections() []section {
 		{"stop", "Stop", measureStop},
 		{"upgrade", "Upgrade, beside a restart of Nomad", measureUpgrade},
 		{"fleet", "Fleet", measureFleet},
+		{"rollout", "Rollouts", measureRollout},
 	}
 }
 
