@@ -17,18 +17,20 @@ BUILD_FLAGS = -tags grpcnotrace -ldflags '-s -w -X main.version=$(VERSION) -X ma
 build: ## Build bin/whorl
 	go build $(BUILD_FLAGS) -o bin/whorl .
 
+# Most e2e scenarios wait for servers, so more run at once than there may be cores.
 test: ## Run every test under the race detector
-	go test -race $(TESTFLAGS) ./...
+	go test -race -parallel 4 -timeout 15m $(TESTFLAGS) ./...
 
 bench: build ## Measure whorl beside Nomad; ONLY=name,name runs some sections
 	go build -o bin/bench ./bench
 	../shared/tools/isolated bin/bench -only '$(ONLY)'
 
-lint: ## Run go vet and golangci-lint, and check the builds without cgo
-	go vet ./...
-	CGO_ENABLED=0 go build -o /dev/null .
+# With -race these use what the tests compile, instead of building everything twice.
+lint: ## Run go vet and golangci-lint, also on the code for other build tags
 	go mod tidy -diff
-	golangci-lint run
+	go vet -race -tags soak,handoversteps ./...
+	CGO_ENABLED=0 go vet ./internal/nvidia
+	GOFLAGS="$$(go env GOFLAGS) -race" golangci-lint run
 
 package: export ARCHES := $(ARCHES)
 package: export VERSION := $(VERSION)
