@@ -19,6 +19,8 @@ const (
 	lockPoll = 20 * time.Millisecond
 	// handoverPatience outlasts an agent that is itself still starting or handing over.
 	handoverPatience = time.Minute
+	// returnPatience is how long one instance waits for another to take or free a socket.
+	returnPatience = 5 * time.Second
 )
 
 // Run serves until ctx ends, and then returns nil. An agent runs once. After it has
@@ -31,10 +33,11 @@ func (a *Agent) Run(ctx context.Context) error {
 	a.logConfigWarnings(a.config)
 	go a.serveReloadRequests(ctx)
 
+	listen := a.config.API.Listen // no reload changes it
 	err := a.takeOver(ctx)
 	for err == nil {
 		if err = a.serveTerm(ctx); err == nil {
-			err = a.standBy(ctx)
+			err = a.standBy(ctx, listen)
 		}
 	}
 	if ctx.Err() != nil {
@@ -98,13 +101,28 @@ func (a *Agent) succeed(ctx context.Context, first setup) error {
 	if session != nil {
 		defer session.Close()
 	}
-	if _, err := a.activate(true); err != nil {
-		return err
-	}
-	if session != nil {
+	_, err := a.activate(true)
+	switch {
+	case session == nil:
+	case err == nil:
 		session.Done()
+	default:
+		a.handBack(ctx, session)
 	}
-	return nil
+	return err
+}
+
+// handBack keeps a failed successor's socket open until the old agent has the link again.
+func (a *Agent) handBack(ctx context.Context, session *handover.Session) {
+	a.endTerm()
+	a.claim.Release()
+	a.claim = nil
+	session.Close()
+	for giveUp := time.Now().Add(returnPatience); a.doors.HasName() && time.Now().Before(giveUp); {
+		if !retry.Sleep(ctx, lockPoll) {
+			return
+		}
+	}
 }
 
 // activate takes up the state, the duties and the API, once the agent has the claim.
@@ -219,19 +237,33 @@ func (a *Agent) endTerm() {
 }
 
 // standBy returns nil once the agent is active again.
-func (a *Agent) standBy(ctx context.Context) error {
-	for {
-		var err error
-		if a.claim, err = instance.TryAcquire(a.stateDir, a.doors.RunDir); err == nil && ctx.Err() == nil {
-			a.log.Warn("the active agent is gone; taking over again")
-			a.server.Hold()
-			_, err = a.activate(true)
-			return err
+func (a *Agent) standBy(ctx context.Context, listen string) error {
+	var blocked time.Time // since when the lock has been free, and the TCP address taken
+	for ; ctx.Err() == nil; retry.Sleep(ctx, lockPoll) {
+		claim, err := instance.TryAcquire(a.stateDir, a.doors.RunDir)
+		if err != nil {
+			blocked = time.Time{}
+			continue
 		}
-		if !retry.Sleep(ctx, lockPoll) {
-			return ctx.Err()
+		// An instance that still has the TCP socket is about to take over, or to exit.
+		if err := a.doors.OpenTCP(listen, nil); err != nil {
+			claim.Unlock()
+			if blocked.IsZero() {
+				a.log.Warn("no agent is active, but this one cannot listen yet", "error", err)
+				blocked = time.Now()
+			}
+			if time.Since(blocked) > returnPatience {
+				return err
+			}
+			continue
 		}
+		a.claim = claim
+		a.log.Warn("the active agent is gone; taking over again")
+		a.server.Hold()
+		_, err = a.activate(true)
+		return err
 	}
+	return ctx.Err()
 }
 
 // shutDown takes no lock that a reload could be holding.

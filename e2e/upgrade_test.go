@@ -119,6 +119,13 @@ func (m *machine) expectActive(a *agent) {
 	}
 }
 
+func (a *agent) freezes() {
+	a.t.Helper()
+	testenv.Eventually(a.t, "it reaches the step", func() bool {
+		return strings.Contains(testenv.Read(a.t, fmt.Sprint("/proc/", a.cmd.Process.Pid, "/stat")), ") T ")
+	})
+}
+
 func TestTwentyUpgradesUnderTraffic(t *testing.T) {
 	t.Parallel()
 	if !testenv.Isolate(t) {
@@ -174,11 +181,6 @@ func TestEitherInstanceIsKilledAtEachStep(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return
 	}
-	frozen := func(a *agent) {
-		testenv.Eventually(t, "it reaches the step", func() bool {
-			return strings.Contains(testenv.Read(t, fmt.Sprint("/proc/", a.cmd.Process.Pid, "/stat")), ") T ")
-		})
-	}
 	oldSteps := "offered, stepping down, stepped down, locks sent"
 	for step := range strings.SplitSeq(oldSteps+", offer received, link moved, locks received, taken over", ", ") {
 		for _, victim := range []string{"old", "successor"} {
@@ -198,7 +200,7 @@ func TestEitherInstanceIsKilledAtEachStep(t *testing.T) {
 			if victim == "successor" {
 				dead, survivor = next, old
 			}
-			frozen(stopped)
+			stopped.freezes()
 			dead.kill()
 			survivor.signal(syscall.SIGCONT)
 
@@ -288,6 +290,118 @@ func TestWhorlUpgradeRunsTheInstalledBinary(t *testing.T) {
 	pid, _ := strconv.Atoi(strings.TrimSpace(m.read("run/whorl.pid")))
 	testenv.Must(t, syscall.Kill(pid, syscall.SIGTERM))
 	m.awaitFile("run/whorl.pid", "")
+}
+
+func TestASuccessorThatCannotReadTheStateLosesNoRequest(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	m := newMachine(t)
+	m.withDuties("")
+	m.configure(`fleet { ` + startEtcd(t, 1).settings() + ` }`)
+	old := m.start()
+	tr := m.startTraffic()
+	// Only an agent with no etcd reads this file, and only once it has the lock.
+	m.write("state/fleet.json", `{"format": 999}`)
+	m.configure("")
+	for range 3 {
+		m.successor("next").exits(1).logs("fleet.json has format 999")
+		tr.flows(t)
+	}
+	m.expectActive(old)
+	old.logs("taking over again")
+}
+
+func TestASuccessorThatStallsAsksAgain(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	m := newMachine(t)
+	m.withDuties("")
+	old := m.start()
+	next := m.successor("next", "WHORL_TEST_FREEZE_AT=offer received")
+	next.freezes()
+	old.logs("staying active")
+	next.signal(syscall.SIGCONT)
+	m.expectActive(next)
+}
+
+func TestAnEarlierStandbyOutlastsAFailedHandover(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	m := newMachine(t)
+	m.withDuties("")
+	first := m.start()
+	second := m.successor("second", "WHORL_TEST_FREEZE_AT=locks sent")
+	m.expectActive(second)
+	third := m.successor("third", "WHORL_TEST_FREEZE_AT=locks received")
+	second.freezes()
+	third.freezes()
+	third.kill()
+
+	// The lock is free, but the second still has the TCP socket, with its queue.
+	first.logs("api.listen")
+	second.signal(syscall.SIGCONT)
+	m.expectActive(second)
+	second.stop()
+	m.expectActive(first)
+}
+
+func TestUpgradesLeaveAUnitAlone(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	m := newMachine(t)
+	s := m.startSystemd()
+	m.script("listener", `trap 'echo hup >>$DIR/heard' HUP; systemd-notify --ready; while :; do sleep 0.05; done`)
+	s.install("listener.service", "[Service]\nType=notify\nNotifyAccess=all\nExecStart=$DIR/listener")
+	s.install("plain.service", "[Service]\nExecStart=/bin/sleep 600")
+	s.ctl("start", "listener", "plain")
+	invocations := func() string { return s.show("listener", "InvocationID") + " " + s.show("plain", "InvocationID") }
+	configure := func(rack string) {
+		m.configure(fmt.Sprintf(`
+			client { meta { rack = %q } }
+			fingerprinter "slow" { command = ["/bin/sh", "-c", "/bin/sleep 0.1; echo x=1"] }
+			daemon "listener" { unit = "listener", autostart = true, on_change { facts = ["meta.*", "slow.*", "daemon.plain.*"], action = "SIGHUP" } }
+			daemon "plain"    { unit = "plain", autostart = true, on_change { facts = ["kernel.*", "slow.*"], action = "restart" } }`, rack))
+	}
+	configure("r1")
+	old := m.start()
+	index, before := old.expect("daemon.listener.state=running", "daemon.plain.state=running", "slow.x=1").Index, invocations()
+
+	for i := range 4 {
+		next := m.successor(fmt.Sprint("pod", i))
+		old.logs("standing by")
+		if i == 2 { // the standby takes over again
+			next.stop()
+			old.logs("taking over again")
+			continue
+		}
+		old.stop()
+		old = next
+	}
+	m.hears("")
+	for event, err := range old.api.Changes(t.Context(), index, false) {
+		testenv.Must(t, err)
+		for _, change := range event.Changes {
+			if strings.HasPrefix(change.Key, "daemon.") || change.Key == "slow.x" {
+				t.Errorf("%s changed at index %d", change.Key, event.Index)
+			}
+		}
+	}
+
+	t.Log("a change that comes with an upgrade is heard once")
+	configure("r2")
+	m.successor("last")
+	m.hears("hup")
+	if after := invocations(); after != before {
+		t.Errorf("the units' invocations went from %s to %s", before, after)
+	}
 }
 
 // pace keeps a dozen clients from taking both cores.

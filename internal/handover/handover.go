@@ -100,6 +100,10 @@ func (s *Session) take(doors *instance.Doors, stateDir, listen string, hold func
 		return nil, Fatal{errors.New("it has another state_dir, which only a restart can change; stop it first")}
 	}
 	reached("offer received")
+	// An old agent that has given up waiting would not take the link back.
+	if s.hungUp() {
+		return nil, errors.New("the other instance withdrew its offer")
+	}
 
 	hold()
 	var inherited *os.File
@@ -125,6 +129,19 @@ func (s *Session) take(doors *instance.Doors, stateDir, listen string, hold func
 	}
 	reached("locks received")
 	return instance.Adopt(doors.RunDir, locks), nil
+}
+
+func (s *Session) hungUp() bool {
+	raw, err := s.conn.SyscallConn()
+	if err != nil {
+		return true
+	}
+	peer := []unix.PollFd{{Events: unix.POLLRDHUP}}
+	err = raw.Control(func(fd uintptr) {
+		peer[0].Fd = int32(fd)
+		_, _ = unix.Poll(peer, 0)
+	})
+	return err != nil || peer[0].Revents != 0
 }
 
 // Fatal is a successor's own fault, which trying again would not cure.

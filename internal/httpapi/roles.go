@@ -110,7 +110,7 @@ func (s *Server) dispatch(w http.ResponseWriter, r *http.Request) {
 		case route == "POST /v1/handover":
 			refuse(w, http.StatusServiceUnavailable, "this instance is not the active one")
 			return
-		case r.URL.Path == "/v1/health" && role != takingOver:
+		case r.URL.Path == "/v1/health" && (role == starting || role == standby && s.wasReady()):
 			s.health(w, r)
 			return
 		case role == standby && s.forward(w, r):
@@ -128,6 +128,16 @@ func (s *Server) dispatch(w http.ResponseWriter, r *http.Request) {
 			refuse(w, http.StatusServiceUnavailable, "the agent is stopping")
 			return
 		}
+	}
+}
+
+// wasReady is false for a successor that failed. Its callers meant to ask the active instance.
+func (s *Server) wasReady() bool {
+	select {
+	case <-s.backend.Ready:
+		return true
+	default:
+		return false
 	}
 }
 
