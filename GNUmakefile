@@ -12,7 +12,7 @@ export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 # grpcnotrace leaves out gRPC's debug pages, and the templates behind them.
 BUILD_FLAGS = -tags grpcnotrace -ldflags '-s -w -X main.version=$(VERSION) -X main.commit=$(COMMIT)'
 
-.PHONY: build test bench lint package install uninstall clean help
+.PHONY: build test soak bench lint package install uninstall clean help
 
 build: ## Build bin/whorl
 	go build $(BUILD_FLAGS) -o bin/whorl .
@@ -20,6 +20,9 @@ build: ## Build bin/whorl
 # Most e2e scenarios wait for servers, so more run at once than there may be cores.
 test: ## Run every test under the race detector
 	go test -race -parallel 4 -timeout 15m $(TESTFLAGS) ./...
+
+soak: ## Mix faults for SOAK (default 2m), and check that the agent does not grow
+	SOAK='$(SOAK)' WHORL_TEST_NO_SKIP=1 go test -tags soak -count 1 -timeout 0 -v -run '^TestSoak$$' ./e2e
 
 bench: build ## Measure whorl beside Nomad; ONLY=name,name runs some sections
 	go build -o bin/bench ./bench
