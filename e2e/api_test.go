@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -14,6 +15,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
@@ -141,5 +144,31 @@ func TestNothingLeavesTheMachine(t *testing.T) {
 	a.stop()
 	if after := counters(); after != before {
 		t.Errorf("IP counters moved from:\n%s\nto:\n%s", before, after)
+	}
+}
+
+func TestAFloodOverTCPCannotLockOutTheSocket(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	m := newMachine(t)
+	m.configure(`api { listen = "` + tcpAPI + `" }`)
+	a := m.start()
+	testenv.Must(t, unix.Prlimit(a.cmd.Process.Pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 200, Max: 200}, nil))
+	var last net.Conn
+	for range 300 {
+		conn, err := net.Dial("tcp", tcpAPI)
+		testenv.Must(t, err)
+		defer conn.Close()
+		last = conn
+	}
+	// Sooner than the server would give up on a silent client anyway.
+	testenv.Must(t, last.SetReadDeadline(time.Now().Add(20*time.Second)))
+	if _, err := last.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+		t.Errorf("a connection past the limit got %v", err)
+	}
+	if report := a.reload(); len(report.Warnings) != 0 {
+		t.Errorf("warnings: %q", report.Warnings)
 	}
 }

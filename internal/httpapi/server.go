@@ -59,7 +59,7 @@ type Server struct {
 	encoded  nodeCache
 	release  context.CancelFunc // ends the requests that block
 	serving  sync.WaitGroup
-	open     atomic.Int64 // connections
+	open     census
 
 	mu    sync.Mutex
 	role  role
@@ -85,12 +85,12 @@ func New(backend Backend) *Server {
 	return s
 }
 
-func (s *Server) count(_ net.Conn, state http.ConnState) {
+func (s *Server) count(conn net.Conn, state http.ConnState) {
 	switch state {
 	case http.StateNew:
-		s.open.Add(1)
+		s.open.admit(conn)
 	case http.StateClosed, http.StateHijacked:
-		s.open.Add(-1)
+		s.open.add(conn, -1)
 	}
 }
 
@@ -111,7 +111,7 @@ func (s *Server) Serve(listener net.Listener) {
 func (s *Server) Drain() {
 	s.StandBy()
 	s.serving.Wait()
-	for deadline := time.Now().Add(drainWait); s.open.Load() > 0 && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(drainWait); s.open.total() > 0 && time.Now().Before(deadline); {
 		time.Sleep(forwardPause)
 	}
 	s.Close()
