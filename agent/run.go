@@ -197,6 +197,13 @@ func (a *Agent) onSuccessor(conn *net.UnixConn) {
 
 func (a *Agent) handOver(session *handover.Session) (yielded bool, err error) {
 	defer session.Close()
+	// Ending the duties would kill a rollout's step, perhaps a package manager.
+	release, err := a.duties.Load().rollouts.Hold()
+	if err != nil {
+		session.Refuse(err)
+		return false, nil
+	}
+	defer release()
 	if err := session.Offer(a.doors, a.stateDir); err != nil {
 		a.log.Warn("a successor gave up; staying active", "error", err)
 		return false, a.doors.ClaimName()

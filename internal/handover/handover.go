@@ -154,6 +154,11 @@ func (s *Session) Done() {
 	s.Close()
 }
 
+// Refuse tells a successor why it must ask again later.
+func (s *Session) Refuse(reason error) {
+	_, _ = fmt.Fprintf(s.conn, "HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\n\r\n%v", reason)
+}
+
 // Offer is the old agent's first step. After an error it is still active, but must
 // claim the socket's name again.
 func (s *Session) Offer(doors *instance.Doors, stateDir string) error {

@@ -39,7 +39,27 @@ func (w *Worker) self() self {
 	return self{identity, cfg.Fleet.AllowRollouts, own.MachineFacts(w.store.Node().Attributes), bootID}
 }
 
+// Hold keeps any step from beginning until release is called. It fails while one runs.
+func (w *Worker) Hold() (release func(), err error) {
+	select {
+	case w.turn <- struct{}{}:
+		return func() { <-w.turn }, nil
+	default:
+		return nil, errors.New("a rollout's step is running on this node; wait for it, or pause the rollout")
+	}
+}
+
+func (w *Worker) packageDir(name string) string {
+	return filepath.Join(w.settings().StateDir, "packages", name)
+}
+
 func (w *Worker) run(ctx context.Context, spec Spec, p Progress) (string, error) {
+	select {
+	case w.turn <- struct{}{}:
+		defer func() { <-w.turn }()
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
 	action, _ := spec.action(p.Running)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -49,7 +69,7 @@ func (w *Worker) run(ctx context.Context, spec Spec, p Progress) (string, error)
 
 	log := w.log.With("package", spec.Name, "version", spec.Version, "revision", p.Revision, "step", p.Running)
 	log.Info("running a step")
-	dir, output := filepath.Join(w.settings().StateDir, "packages", spec.Name), &tail{}
+	dir, output := w.packageDir(spec.Name), &tail{}
 	err := w.perform(ctx, dir, spec, action, p, output)
 
 	if saveErr := files.Replace(filepath.Join(dir, string(p.Running)+".log"), output.last(keptOutput), 0o600); saveErr != nil {

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -46,6 +48,7 @@ type Worker struct {
 	changed func()
 	loop    *reconcile.Loop[inputs]
 	workers sync.WaitGroup
+	turn    chan struct{} // full while a step runs, or is held back
 
 	// The loop's own.
 	participants map[string]*participant
@@ -83,7 +86,7 @@ type packageInputs struct {
 
 // NewWorker does nothing until Configure. changed is called when its facts may have changed.
 func NewWorker(store *client.Store, fleet Fleet, daemons Daemons, log hclog.Logger, changed func()) *Worker {
-	w := &Worker{log: log.Named("rollout"), store: store, fleet: fleet, daemons: daemons, changed: changed, participants: map[string]*participant{}}
+	w := &Worker{log: log.Named("rollout"), store: store, fleet: fleet, daemons: daemons, changed: changed, turn: make(chan struct{}, 1), participants: map[string]*participant{}}
 	w.loop = &reconcile.Loop[inputs]{Want: w.inputs, Same: inputs.equal, Apply: w.pass, Resync: resync, Timeout: forever, Log: w.log, Changed: changed}
 	return w
 }
@@ -265,6 +268,9 @@ func (w *Worker) report(pkg string, p Progress) {
 	w.mu.Unlock()
 	if p.State == api.RolloutComplete && last.State != p.State {
 		w.log.Info("complete", "package", pkg, "version", p.Version, "revision", p.Revision)
+	}
+	if p == (Progress{}) && last.Started { // the steps' output is kept
+		_ = os.RemoveAll(filepath.Join(w.packageDir(pkg), "files"))
 	}
 	w.changed()
 }
