@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -17,13 +19,19 @@ import (
 	"github.com/whorl-agent/whorl/internal/files"
 )
 
-const maxSize = 64 << 20
+const (
+	maxSize     = 64 << 20
+	asideSuffix = ".corrupt-"
+)
 
 // File is one state file that holds a T.
 type File[T any] struct {
 	Path   string
 	Format int
 	Log    hclog.Logger
+
+	// unmoved is why the file is corrupt, while the disk refuses to set it aside.
+	unmoved error
 }
 
 type envelope[T any] struct {
@@ -33,7 +41,7 @@ type envelope[T any] struct {
 
 // Load returns the stored value, or the zero value if the file is missing or
 // was corrupt. After an error the caller must not call Save.
-func (f File[T]) Load() (T, error) {
+func (f *File[T]) Load() (T, error) {
 	var none T
 	data, err := files.ReadUpTo(f.Path, maxSize)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -53,17 +61,23 @@ func (f File[T]) Load() (T, error) {
 		return none, fmt.Errorf("%s has format %d, and this whorl reads up to %d; run the newer whorl again, or move the file away",
 			f.Path, stored.Format, f.Format)
 	case err != nil:
-		f.setAside(err)
+		f.unmoved = err
 	case stored.Format < 1:
-		f.setAside(errors.New("it has no format version"))
+		f.unmoved = errors.New("it has no format version")
 	default:
 		return stored.Data, nil
+	}
+	if err := f.setAside(); err != nil {
+		f.Log.Warn("state file is corrupt and cannot be set aside yet", "file", f.Path, "cause", f.unmoved, "error", err)
 	}
 	return none, nil
 }
 
 // Save replaces the file, and returns once it is on disk.
-func (f File[T]) Save(value T) error {
+func (f *File[T]) Save(value T) error {
+	if err := f.setAside(); err != nil {
+		return fmt.Errorf("set aside the corrupt %s: %w", f.Path, err)
+	}
 	data, err := json.Marshal(envelope[T]{f.Format, value})
 	if err != nil {
 		return fmt.Errorf("encode %s: %w", f.Path, err)
@@ -71,11 +85,28 @@ func (f File[T]) Save(value T) error {
 	return files.Replace(f.Path, append(data, '\n'), 0o600)
 }
 
-func (f File[T]) setAside(cause error) {
-	aside := fmt.Sprintf("%s.corrupt-%d", f.Path, time.Now().UnixNano())
-	if err := os.Rename(f.Path, aside); err != nil {
-		f.Log.Warn("state file is corrupt and cannot be set aside", "file", f.Path, "cause", cause, "error", err)
-		return
+func (f *File[T]) setAside() error {
+	if f.unmoved == nil {
+		return nil
 	}
-	f.Log.Warn("state file is corrupt and was set aside", "file", f.Path, "cause", cause, "kept_as", aside)
+	aside := fmt.Sprint(f.Path, asideSuffix, time.Now().UnixNano())
+	if err := os.Rename(f.Path, aside); err == nil {
+		f.Log.Warn("state file is corrupt and was set aside", "file", f.Path, "cause", f.unmoved, "kept_as", aside)
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return errors.Unwrap(err)
+	}
+	f.unmoved = nil
+	return nil
+}
+
+// SetAside returns the paths of the corrupt copies that are kept of a state file.
+func SetAside(path string) (copies []string) {
+	dir, name := filepath.Split(path)
+	entries, _ := files.ReadDir(dir)
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), name+asideSuffix) {
+			copies = append(copies, dir+entry.Name())
+		}
+	}
+	return copies
 }
