@@ -90,6 +90,7 @@ type Publishers struct {
 	mu      sync.Mutex
 	closed  bool
 	saved   record
+	unsaved bool                  // the disk refused it
 	running map[string]*publisher // by destination
 }
 
@@ -166,8 +167,9 @@ func (ps *Publishers) forget(destination string, p *publisher) {
 }
 
 func (ps *Publishers) save(r record) {
-	if len(r)+len(ps.saved) > 0 && !reflect.DeepEqual(r, ps.saved) {
-		if err := ps.file.Save(r.withoutPasswords()); err != nil {
+	if ps.unsaved || len(r)+len(ps.saved) > 0 && !reflect.DeepEqual(r, ps.saved) {
+		err := ps.file.Save(r.withoutPasswords())
+		if ps.unsaved = err != nil; ps.unsaved {
 			ps.log.Warn("cannot record the publishers, so a block removed while whorl is stopped may leave its keys", "error", err)
 		}
 	}
