@@ -12,6 +12,7 @@ import (
 	"github.com/whorl-agent/whorl/internal/daemon"
 	"github.com/whorl-agent/whorl/internal/fleet"
 	"github.com/whorl-agent/whorl/internal/httpapi"
+	"github.com/whorl-agent/whorl/internal/kv"
 	"github.com/whorl-agent/whorl/internal/peers"
 	"github.com/whorl-agent/whorl/internal/publish"
 	"github.com/whorl-agent/whorl/internal/rollout"
@@ -34,6 +35,7 @@ type duties struct {
 	peers      *peers.Keeper
 	rollouts   *rollout.Worker
 	onEtcd     bool
+	stateDir   string
 
 	mu                 sync.Mutex
 	configured, closed bool
@@ -43,6 +45,7 @@ type duties struct {
 func (d *duties) open(a *Agent, cfg *config.Config) error {
 	refresh := func(source string) func() { return func() { a.manager.Refresh(source, "wake") } }
 	d.daemons, d.onEtcd = daemon.New(a.Store(), a.log, refresh(daemonSource)), len(cfg.Fleet.Endpoints) > 0
+	d.stateDir = cfg.StateDir
 	d.peers = peers.New(a.Store(), d.daemons, a.log, refresh(peersSource))
 
 	var err error
@@ -155,7 +158,17 @@ func (d *duties) sources(cfg *config.Config) []client.Source {
 		add(peersSource, func() fingerprint.Fingerprinter { return d.peers })
 	}
 	if cfg.Fleet.AllowRollouts {
-		add(packageSource, func() fingerprint.Fingerprinter { return d.rollouts })
+		add(packageSource, func() fingerprint.Fingerprinter { return fingerprint.Func(d.packages) })
 	}
 	return sources
+}
+
+// packages also says when a fleet of one has lost its rollouts, which would
+// otherwise look like never having had any.
+func (d *duties) packages(ctx context.Context) (fingerprint.Result, error) {
+	result, err := d.rollouts.Fingerprint(ctx)
+	if !d.onEtcd {
+		result.Warnings = append(result.Warnings, kv.LocalLosses(d.stateDir)...)
+	}
+	return result, err
 }

@@ -16,6 +16,8 @@ import (
 	"github.com/whorl-agent/whorl/internal/statefile"
 )
 
+const localFile = "fleet.json"
+
 // Local is a [Store] in one process. Its leases end only with the process, or when
 // they are revoked.
 type Local struct {
@@ -35,13 +37,23 @@ func NewLocal() *Local {
 // OpenLocal returns a store whose unleased keys are on disk before a commit returns.
 func OpenLocal(stateDir string, log hclog.Logger) (*Local, error) {
 	l := NewLocal()
-	l.file = &statefile.File[[]Entry]{Path: filepath.Join(stateDir, "fleet.json"), Format: 1, Log: log}
+	l.file = &statefile.File[[]Entry]{Path: filepath.Join(stateDir, localFile), Format: 1, Log: log}
 	saved, err := l.file.Load()
 	for _, entry := range saved {
 		l.entries[entry.Key] = entry
 		l.revision = max(l.revision, entry.Revision)
 	}
 	return l, err
+}
+
+// LocalLosses returns a warning for each time that a [Local] store started empty
+// because its file was corrupt. Each lasts until the kept copy is deleted.
+func LocalLosses(stateDir string) (warnings []string) {
+	for _, path := range statefile.SetAside(filepath.Join(stateDir, localFile)) {
+		warnings = append(warnings, path+": the record of rollouts was corrupt, so one may have stopped half way with the node drained; "+
+			"apply each package again, then delete this file and reload")
+	}
+	return warnings
 }
 
 // Get implements [Store].
