@@ -2,7 +2,13 @@ package client
 
 import (
 	"time"
+
+	"github.com/whorl-agent/whorl/internal/files"
 )
+
+// exhaustedRetry repeats a run that lacked descriptors or memory, since no event
+// says when they are back.
+const exhaustedRetry = 2 * time.Second
 
 // Under lasting churn a source rests between runs, for long enough that it takes
 // at most a fifth of a core. The first few runs of a burst do not rest, since one
@@ -60,8 +66,12 @@ func (m *FingerprintManager) recheck(s *slot, o outcome) {
 	} else if s.recheckAfter > 0 {
 		s.recheckAfter = max(s.recheckAfter, maxRest)
 	}
-	if s.recheckAfter > 0 && !m.plan.ReloadOnly {
-		s.recheck = m.after(s.recheckAfter, func() { m.request(s, "recheck") })
+	wait := s.recheckAfter
+	if files.Exhausted(o.err) {
+		wait = exhaustedRetry
+	}
+	if wait > 0 && !m.plan.ReloadOnly {
+		s.recheck = m.after(wait, func() { m.request(s, "recheck") })
 	}
 }
 
