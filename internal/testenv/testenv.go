@@ -103,9 +103,13 @@ func Isolate(t *testing.T) bool {
 	if out, err := exec.Command(tool, "true").CombinedOutput(); err != nil {
 		Skip(t, fmt.Sprintf("cannot make namespaces: %v: %s", err, out))
 	}
+	timeout := "8m"
+	if _, limited := t.Deadline(); !limited {
+		timeout = "0"
+	}
 	// The shell is process 1 there, and reaps orphans.
 	cmd := exec.CommandContext(t.Context(), tool, "bash", "-c", `"$@"; exit $?`, "bash",
-		os.Args[0], "-test.v", "-test.timeout=8m", "-test.run=^"+regexp.QuoteMeta(t.Name())+"$")
+		os.Args[0], "-test.v", "-test.timeout="+timeout, "-test.run=^"+regexp.QuoteMeta(t.Name())+"$")
 	cmd.Env = append(os.Environ(), isolatedVariable+"="+t.Name())
 	out, err := cmd.CombinedOutput()
 	switch {
