@@ -120,7 +120,7 @@ func soakFaults(p, neighbour *patient, etcd *etcdMember, random *rand.Rand) []fu
 			p.agent.reload()
 		},
 		func() {
-			p.configure("log_levle = 1")
+			p.configure(`log_level = "loud"`)
 			_, _ = p.agent.api.Reload(p.t.Context())
 			p.configure("")
 			p.whorl(0, "daemon", "restart", "child")
