@@ -51,6 +51,7 @@ linters:
           files: ["${base-path}/client/*.go", "!$test"]
           allow:
             - github.com/whorl-agent/whorl/fingerprint
+            - github.com/whorl-agent/whorl/internal/files
             - github.com/whorl-agent/whorl/internal/pace
             - github.com/whorl-agent/whorl/internal/statefile
           deny: *ours

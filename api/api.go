@@ -130,9 +130,9 @@ func (c *Client) Changes(ctx context.Context, index uint64, follow bool) iter.Se
 			return
 		}
 		defer response.Body.Close()
-		for decoder := json.NewDecoder(response.Body); ; {
+		for messages := newStream(response.Body); ; {
 			var event client.Event
-			if err := decoder.Decode(&event); err != nil {
+			if err := next(messages, &event); err != nil {
 				if follow || !errors.Is(err, io.EOF) {
 					yield(client.Event{}, c.unreachable(ctx, err))
 				}
@@ -146,26 +146,22 @@ func (c *Client) Changes(ctx context.Context, index uint64, follow bool) iter.Se
 }
 
 func call[T any](ctx context.Context, c *Client, method, path string) (T, error) {
-	response, err := c.send(ctx, method, path)
-	return decode[T](ctx, c, response, err)
+	return exchange[T](ctx, c, method, path, nil)
 }
 
 func post[T, R any](ctx context.Context, c *Client, path string, request R) (T, error) {
-	var response *http.Response
-	body, err := json.Marshal(request)
-	if err == nil {
-		response, err = c.sendBody(ctx, http.MethodPost, path, bytes.NewReader(body))
-	}
-	return decode[T](ctx, c, response, err)
+	body, _ := json.Marshal(request) // requests hold only strings and booleans
+	return exchange[T](ctx, c, http.MethodPost, path, bytes.NewReader(body))
 }
 
-func decode[T any](ctx context.Context, c *Client, response *http.Response, err error) (T, error) {
+func exchange[T any](ctx context.Context, c *Client, method, path string, request io.Reader) (T, error) {
 	var reply T
+	response, err := c.sendBody(ctx, method, path, request)
 	if err != nil {
 		return reply, err
 	}
 	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
+	body, err := io.ReadAll(http.MaxBytesReader(nil, response.Body, maxReply))
 	if err != nil {
 		return reply, c.unreachable(ctx, err)
 	}
@@ -205,6 +201,9 @@ func (c *Client) sendBody(ctx context.Context, method, path string, body io.Read
 func (c *Client) unreachable(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
+	}
+	if large, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return fmt.Errorf("the reply from %s is larger than the limit of %d MiB; check that a whorl agent listens there", c.config.Address, large.Limit>>20)
 	}
 	if failed, ok := errors.AsType[*url.Error](err); ok {
 		err = failed.Err

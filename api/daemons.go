@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"net/http"
 	"net/url"
@@ -60,9 +59,9 @@ func (c *Client) changeDaemon(ctx context.Context, name, verb string, progress f
 		return Daemon{}, err
 	}
 	defer response.Body.Close()
-	for decoder := json.NewDecoder(response.Body); ; {
+	for messages := newStream(response.Body); ; {
 		var update DaemonUpdate
-		switch err := decoder.Decode(&update); {
+		switch err := next(messages, &update); {
 		case err != nil:
 			return Daemon{}, c.unreachable(ctx, err)
 		case update.Daemon != nil && update.Error != "":

@@ -55,8 +55,10 @@ func TestAReportIsBounded(t *testing.T) {
 	var report Report
 	top := report.Parse("f", []byte(strings.Repeat("a = 1\n", 2*maxProblems)))
 	top.DecodeOr(nil, func(v Value) { v.Warnf("odd") })
-	if top.Decode(nil) || top.Decode(nil) {
-		t.Error("a block with errors was called free of them")
+	for range 2 { // the second time, the report is full already
+		if top.Decode(nil) {
+			t.Error("a block with errors was called free of them")
+		}
 	}
 	for _, lines := range [][]string{strings.Split(report.Err().Error(), "\n"), report.Warnings()} {
 		if last := lines[len(lines)-1]; len(lines) != maxProblems+1 || !strings.HasPrefix(last, "there are more than 1000") {
