@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"strings"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/whorl-agent/whorl/internal/files"
 )
@@ -83,6 +85,12 @@ func parseKubeconfig(path string, text []byte) (*rest.Config, error) {
 	if err := clientcmd.ResolveLocalPaths(file); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
+	// client-go opens these itself, and would wait on a FIFO or read a device without end.
+	for _, named := range filesInUse(file) {
+		if _, err := files.Read(named); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+	}
 	config, err := clientcmd.NewNonInteractiveClientConfig(*file, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
 	switch {
 	case clientcmd.IsEmptyConfig(err):
@@ -96,6 +104,21 @@ func parseKubeconfig(path string, text []byte) (*rest.Config, error) {
 	return config, nil
 }
 
+// filesInUse lists the files that the current context names, with "" for each that is not set.
+func filesInUse(file *clientcmdapi.Config) (paths []string) {
+	current := file.Contexts[file.CurrentContext]
+	if current == nil {
+		return nil
+	}
+	if cluster := file.Clusters[current.Cluster]; cluster != nil {
+		paths = append(paths, cluster.CertificateAuthority)
+	}
+	if user := file.AuthInfos[current.AuthInfo]; user != nil {
+		paths = append(paths, user.TokenFile, user.ClientCertificate, user.ClientKey)
+	}
+	return paths
+}
+
 func inlineCredentials(config *rest.Config) (err error) {
 	if config.BearerTokenFile != "" {
 		if config.BearerToken, err = files.ReadSecret(config.BearerTokenFile); err != nil {
@@ -105,7 +128,7 @@ func inlineCredentials(config *rest.Config) (err error) {
 	}
 	inline := func(path *string, data *[]byte) (err error) {
 		if *path != "" {
-			*data, err = files.Read(*path)
+			*data, err = files.ReadText(*path)
 			*path = ""
 		}
 		return err

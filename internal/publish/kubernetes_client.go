@@ -119,12 +119,15 @@ func (c *nodeClient) send(ctx context.Context, method, query string, body []byte
 		return nil, c.unreachable(err)
 	}
 	defer response.Body.Close()
-	reply, err := io.ReadAll(io.LimitReader(response.Body, maxNodeReply))
+	reply, err := io.ReadAll(io.LimitReader(response.Body, maxNodeReply+1))
 	if err != nil {
 		return nil, c.unreachable(err)
 	}
 	if response.StatusCode != http.StatusOK {
 		return nil, c.refusal(response, reply)
+	}
+	if len(reply) > maxNodeReply {
+		return nil, fmt.Errorf("the reply from %s is larger than the limit of %d MiB; check that it is a Kubernetes API server", c.server.Host, maxNodeReply>>20)
 	}
 	return reply, nil
 }

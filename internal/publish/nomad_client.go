@@ -6,10 +6,12 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/http"
 	"net/url"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -98,6 +100,9 @@ type nomadTransport struct {
 }
 
 func (t *nomadTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	// nomad/api would unzip the reply beyond the limit's reach. Without its header, net/http unzips first.
+	request = request.Clone(request.Context())
+	request.Header.Del("Accept-Encoding")
 	response, err := t.next.RoundTrip(request)
 	if err == nil {
 		t.retryAfter = response.Header.Get("Retry-After")
@@ -136,7 +141,7 @@ func nomadTLS(paths *nomadapi.TLSConfig) (*tls.Config, error) {
 		if path == "" {
 			return nil
 		}
-		content, err := files.Read(path)
+		content, err := files.ReadText(path)
 		if err == nil && len(content) == 0 {
 			err = fmt.Errorf("%s: is empty", path)
 		}
@@ -150,11 +155,19 @@ func nomadTLS(paths *nomadapi.TLSConfig) (*tls.Config, error) {
 		TLSServerName: paths.TLSServerName,
 		Insecure:      paths.Insecure,
 	}
+	if paths.CACert == "" && paths.CAPath != "" {
+		unlisted := filepath.WalkDir(paths.CAPath, func(path string, entry fs.DirEntry, err error) error {
+			if err == nil && !entry.IsDir() {
+				loaded.CACertPEM = append(append(loaded.CACertPEM, read(path)...), '\n')
+			}
+			return err
+		})
+		if failure = cmp.Or(failure, unlisted); failure == nil && len(loaded.CACertPEM) == 0 {
+			failure = fmt.Errorf("%s: is empty", paths.CAPath)
+		}
+	}
 	if failure != nil {
 		return nil, fmt.Errorf("cannot read a TLS file for Nomad: %w", failure)
-	}
-	if paths.CACert == "" && paths.CAPath != "" {
-		loaded.CAPath, used = paths.CAPath, append(used, paths.CAPath)
 	}
 	transport := &http.Transport{TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12}}
 	if err := nomadapi.ConfigureTLS(&http.Client{Transport: transport}, loaded); err != nil {

@@ -32,6 +32,9 @@ func (f nomadFailure) explain(err error) error {
 	if reply, ok := errors.AsType[nomadapi.UnexpectedResponseError](err); ok {
 		return f.refused(reply)
 	}
+	if large, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return fmt.Errorf("the reply from %s is larger than the limit of %d MiB; check that this is the address of the Nomad client", f.address, large.Limit>>20)
+	}
 	if request, ok := errors.AsType[*url.Error](err); ok {
 		return f.unanswered(request.Err)
 	}
