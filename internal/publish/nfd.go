@@ -58,8 +58,8 @@ func (n *nfdTarget) held(context.Context) (map[string]string, error) {
 		return nil, err
 	}
 	held := map[string]string{}
-	lines, ours := strings.CutPrefix(string(text), nfdHeader)
-	if n.foreign = !ours && strings.TrimSpace(lines) != ""; n.foreign {
+	first, lines, _ := strings.Cut(strings.TrimSpace(string(text)), "\n")
+	if n.foreign = first != "" && strings.TrimSpace(first)+"\n" != nfdHeader; n.foreign {
 		return held, nil
 	}
 	// An added comment counts as a difference too, since it may be a directive.
