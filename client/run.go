@@ -120,8 +120,30 @@ func (m *FingerprintManager) start(s *slot, trigger string) {
 		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
 			err = late
 		}
+		if err = cmp.Or(err, oversized(result)); err != nil {
+			result = fingerprint.Result{RecheckAfter: result.RecheckAfter}
+		}
 		o = outcome{detached(result), err}
 	})
+}
+
+// oversized refuses a result that would be too large to save or to serve.
+func oversized(result fingerprint.Result) error {
+	const maxFacts, maxBytes = 250_000, 16 << 20
+	if len(result.Facts) > maxFacts {
+		return fmt.Errorf("it reports more than the limit of %d facts; report fewer", maxFacts)
+	}
+	size := 0
+	for key, value := range result.Facts {
+		size += len(key) + len(value)
+	}
+	for _, warning := range result.Warnings {
+		size += len(warning)
+	}
+	if size > maxBytes {
+		return fmt.Errorf("its facts and warnings are larger than the limit of %d MiB; report less", maxBytes>>20)
+	}
+	return nil
 }
 
 // detached copies a result, since its maker may go on to change it. It also makes
