@@ -17,6 +17,9 @@ import (
 	"github.com/whorl-agent/whorl/internal/files"
 )
 
+// maxTotalSize bounds what a run holds, since a folder may have thousands of files of the largest size.
+const maxTotalSize = 32 << 20
+
 var errUnlisted = errors.New("it cannot be listed for now")
 
 // reading is what one config file gave: a network, or why it gave none.
@@ -31,6 +34,7 @@ type loaded struct {
 	files    map[string]reading // by path
 	networks []network
 	invalid  int
+	size     int // of the networks read so far
 	warnings []string
 }
 
@@ -96,9 +100,21 @@ func (l *loaded) add(dir string, rank int, entry fs.DirEntry) error {
 	case err != nil:
 		l.files[path] = reading{err: err, rank: rank}
 	default:
+		if l.size += sizeOf(list); l.size > maxTotalSize {
+			return fmt.Errorf("%s: the CNI configs together pass the limit of %d MiB; move some away", dir, maxTotalSize>>20)
+		}
 		l.files[path] = reading{network: newNetwork(path, list), rank: rank}
 	}
 	return nil
+}
+
+// sizeOf does not count an inlined plugin twice.
+func sizeOf(list *libcni.NetworkConfigList) int {
+	plugins := 0
+	for _, plugin := range list.Plugins {
+		plugins += len(plugin.Bytes)
+	}
+	return max(len(list.Bytes), plugins)
 }
 
 func (l *loaded) warnf(format string, args ...any) {
