@@ -41,6 +41,9 @@ func Text(data []byte) ([]byte, error) {
 		}
 		data = []byte(string(utf16.Decode(units)))
 	}
+	if order == nil && startsAsUTF16(data) {
+		return nil, errors.New("looks like UTF-16 without a byte-order mark; save it as UTF-8")
+	}
 	data = bytes.TrimLeft(data, "\ufeff")
 	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
 	data = bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
@@ -53,6 +56,15 @@ func Text(data []byte) ([]byte, error) {
 		}
 	}
 	return data, nil
+}
+
+// startsAsUTF16 looks for two ASCII characters, each with a zero byte on the same side.
+func startsAsUTF16(data []byte) bool {
+	if len(data) < 4 {
+		return false
+	}
+	evenZero, oddZero := data[0]|data[2] == 0, data[1]|data[3] == 0
+	return evenZero != oddZero
 }
 
 // ReadSecret returns the one line of a token or password file. Errors never
