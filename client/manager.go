@@ -16,6 +16,8 @@ import (
 const (
 	// landingWait is how long a reload holds quick sources back for each other.
 	landingWait = 250 * time.Millisecond
+	// slowDelay lets the landing reach its readers before slow sources take the cores.
+	slowDelay = time.Millisecond
 	// closeWait lets cancelled runs kill their children, well inside the second
 	// that a stop may take.
 	closeWait = 400 * time.Millisecond
@@ -200,13 +202,17 @@ func (m *FingerprintManager) land(trigger string) {
 	}
 	if changes := m.commit(trigger); !first {
 		m.logChanges(trigger, changes)
-		for _, s := range m.visible {
-			if s.Slow && s.owed {
-				m.request(s, trigger)
-			}
-		}
+		m.after(slowDelay, func() { m.startSlow(trigger) })
 	}
 	m.checkProgress()
+}
+
+func (m *FingerprintManager) startSlow(trigger string) {
+	for _, s := range m.visible {
+		if s.Slow && s.owed && (s.run == nil || s.run.discarded) {
+			m.request(s, trigger)
+		}
+	}
 }
 
 // checkProgress wakes a reload whose quick sources, or whose last source, have answered.
