@@ -24,9 +24,11 @@ test: ## Run every test under the race detector
 soak: ## Mix faults for SOAK (default 2m), and check that the agent does not grow
 	SOAK='$(SOAK)' WHORL_TEST_NO_SKIP=1 go test -tags soak -count 1 -timeout 0 -v -run '^TestSoak$$' ./e2e
 
+# It runs an installed copy, as Nomad's is; docs/performance.md says why.
 bench: build ## Measure whorl beside Nomad; ONLY=name,name runs some sections
 	go build -o bin/bench ./bench
-	../shared/tools/isolated bin/bench -only '$(ONLY)'
+	install -D bin/whorl bin/installed/whorl
+	../shared/tools/isolated bin/bench -whorl bin/installed/whorl -only '$(ONLY)'
 
 # With -race these use what the tests compile, instead of building everything twice.
 lint: ## Run go vet and golangci-lint, also on the code for other build tags

@@ -89,6 +89,7 @@ func (a *app) runAgent(ctx context.Context, cmd *cli.Command) (err error) {
 		}
 	}()
 	go notifySystemd(ctx, running)
+	go trimAfterStart(ctx, running)
 	return running.Run(ctx)
 }
 
