@@ -21,7 +21,7 @@ linters:
         leaves:
           list-mode: lax
           files:
-            - "${base-path}/config/*.go"
+            - "${base-path}/internal/config/*.go"
             - "${base-path}/fingerprint/*.go"
             - "${base-path}/internal/{files,statefile,subprocess,hclfile,nvidia,pace,probe,retry,glob,printable,unixsock}/*.go"
             - "!$test"
@@ -36,7 +36,7 @@ linters:
           list-mode: lax
           files: ["${base-path}/internal/fingerprint/**", "!$test"]
           allow:
-            - github.com/whorl-agent/whorl/config
+            - github.com/whorl-agent/whorl/internal/config
             - github.com/whorl-agent/whorl/fingerprint
             - github.com/whorl-agent/whorl/internal/files
             - github.com/whorl-agent/whorl/internal/nvidia

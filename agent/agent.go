@@ -19,6 +19,7 @@ import (
 	"crypto/rand"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -27,8 +28,8 @@ import (
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/config"
 	"github.com/whorl-agent/whorl/internal/httpapi"
 	"github.com/whorl-agent/whorl/internal/instance"
 	"github.com/whorl-agent/whorl/internal/watch"
@@ -36,8 +37,16 @@ import (
 
 // Options are what an agent takes from its program rather than from config files.
 type Options struct {
-	// Config is loaded at the start and on every reload.
-	Config config.Options
+	// ConfigPaths are files and folders, read at the start and on every reload. With
+	// none, the user's default folder is read if it exists.
+	ConfigPaths []string
+
+	// Root is where /proc, /sys, /dev and /etc are looked up. The default is "/".
+	Root string
+
+	// LogLevel and SeamlessUpgrades win over the config files, where they are set.
+	LogLevel         string
+	SeamlessUpgrades *bool
 
 	// Fingerprinters run beside the built-in ones, under these names.
 	Fingerprinters map[string]fingerprint.Fingerprinter
@@ -93,12 +102,13 @@ type Agent struct {
 
 // New loads the config. It touches nothing until [Agent.Run].
 func New(options Options) (*Agent, error) {
-	cfg, err := config.Load(options.Config)
+	loading := config.Options{Paths: slices.Clone(options.ConfigPaths), Root: options.Root, LogLevel: options.LogLevel, SeamlessUpgrades: options.SeamlessUpgrades}
+	cfg, err := config.Load(loading)
 	if err != nil {
 		return nil, err
 	}
 	a := &Agent{
-		options: options.Config, config: cfg, stateDir: cfg.StateDir, log: newLogger(cfg, options.LogOutput), sources: newSources(options, cfg.Root),
+		options: loading, config: cfg, stateDir: cfg.StateDir, log: newLogger(cfg, options.LogOutput), sources: newSources(options, cfg.Root),
 		requested: make(chan string, 1), started: make(chan struct{}), ready: make(chan struct{}), stopping: make(chan struct{}),
 		successors: make(chan *net.UnixConn), handedOver: make(chan int, 1), startSuccessor: options.StartSuccessor,
 	}

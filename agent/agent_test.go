@@ -14,7 +14,6 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
@@ -25,7 +24,7 @@ func newAgent(t *testing.T, settings string, extra map[string]fingerprint.Finger
 	t.Helper()
 	dir := t.TempDir()
 	path := testenv.Write(t, filepath.Join(dir, "whorl.hcl"), fmt.Sprintf("state_dir = %q\nrun_dir = %[1]q\n%s", dir, settings))
-	a, err := New(Options{Config: config.Options{Paths: []string{path}}, Fingerprinters: extra, LogOutput: io.Discard})
+	a, err := New(Options{ConfigPaths: []string{path}, Fingerprinters: extra, LogOutput: io.Discard})
 	testenv.Must(t, err)
 	return a
 }

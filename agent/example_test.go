@@ -8,7 +8,6 @@ import (
 	"os"
 
 	"github.com/whorl-agent/whorl/agent"
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 )
 
@@ -26,7 +25,7 @@ func Example() {
 	_ = os.WriteFile(dir+"/whorl.hcl", fmt.Appendf(nil, "state_dir = %q, run_dir = %[1]q", dir), 0o644)
 
 	a, err := agent.New(agent.Options{
-		Config:         config.Options{Paths: []string{dir + "/whorl.hcl"}},
+		ConfigPaths:    []string{dir + "/whorl.hcl"},
 		Fingerprinters: map[string]fingerprint.Fingerprinter{"licence": licence{dir + "/licence.key"}},
 		LogOutput:      io.Discard,
 	})

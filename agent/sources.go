@@ -11,8 +11,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/config"
 	"github.com/whorl-agent/whorl/internal/fingerprint/cni"
 	"github.com/whorl-agent/whorl/internal/fingerprint/dra"
 	"github.com/whorl-agent/whorl/internal/fingerprint/external"

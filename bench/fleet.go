@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/config"
 	"github.com/whorl-agent/whorl/internal/kv"
 )
 

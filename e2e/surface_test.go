@@ -162,7 +162,7 @@ func documentedFacts(manual string) []*regexp.Regexp {
 // sourceSurface reads the routes, the settings and the exported Go names off the source.
 func sourceSurface(t *testing.T) []string {
 	var lines []string
-	for _, dir := range []string{"agent", "api", "client", "config", "fingerprint", "internal/httpapi", "internal/rollout"} {
+	for _, dir := range []string{"agent", "api", "client", "fingerprint", "internal/config", "internal/httpapi", "internal/rollout"} {
 		paths, _ := filepath.Glob("../" + dir + "/*.go")
 		for _, path := range slices.DeleteFunc(paths, func(p string) bool { return strings.HasSuffix(p, "_test.go") }) {
 			file, err := parser.ParseFile(token.NewFileSet(), path, nil, 0)

@@ -15,7 +15,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/whorl-agent/whorl/agent"
-	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/config"
 	"github.com/whorl-agent/whorl/internal/nvidia"
 )
 
@@ -32,7 +32,7 @@ func agentOptions(cmd *cli.Command) (agent.Options, error) {
 	if info, err := os.Stat(root); err != nil || !info.IsDir() {
 		return agent.Options{}, misuse(cmd, "-root %s is not a folder", root)
 	}
-	options := agent.Options{Config: config.Options{Paths: cmd.StringSlice("config"), Root: root, LogLevel: cmd.String("log-level")}}
+	options := agent.Options{ConfigPaths: cmd.StringSlice("config"), Root: root, LogLevel: cmd.String("log-level")}
 	if nvidia.HasNVML {
 		// This path still leads to the running binary after an upgrade has replaced it.
 		options.NVMLHelper = []string{"/proc/self/exe", "nvml-helper", "-root", root}
@@ -60,7 +60,7 @@ func (a *app) runAgent(ctx context.Context, cmd *cli.Command) (err error) {
 	if err != nil {
 		return err
 	}
-	options.InstanceID, options.Config.SeamlessUpgrades = cmd.String("instance-id"), seamlessSwitch(cmd)
+	options.InstanceID, options.SeamlessUpgrades = cmd.String("instance-id"), seamlessSwitch(cmd)
 	report := asSuccessor(&options)
 	defer func() {
 		if err != nil {

@@ -54,7 +54,7 @@ func asSuccessor(options *agent.Options) io.Writer {
 	}
 	_ = os.Unsetenv(successorVariable)
 	syscall.CloseOnExec(successorReport)
-	options.InstanceID, options.Config.SeamlessUpgrades = id, new(true)
+	options.InstanceID, options.SeamlessUpgrades = id, new(true)
 	return os.NewFile(successorReport, "report")
 }
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/whorl-agent/whorl/api"
-	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/config"
 )
 
 // A target is a place that holds facts. Making one does no I/O and cannot fail:

@@ -24,8 +24,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/config"
 	"github.com/whorl-agent/whorl/internal/files"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/containernetworking/cni/libcni"
 	"github.com/containernetworking/cni/pkg/version"
 
-	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/config"
 	"github.com/whorl-agent/whorl/internal/files"
 	readiness "github.com/whorl-agent/whorl/internal/probe"
 	"github.com/whorl-agent/whorl/internal/subprocess"

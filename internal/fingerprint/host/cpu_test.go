@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/config"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 

@@ -1,8 +1,8 @@
 package host
 
 import (
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/config"
 	"github.com/whorl-agent/whorl/internal/files"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/config"
 )
 
 // addPrimary reports the machine's own interface and address, and returns that
