@@ -29,6 +29,7 @@ linters:
             - github.com/whorl-agent/whorl/internal/files
             - github.com/whorl-agent/whorl/internal/hclfile
             - github.com/whorl-agent/whorl/internal/printable
+            - github.com/whorl-agent/whorl/internal/retry
             - github.com/whorl-agent/whorl/internal/subprocess
             - github.com/whorl-agent/whorl/internal/unixsock
           deny: &ours [{pkg: github.com/whorl-agent/whorl, desc: see the layout in docs/architecture.md}]

@@ -8,9 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
-	"runtime"
-	"slices"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -18,8 +15,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/internal/config"
-	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/retry"
+	"github.com/whorl-agent/whorl/internal/subprocess"
 )
 
 const (
@@ -163,22 +160,16 @@ func (c *child) run(wanted context.Context, spawned func()) error {
 		return fmt.Errorf("cannot run %s: %w", program, err)
 	}
 	cmd := exec.Command(program, c.settings.Command[1:]...)
-	cmd.Env = slices.DeleteFunc(os.Environ(), isForAgentOnly)
 	cmd.Stdout, cmd.Stderr = output.writer, output.writer
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 
-	// Pdeathsig fires when the starting thread ends, so keep that thread.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
 	status := Status{State: Running, Invocation: rand.Text(), Started: time.Now()}
-	if err := cmd.Start(); err != nil {
+	reaped, err := subprocess.Start(cmd)
+	if err != nil {
 		output.close()
-		if lookup, ok := errors.AsType[*exec.Error](err); ok {
-			err = lookup.Err
-		}
-		return fmt.Errorf("cannot run %s: %w", program, files.Cause(err))
+		return err
 	}
-	group := groupOf(cmd.Process.Pid)
+	defer reaped()
+	group := subprocess.GroupOf(cmd.Process.Pid)
 	c.ledger.setGroup(c.settings.Name, &group)
 	defer c.ledger.setGroup(c.settings.Name, nil)
 	c.setProcess(cmd.Process, status.Invocation)
@@ -193,7 +184,7 @@ func (c *child) run(wanted context.Context, spawned func()) error {
 	select {
 	case <-exited:
 		c.setProcess(nil, "")
-		group.end(time.Now())
+		group.End(context.Background(), time.Now())
 	case <-wanted.Done():
 		c.setProcess(nil, "")
 		c.report(sighting{Status: Status{State: Stopped, Reason: "waiting for it to exit"}, ending: true})
@@ -205,13 +196,13 @@ func (c *child) run(wanted context.Context, spawned func()) error {
 	return fmt.Errorf("%s ended with %s", program, cmd.ProcessState)
 }
 
-func (c *child) terminate(leader *os.Process, group group, exited <-chan struct{}) {
+func (c *child) terminate(leader *os.Process, group subprocess.Group, exited <-chan struct{}) {
 	deadline := time.Now().Add(c.settings.StopTimeout)
 	// The leader may have left its group, and must not get the signal twice.
 	if id, err := syscall.Getpgid(leader.Pid); err == nil && id != group.ID {
 		_ = leader.Signal(syscall.SIGTERM)
 	}
-	group.signal(syscall.SIGTERM)
+	group.Signal(syscall.SIGTERM)
 	select {
 	case <-exited:
 	case <-time.After(time.Until(deadline)):
@@ -219,19 +210,13 @@ func (c *child) terminate(leader *os.Process, group group, exited <-chan struct{
 		_ = leader.Kill()
 		<-exited
 	}
-	group.end(deadline)
+	group.End(context.Background(), deadline)
 }
 
 func (c *child) setProcess(process *os.Process, invocation string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.process, c.invocation = process, invocation
-}
-
-// isForAgentOnly picks what systemd told the agent about the agent's own unit.
-func isForAgentOnly(variable string) bool {
-	return slices.ContainsFunc([]string{"NOTIFY_SOCKET=", "WATCHDOG_", "LISTEN_PID=", "LISTEN_FD", "JOURNAL_STREAM="},
-		func(prefix string) bool { return strings.HasPrefix(variable, prefix) })
 }
 
 func isClosed(c <-chan struct{}) bool {

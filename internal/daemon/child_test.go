@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -142,28 +141,6 @@ func TestRequestsAtOnceNeverMakeASecondCopy(t *testing.T) {
 	testenv.Must(t, r.Ensure(t.Context(), "a", nil))
 	if r.words("faults") != "" {
 		t.Error("two copies ran at once")
-	}
-}
-
-func TestAGroupIsNotMistakenForAStranger(t *testing.T) {
-	t.Parallel()
-	cmd := exec.CommandContext(t.Context(), "sleep", "600")
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	testenv.Must(t, cmd.Start())
-	t.Cleanup(func() { _ = cmd.Wait() })
-	g := groupOf(cmd.Process.Pid)
-	for what, other := range map[string]group{
-		"start":   {g.ID, g.Session, g.Started - 1, g.Boot},
-		"session": {g.ID, g.Session + 1, g.Started, g.Boot},
-		"boot":    {g.ID, g.Session, g.Started, "earlier"},
-		"nothing": {},
-	} {
-		if other.alive() {
-			t.Errorf("a record with another %s matches", what)
-		}
-	}
-	if !g.alive() {
-		t.Error("the group's own record does not match")
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/whorl-agent/whorl/internal/config"
 	"github.com/whorl-agent/whorl/internal/statefile"
+	"github.com/whorl-agent/whorl/internal/subprocess"
 )
 
 // ledger is what must outlast the agent, by daemon.
@@ -21,14 +22,14 @@ type ledger struct {
 }
 
 type entries struct {
-	Groups    map[string]group     `json:"groups"`
-	Baselines map[string]*baseline `json:"baselines"`
+	Groups    map[string]subprocess.Group `json:"groups"`
+	Baselines map[string]*baseline        `json:"baselines"`
 }
 
 func openLedger(stateDir string, log hclog.Logger) (*ledger, error) {
 	l := &ledger{
 		file:    statefile.File[entries]{Path: filepath.Join(stateDir, "daemons.json"), Format: 1, Log: log},
-		entries: entries{map[string]group{}, map[string]*baseline{}},
+		entries: entries{map[string]subprocess.Group{}, map[string]*baseline{}},
 	}
 	saved, err := l.file.Load()
 	maps.Copy(l.entries.Groups, saved.Groups)
@@ -43,14 +44,14 @@ func (l *ledger) save() {
 	}
 }
 
-func (l *ledger) groups() map[string]group {
+func (l *ledger) groups() map[string]subprocess.Group {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return maps.Clone(l.entries.Groups)
 }
 
 // setGroup takes nil once the group is gone.
-func (l *ledger) setGroup(name string, g *group) {
+func (l *ledger) setGroup(name string, g *subprocess.Group) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if delete(l.entries.Groups, name); g != nil {

@@ -94,9 +94,9 @@ func (s *Supervisor) Open(stateDir string) error {
 	s.ledger = ledger
 	s.clear(func() {
 		for name, group := range leftovers {
-			if group.alive() {
+			if group.Alive() {
 				s.log.Warn("killing what an earlier agent left running", "name", name, "process_group", group.ID)
-				group.end(time.Now())
+				group.End(context.Background(), time.Now())
 			}
 			ledger.setGroup(name, nil)
 		}

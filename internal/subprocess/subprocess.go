@@ -9,14 +9,10 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
-	"runtime"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/whorl-agent/whorl/internal/files"
 )
 
 const (
@@ -39,6 +35,8 @@ type Command struct {
 	MaxOutput int           // in whole MiB; 0 is the default
 	// Stream, if set, takes both outputs as they come, with no cap.
 	Stream io.Writer
+	// Started, if set, is given the group, whose other members can outlive a killed agent.
+	Started func(Group)
 }
 
 // Output is what a program printed.
@@ -69,17 +67,18 @@ func Run(ctx context.Context, c Command) (Output, error) {
 	if c.Stdin != nil {
 		cmd.Stdin = bytes.NewReader(c.Stdin)
 	}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	cmd.WaitDelay = pipeGrace
 
-	// Pdeathsig fires when the starting thread ends, so keep that thread.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	if err := cmd.Start(); err != nil {
-		return Output{}, fmt.Errorf("cannot run %s: %w", c.Argv[0], startCause(err))
+	reaped, err := Start(cmd)
+	if err != nil {
+		return Output{}, err
+	}
+	defer reaped()
+	if c.Started != nil {
+		c.Started(GroupOf(cmd.Process.Pid))
 	}
 	killGroupAfterExit(cmd.Process.Pid)
-	err := cmd.Wait()
+	err = cmd.Wait()
 
 	out := Output{stdout.data, stderr.data}
 	switch {
@@ -109,13 +108,6 @@ func killGroupAfterExit(pid int) {
 		continue
 	}
 	_ = unix.Kill(-pid, unix.SIGKILL)
-}
-
-func startCause(err error) error {
-	if lookup, ok := errors.AsType[*exec.Error](err); ok {
-		return lookup.Err
-	}
-	return files.Cause(err)
 }
 
 // capped collects output, and aborts the run when there is too much.

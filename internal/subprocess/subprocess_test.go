@@ -2,8 +2,11 @@ package subprocess
 
 import (
 	"context"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -43,5 +46,38 @@ func TestAMissingProgramIsNamed(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "absent")
 	if _, err := Run(t.Context(), Command{Argv: []string{path}}); err == nil || err.Error() != "cannot run "+path+": no such file or directory" {
 		t.Errorf("error = %v", err)
+	}
+}
+
+func TestAGroupIsNotMistakenForAStranger(t *testing.T) {
+	t.Parallel()
+	cmd := exec.CommandContext(t.Context(), "sleep", "600")
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	testenv.Must(t, cmd.Start())
+	t.Cleanup(func() { _ = cmd.Wait() })
+	g := GroupOf(cmd.Process.Pid)
+	for what, other := range map[string]Group{
+		"start":   {g.ID, g.Session, g.Started - 1, g.Boot},
+		"session": {g.ID, g.Session + 1, g.Started, g.Boot},
+		"boot":    {g.ID, g.Session, g.Started, "earlier"},
+		"nothing": {},
+	} {
+		if other.Alive() {
+			t.Errorf("a record with another %s matches", what)
+		}
+	}
+	if !g.Alive() {
+		t.Error("the group's own record does not match")
+	}
+}
+
+func TestWhatSystemdToldTheAgentIsNotPassedOn(t *testing.T) {
+	t.Setenv("NOTIFY_SOCKET", "/run/notify")
+	t.Setenv("KEPT", "yes")
+	for _, env := range [][]string{nil, os.Environ()} {
+		out, err := Run(t.Context(), Command{Argv: []string{"sh", "-c", `printf %s "$NOTIFY_SOCKET$KEPT"`}, Env: env})
+		if err != nil || string(out.Stdout) != "yes" {
+			t.Errorf("output %q, error %v", out.Stdout, err)
+		}
 	}
 }

@@ -1,8 +1,7 @@
-package daemon
+package subprocess
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -15,19 +14,19 @@ import (
 	"github.com/whorl-agent/whorl/internal/retry"
 )
 
-// group is a child's process group, with enough to tell it from a later one that
+// Group is a child's process group, with enough to tell it from a later one that
 // got the same number.
-type group struct {
+type Group struct {
 	ID      int    `json:"id"`
 	Session int    `json:"session"`
 	Started uint64 `json:"started"` // the leader's, in ticks since the boot
 	Boot    string `json:"boot"`
 }
 
-// groupOf takes a leader that has not been reaped.
-func groupOf(pid int) group {
+// GroupOf takes a leader that has not been reaped.
+func GroupOf(pid int) Group {
 	leader := statOf(pid)
-	return group{ID: pid, Session: leader.Session, Started: leader.Starttime, Boot: bootID()}
+	return Group{ID: pid, Session: leader.Session, Started: leader.Starttime, Boot: bootID()}
 }
 
 // bootID includes the start of process 1, since a new container numbers its
@@ -45,8 +44,8 @@ func statOf(pid int) (stat procfs.ProcStat) {
 	return stat
 }
 
-// alive reports whether the group has a member that runs and can be signalled.
-func (g group) alive() bool {
+// Alive reports whether the group has a member that runs and can be signalled.
+func (g Group) Alive() bool {
 	if g.ID <= 1 || syscall.Kill(-g.ID, 0) != nil || g.Boot != bootID() {
 		return false
 	}
@@ -62,18 +61,19 @@ func (g group) alive() bool {
 	})
 }
 
-func (g group) signal(sig syscall.Signal) { _ = syscall.Kill(-g.ID, sig) }
+// Signal reaches every member.
+func (g Group) Signal(sig syscall.Signal) { _ = syscall.Kill(-g.ID, sig) }
 
-// end returns when the group is gone, and kills it from the deadline on. Its
-// members are not the agent's children, so there is no event to wait for.
-func (g group) end(deadline time.Time) {
-	_ = retry.Do(context.Background(), retry.Backoff{First: 2 * time.Millisecond, Max: 250 * time.Millisecond}, func() error {
-		if !g.alive() {
-			return nil
-		}
+// End kills the group from the deadline on, and returns when it is gone or ctx ends.
+// Its members are not the agent's children, so there is no event to wait for.
+func (g Group) End(ctx context.Context, deadline time.Time) {
+	backoff := retry.Backoff{First: 2 * time.Millisecond, Max: 250 * time.Millisecond}
+	for g.Alive() {
 		if !time.Now().Before(deadline) {
-			g.signal(syscall.SIGKILL)
+			g.Signal(syscall.SIGKILL)
 		}
-		return errors.New("still there")
-	})
+		if !retry.Sleep(ctx, backoff.Next()) {
+			return
+		}
+	}
 }

@@ -1,0 +1,37 @@
+package subprocess
+
+import (
+	"errors"
+	"fmt"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/whorl-agent/whorl/internal/files"
+)
+
+// Start runs cmd as the leader of a new process group, and has the kernel kill it if
+// the agent dies. The same goroutine must call reaped once cmd has been waited for.
+func Start(cmd *exec.Cmd) (reaped func(), err error) {
+	cmd.Env = slices.DeleteFunc(cmd.Environ(), isForAgentOnly)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+
+	// Pdeathsig fires when the starting thread ends, so keep that thread.
+	runtime.LockOSThread()
+	if err := cmd.Start(); err != nil {
+		runtime.UnlockOSThread()
+		if lookup, ok := errors.AsType[*exec.Error](err); ok {
+			err = lookup.Err
+		}
+		return nil, fmt.Errorf("cannot run %s: %w", cmd.Args[0], files.Cause(err))
+	}
+	return runtime.UnlockOSThread, nil
+}
+
+// isForAgentOnly picks what systemd told the agent about the agent's own unit.
+func isForAgentOnly(variable string) bool {
+	return slices.ContainsFunc([]string{"NOTIFY_SOCKET=", "WATCHDOG_", "LISTEN_PID=", "LISTEN_FD", "JOURNAL_STREAM="},
+		func(prefix string) bool { return strings.HasPrefix(variable, prefix) })
+}
