@@ -58,12 +58,13 @@ func (d *duties) open(a *Agent, cfg *config.Config) error {
 	if err = d.peers.Open(cfg.StateDir, d.member); err == nil {
 		err = d.daemons.Open(cfg.StateDir)
 	}
+	if err == nil {
+		d.rollouts, err = rollout.OpenWorker(cfg.StateDir, a.Store(), d.member, d.daemons, a.log, refresh(packageSource))
+	}
 	if err != nil {
 		d.member.Close()
-		return err
 	}
-	d.rollouts = rollout.NewWorker(a.Store(), d.member, d.daemons, a.log, refresh(packageSource))
-	return nil
+	return err
 }
 
 // configure follows the landing of a reload, so that the new settings meet the

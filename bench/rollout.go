@@ -204,7 +204,9 @@ func startRolloutNode(cfg *config.Config) (*rolloutNode, error) {
 	if n.Member, err = fleet.Open(cfg, n.manager.Store(), hclog.NewNullLogger()); err != nil {
 		return nil, err
 	}
-	n.worker = rollout.NewWorker(n.manager.Store(), n, stoppedDaemon{}, hclog.NewNullLogger(), func() {})
+	if n.worker, err = rollout.OpenWorker(n.dir, n.manager.Store(), n, stoppedDaemon{}, hclog.NewNullLogger(), func() {}); err != nil {
+		return nil, err
+	}
 	n.worker.Configure(cfg)
 	return n, nil
 }

@@ -237,3 +237,22 @@ func TestWatchGivesACorrectedStepItsTry(t *testing.T) {
 	m.remove("hold-solo-apply")
 	m.whorl(0, "rollout", "status", "p", "-watch").prints("1 of 1 complete")
 }
+
+func TestAKilledAgentsStepDoesNotRunBesideItsSecondTry(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.configure(`name = "solo", fleet { allow_rollouts = true }`)
+	// The first run's child holds a lock, as a package manager would.
+	m.script("install", `[ -e $DIR/began ] && exec /usr/bin/flock -n $DIR/lock /bin/true
+		/usr/bin/flock $DIR/lock /bin/sh -c 'echo >$DIR/began; /bin/sleep 120' & wait`)
+	a := m.start()
+	m.whorl(0, "rollout", "apply", m.write("p.hcl", `package "p" { version = "1.0.0", apply { command = ["$DIR/install"] } }`))
+	testenv.Eventually(t, "the step is under way", func() bool { return m.read("began") != "" && m.read("state/step.json") != "" })
+	a.kill()
+
+	a = m.start()
+	a.expect("package.p.state=complete")
+	if states := a.changesTo("package.p.state", 0); slices.Contains(states, "erroring") || m.read("state/step.json") != "" {
+		t.Errorf("the states were %q, and the record holds %q", states, m.read("state/step.json"))
+	}
+}

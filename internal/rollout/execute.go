@@ -110,8 +110,7 @@ func (w *Worker) perform(ctx context.Context, dir string, spec Spec, action Acti
 		if len(argv) == 0 {
 			return nil
 		}
-		_, err := subprocess.Run(ctx, subprocess.Command{Argv: argv, Env: env, Dir: folder, Stream: output})
-		return err
+		return w.step.run(ctx, subprocess.Command{Argv: argv, Env: env, Dir: folder, Stream: output})
 	}
 
 	for _, name := range action.Daemons {

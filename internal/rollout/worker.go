@@ -46,6 +46,7 @@ type Worker struct {
 	fleet   Fleet
 	daemons Daemons
 	changed func()
+	step    *stepRecord
 	loop    *reconcile.Loop[inputs]
 	workers sync.WaitGroup
 	turn    chan struct{} // full while a step runs, or is held back
@@ -84,11 +85,14 @@ type packageInputs struct {
 	selected       bool
 }
 
-// NewWorker does nothing until Configure. changed is called when its facts may have changed.
-func NewWorker(store *client.Store, fleet Fleet, daemons Daemons, log hclog.Logger, changed func()) *Worker {
+// OpenWorker reads the state, and does nothing more until Configure. changed is called
+// when its facts may have changed.
+func OpenWorker(stateDir string, store *client.Store, fleet Fleet, daemons Daemons, log hclog.Logger, changed func()) (*Worker, error) {
 	w := &Worker{log: log.Named("rollout"), store: store, fleet: fleet, daemons: daemons, changed: changed, turn: make(chan struct{}, 1), participants: map[string]*participant{}}
 	w.loop = &reconcile.Loop[inputs]{Want: w.inputs, Same: inputs.equal, Apply: w.pass, Resync: resync, Timeout: forever, Log: w.log, Changed: changed}
-	return w
+	var err error
+	w.step, err = loadStepRecord(stateDir, w.log)
+	return w, err
 }
 
 func (a inputs) equal(b inputs) bool {
@@ -107,7 +111,10 @@ func (w *Worker) Configure(cfg *config.Config) {
 		w.stop = stop
 		w.workers.Go(func() { w.mirror(ctx, rolloutsPrefix, w.onRollouts) })
 		w.workers.Go(func() { w.observe(ctx) })
-		w.workers.Go(func() { w.loop.Run(ctx) })
+		w.workers.Go(func() {
+			w.step.endLeftover(ctx)
+			w.loop.Run(ctx)
+		})
 	}
 }
 

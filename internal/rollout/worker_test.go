@@ -36,7 +36,8 @@ func startNode(t *testing.T, store kv.Store, name string, restart func(context.C
 	n.cfg = config.Config{Root: t.TempDir(), StateDir: t.TempDir()}
 	manager := client.NewFingerprintManager(nil)
 	t.Cleanup(manager.Close)
-	n.Worker = NewWorker(manager.Store(), n, n, hclog.NewNullLogger(), func() {})
+	n.Worker, err = OpenWorker(n.cfg.StateDir, manager.Store(), n, n, hclog.NewNullLogger(), func() {})
+	testenv.Must(t, err)
 	t.Cleanup(n.Close)
 	n.allow(t, true)
 	return n

@@ -1,0 +1,49 @@
+package rollout
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/whorl-agent/whorl/internal/statefile"
+	"github.com/whorl-agent/whorl/internal/subprocess"
+)
+
+// stepRecord names the process group of the command in flight. A killed agent takes
+// only the leader with it, and the rest must not run beside the step's second try.
+type stepRecord struct {
+	file     statefile.File[subprocess.Group]
+	leftover subprocess.Group // what an earlier agent recorded
+}
+
+func loadStepRecord(stateDir string, log hclog.Logger) (*stepRecord, error) {
+	r := &stepRecord{file: statefile.File[subprocess.Group]{Path: filepath.Join(stateDir, "step.json"), Format: 1, Log: log}}
+	var err error
+	r.leftover, err = r.file.Load()
+	return r, err
+}
+
+func (r *stepRecord) endLeftover(ctx context.Context) {
+	if r.leftover.Alive() {
+		r.file.Log.Warn("killing what an earlier agent left running of a step", "process_group", r.leftover.ID)
+		r.leftover.End(ctx, time.Now())
+	}
+	if r.leftover.ID != 0 && ctx.Err() == nil {
+		_ = os.Remove(r.file.Path)
+	}
+}
+
+// run only warns of a record that cannot be saved, since the step may be what frees the disk.
+func (r *stepRecord) run(ctx context.Context, command subprocess.Command) error {
+	command.Started = func(group subprocess.Group) {
+		if err := r.file.Save(group); err != nil {
+			r.file.Log.Warn("cannot save the step's process group", "error", err)
+		}
+	}
+	_, err := subprocess.Run(ctx, command)
+	_ = os.Remove(r.file.Path)
+	return err
+}
