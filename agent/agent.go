@@ -68,14 +68,15 @@ type Options struct {
 
 // Agent keeps a machine's description current, and serves it.
 type Agent struct {
-	options  config.Options
-	stateDir string
-	log      hclog.Logger
-	sources  *sources
-	manager  *client.FingerprintManager
-	watcher  *watch.Watcher
-	server   *httpapi.Server
-	doors    *instance.Doors
+	stateDir, listen string // no reload changes these
+
+	readConfig func() (*config.Config, error)
+	log        hclog.Logger
+	sources    *sources
+	manager    *client.FingerprintManager
+	watcher    *watch.Watcher
+	server     *httpapi.Server
+	doors      *instance.Doors
 
 	// These are set while the agent is active. Only Run's goroutine uses the claim.
 	claim  *instance.Claim
@@ -93,8 +94,10 @@ type Agent struct {
 	startSuccessor func(context.Context, <-chan int) (int, error)
 	upgrading      sync.Mutex
 
-	reloading sync.Mutex
-	config    *config.Config // the last good one
+	// reloading orders reloads. It is held while files are read, perhaps from a dead
+	// mount, so Run's goroutine takes only swapping, which guards the config.
+	reloading, swapping sync.Mutex
+	config              *config.Config // the last good one
 
 	reloads, refusedReloads atomic.Uint64
 	lastRefused             atomic.Bool
@@ -103,12 +106,14 @@ type Agent struct {
 // New loads the config. It touches nothing until [Agent.Run].
 func New(options Options) (*Agent, error) {
 	loading := config.Options{Paths: slices.Clone(options.ConfigPaths), Root: options.Root, LogLevel: options.LogLevel, SeamlessUpgrades: options.SeamlessUpgrades}
-	cfg, err := config.Load(loading)
+	readConfig := func() (*config.Config, error) { return config.Load(loading) }
+	cfg, err := readConfig()
 	if err != nil {
 		return nil, err
 	}
 	a := &Agent{
-		options: loading, config: cfg, stateDir: cfg.StateDir, log: newLogger(cfg, options.LogOutput), sources: newSources(options, cfg.Root),
+		readConfig: readConfig, config: cfg, stateDir: cfg.StateDir, listen: cfg.API.Listen,
+		log: newLogger(cfg, options.LogOutput), sources: newSources(options, cfg.Root),
 		requested: make(chan string, 1), started: make(chan struct{}), ready: make(chan struct{}), stopping: make(chan struct{}),
 		successors: make(chan *net.UnixConn), handedOver: make(chan int, 1), startSuccessor: options.StartSuccessor,
 	}

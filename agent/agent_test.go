@@ -15,6 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/config"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
@@ -136,4 +137,24 @@ func TestAReloadStartsAfterTheLastRequest(t *testing.T) {
 			return a.Store().Node().Attributes["mine.version"] == fmt.Sprint(version.Load())
 		})
 	}
+}
+
+func TestAReloadThatHangsHoldsUpNoHandover(t *testing.T) {
+	old := newAgent(t, "seamless_upgrades = true", nil)
+	readConfig, hung, deadMount := old.readConfig, make(chan struct{}, 2), make(chan struct{})
+	defer close(deadMount)
+	old.readConfig = func() (*config.Config, error) {
+		hung <- struct{}{}
+		<-deadMount
+		return readConfig()
+	}
+	stopOld := run(t, old)
+	old.RequestReload("test")
+	<-hung
+
+	successor, err := New(Options{ConfigPaths: []string{filepath.Join(old.stateDir, "whorl.hcl")}, LogOutput: io.Discard})
+	testenv.Must(t, err)
+	run(t, successor)()
+	testenv.Eventually(t, "the old agent has taken over again", old.server.Active)
+	stopOld()
 }

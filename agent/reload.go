@@ -61,44 +61,48 @@ func (a *Agent) serveReloadRequests(ctx context.Context) {
 	}
 }
 
-// setup is all that is built from a config before any of it takes effect.
+// setup is all that is read for a config before any of it takes effect.
 type setup struct {
-	config   *config.Config
-	plan     client.Plan
-	security *httpapi.Security
+	config          *config.Config
+	security        *httpapi.Security
+	restartRequired []string
+}
+
+// load reads the config again, and the files that it names.
+func (a *Agent) load() (setup, error) {
+	cfg, err := a.readConfig()
+	if err != nil {
+		return setup{}, err
+	}
+	a.swapping.Lock()
+	restartRequired := keepUntilRestart(a.config, cfg)
+	a.swapping.Unlock()
+	security, err := httpapi.LoadSecurity(cfg.API)
+	return setup{cfg, security, restartRequired}, err
+}
+
+// swap puts a config into effect whole or not at all, and returns the plan of the one
+// that is then in effect. A refusal so far is passed through.
+func (a *Agent) swap(next setup, refusal error) (client.Plan, error) {
+	if refusal == nil {
+		var plan client.Plan
+		if plan, refusal = a.plan(next.config); refusal == nil {
+			a.config = next.config
+			a.log.SetLevel(hclog.LevelFromString(next.config.LogLevel))
+			a.server.SetSecurity(next.security)
+			return plan, nil
+		}
+	}
+	return a.lastGoodPlan(), refusal
 }
 
 func (a *Agent) plan(cfg *config.Config) (client.Plan, error) {
 	return a.sources.plan(cfg, a.duties.Load().sources(cfg))
 }
 
-// load reads the config again, and names the changed settings that need a restart.
-func (a *Agent) load() (setup, []string, error) {
-	cfg, err := config.Load(a.options)
-	if err != nil {
-		return setup{}, nil, err
-	}
-	restartRequired := keepUntilRestart(a.config, cfg)
-	next, err := a.build(cfg)
-	return next, restartRequired, err
-}
-
-func (a *Agent) build(cfg *config.Config) (setup, error) {
-	plan, planErr := a.plan(cfg)
-	security, securityErr := httpapi.LoadSecurity(cfg.API)
-	return setup{cfg, plan, security}, errors.Join(planErr, securityErr)
-}
-
-// swap cannot fail, so a config takes effect whole or not at all.
-func (a *Agent) swap(trigger string, next setup) *client.Round {
-	a.adopt(next)
-	return a.refingerprint(trigger, next.plan)
-}
-
-func (a *Agent) adopt(next setup) {
-	a.config = next.config
-	a.log.SetLevel(hclog.LevelFromString(next.config.LogLevel))
-	a.server.SetSecurity(next.security)
+func (a *Agent) lastGoodPlan() client.Plan {
+	plan, _ := a.plan(a.config) // it was built before
+	return plan
 }
 
 func (a *Agent) refingerprint(trigger string, plan client.Plan) *client.Round {
@@ -119,7 +123,10 @@ func (a *Agent) beginReload(trigger string) reload {
 	defer a.reloading.Unlock()
 	a.log.Info("reloading", "trigger", trigger)
 
-	next, restartRequired, err := a.load()
+	next, err := a.load()
+	a.swapping.Lock()
+	defer a.swapping.Unlock()
+	plan, err := a.swap(next, err)
 	a.reloads.Add(1)
 	a.lastRefused.Store(err != nil)
 	if err != nil {
@@ -127,11 +134,10 @@ func (a *Agent) beginReload(trigger string) reload {
 		for line := range strings.SplitSeq(err.Error(), "\n") {
 			a.log.Error("config refused; keeping the last good one", "error", line)
 		}
-		plan, _ := a.plan(a.config) // it was built before
 		return reload{round: a.refingerprint(trigger, plan), refusal: err}
 	}
 
-	cfg, round := next.config, a.swap(trigger, next)
+	cfg, restartRequired, round := next.config, next.restartRequired, a.refingerprint(trigger, plan)
 	a.duties.Load().configure(cfg)
 	a.logConfigWarnings(cfg)
 	if _, err := os.Stat(instance.SocketPath(cfg.RunDir, "")); err != nil {
