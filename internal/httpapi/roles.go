@@ -150,6 +150,9 @@ func (t *term) serve(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	defer context.AfterFunc(end, cancel)()
+	if _, pattern := t.mux.Handler(r); pattern == "" {
+		w = routeRefusal{w, r}
+	}
 	t.mux.ServeHTTP(w, r.WithContext(ctx))
 }
 

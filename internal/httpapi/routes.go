@@ -160,6 +160,22 @@ func refuse(w http.ResponseWriter, status int, message string) {
 	send(w, status, encode(api.Error{Message: message}))
 }
 
+// routeRefusal turns a mux's plain 404 or 405 into a refusal like any other.
+type routeRefusal struct {
+	http.ResponseWriter
+	request *http.Request
+}
+
+func (r routeRefusal) WriteHeader(status int) {
+	advice := "check the path, and that the agent is as new as its caller"
+	if methods := r.Header().Get("Allow"); methods != "" {
+		advice = "that path takes " + methods
+	}
+	refuse(r.ResponseWriter, status, fmt.Sprintf("there is no route %s %s; %s", r.request.Method, r.request.URL.EscapedPath(), advice))
+}
+
+func (routeRefusal) Write(text []byte) (int, error) { return len(text), nil }
+
 func send(w http.ResponseWriter, status int, body []byte) {
 	allowWrite(w)
 	w.Header().Set("Content-Type", "application/json")
