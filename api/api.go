@@ -9,14 +9,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"net"
 	"net/http"
 	"net/url"
 	"strings"
 	"time"
 
-	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/internal/unixsock"
 )
 
@@ -43,16 +41,17 @@ type Config struct {
 
 // Client talks to one agent. It is safe for concurrent use.
 type Client struct {
-	config Config
-	base   string
-	http   *http.Client
+	config   Config
+	base     string
+	http     *http.Client
+	maxReply int64
 }
 
 // New checks the address, but does not connect.
 func New(config Config) (*Client, error) {
 	dialer := &net.Dialer{Timeout: 5 * time.Second}
 	transport := &http.Transport{DialContext: dialer.DialContext, TLSClientConfig: config.TLS, IdleConnTimeout: 30 * time.Second}
-	c := &Client{config: config, http: &http.Client{Transport: transport}}
+	c := &Client{config: config, http: &http.Client{Transport: transport}, maxReply: maxReply}
 
 	if path, ok := strings.CutPrefix(config.Address, "unix://"); ok && path != "" {
 		c.base = "http://whorl"
@@ -72,79 +71,6 @@ func New(config Config) (*Client, error) {
 // Close drops the client's idle connections.
 func (c *Client) Close() { c.http.CloseIdleConnections() }
 
-// Node returns the newest snapshot.
-func (c *Client) Node(ctx context.Context) (*client.Node, error) {
-	return call[*client.Node](ctx, c, http.MethodGet, "/v1/node")
-}
-
-// WaitNode returns the newest snapshot once its index is past the given one, or
-// when the wait ends.
-func (c *Client) WaitNode(ctx context.Context, index uint64, wait time.Duration) (*client.Node, error) {
-	query := url.Values{"index": {fmt.Sprint(index)}, "wait": {wait.String()}}
-	return call[*client.Node](ctx, c, http.MethodGet, "/v1/node?"+query.Encode())
-}
-
-// Reload does what SIGHUP does, and waits for every fingerprinter. A refused
-// config is no error of the call: it is in the report's Error.
-func (c *Client) Reload(ctx context.Context) (client.Report, error) {
-	return call[client.Report](ctx, c, http.MethodPost, "/v1/reload")
-}
-
-// Published is a fact as one target has it.
-type Published struct {
-	Fact string `json:"fact"`
-	// Name is ready to paste into a constraint or a selector.
-	Name  string `json:"name"`
-	Value string `json:"value"`
-}
-
-// Published returns, by publisher, what each target held at its last success.
-func (c *Client) Published(ctx context.Context) (map[string][]Published, error) {
-	return call[map[string][]Published](ctx, c, http.MethodGet, "/v1/published")
-}
-
-// Upgraded names the agent that has taken over.
-type Upgraded struct {
-	PID int `json:"pid"`
-}
-
-// Upgrade has the agent start the installed binary as its successor, and returns
-// once that has taken over. After an [Error] the old agent is still serving.
-func (c *Client) Upgrade(ctx context.Context) (Upgraded, error) {
-	return call[Upgraded](ctx, c, http.MethodPost, "/v1/upgrade")
-}
-
-// Health returns nil once the agent's first fingerprint is done.
-func (c *Client) Health(ctx context.Context) error {
-	_, err := call[struct{}](ctx, c, http.MethodGet, "/v1/health")
-	return err
-}
-
-// Changes yields the events after an index; 0 asks for all that are kept. With
-// follow it goes on until it yields an error, as it does when the agent stops.
-func (c *Client) Changes(ctx context.Context, index uint64, follow bool) iter.Seq2[client.Event, error] {
-	return func(yield func(client.Event, error) bool) {
-		response, err := c.send(ctx, http.MethodGet, fmt.Sprintf("/v1/changes?index=%d&follow=%t", index, follow))
-		if err != nil {
-			yield(client.Event{}, err)
-			return
-		}
-		defer response.Body.Close()
-		for messages := newStream(response.Body); ; {
-			var event client.Event
-			if err := next(messages, &event); err != nil {
-				if follow || !errors.Is(err, io.EOF) {
-					yield(client.Event{}, c.unreachable(ctx, err))
-				}
-				return
-			}
-			if !yield(event, nil) {
-				return
-			}
-		}
-	}
-}
-
 func call[T any](ctx context.Context, c *Client, method, path string) (T, error) {
 	return exchange[T](ctx, c, method, path, nil)
 }
@@ -156,12 +82,12 @@ func post[T, R any](ctx context.Context, c *Client, path string, request R) (T, 
 
 func exchange[T any](ctx context.Context, c *Client, method, path string, request io.Reader) (T, error) {
 	var reply T
-	response, err := c.sendBody(ctx, method, path, request)
+	response, err := c.send(ctx, method, path, request)
 	if err != nil {
 		return reply, err
 	}
 	defer response.Body.Close()
-	body, err := io.ReadAll(http.MaxBytesReader(nil, response.Body, maxReply))
+	body, err := io.ReadAll(http.MaxBytesReader(nil, response.Body, c.maxReply))
 	if err != nil {
 		return reply, c.unreachable(ctx, err)
 	}
@@ -171,11 +97,7 @@ func exchange[T any](ctx context.Context, c *Client, method, path string, reques
 	return reply, nil
 }
 
-func (c *Client) send(ctx context.Context, method, path string) (*http.Response, error) {
-	return c.sendBody(ctx, method, path, nil)
-}
-
-func (c *Client) sendBody(ctx context.Context, method, path string, body io.Reader) (*http.Response, error) {
+func (c *Client) send(ctx context.Context, method, path string, body io.Reader) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, c.base+path, body)
 	if err != nil {
 		return nil, err

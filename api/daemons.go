@@ -54,7 +54,7 @@ func (c *Client) StopDaemon(ctx context.Context, name string, progress func(stri
 }
 
 func (c *Client) changeDaemon(ctx context.Context, name, verb string, progress func(string)) (Daemon, error) {
-	response, err := c.send(ctx, http.MethodPost, "/v1/daemons/"+url.PathEscape(name)+"/"+verb)
+	response, err := c.send(ctx, http.MethodPost, "/v1/daemons/"+url.PathEscape(name)+"/"+verb, nil)
 	if err != nil {
 		return Daemon{}, err
 	}
