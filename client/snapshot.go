@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/whorl-agent/whorl/internal/own"
 )
 
 // maxLoggedChanges keeps a thousand new networks from flooding the log.
@@ -67,7 +69,7 @@ func (s *slot) status(conflicts []string) Status {
 	case s.Fingerprinter == nil && !s.answered:
 		status.State = StateDisabled
 	case !s.answered:
-		status.State, status.Error = StateStale, "not read yet"
+		status.State, status.Error = StateStale, own.NotReadYet
 	case s.failure != "":
 		status.State = StateStale
 	case len(status.Warnings) > 0:

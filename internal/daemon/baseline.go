@@ -76,7 +76,7 @@ func isUnread(node *client.Node, key string) bool {
 // run is not over. Its deadline bounds the wait.
 func firstUnanswered(node *client.Node, globs []string) string {
 	for _, name := range slices.Sorted(maps.Keys(node.Fingerprinters)) {
-		if status := node.Fingerprinters[name]; status.Unread && status.Error == "not read yet" &&
+		if status := node.Fingerprinters[name]; status.Unread && status.Error == own.NotReadYet &&
 			slices.ContainsFunc(globs, func(pattern string) bool {
 				source := own.SourceOf(pattern)
 				head, _, wild := strings.Cut(source, "*")

@@ -110,7 +110,7 @@ func (d *daemon) stop(ctx context.Context, progress func(string)) error {
 func (d *daemon) awaitKnown(ctx context.Context) error {
 	for {
 		d.s.mu.Lock()
-		known, changed := d.known, d.s.changed
+		known, changed := d.known, d.s.changed.Wait()
 		d.s.mu.Unlock()
 		if known {
 			return nil
@@ -125,7 +125,7 @@ func (d *daemon) awaitKnown(ctx context.Context) error {
 func (d *daemon) awaitReady(ctx context.Context, progress func(string), old string) error {
 	for {
 		d.s.mu.Lock()
-		status, seen, changed := d.status, d.seen, d.s.changed
+		status, seen, changed := d.status, d.seen, d.s.changed.Wait()
 		d.s.mu.Unlock()
 		switch {
 		case seen.completed:
@@ -155,7 +155,7 @@ func (d *daemon) awaitTurn(ctx context.Context, progress func(string), patient b
 		node, newNode := d.s.store.Watch()
 		d.s.mu.Lock()
 		why, hopeless := d.obstacle()
-		changed := d.s.changed
+		changed := d.s.changed.Wait()
 		d.s.mu.Unlock()
 		// Their first answer would otherwise look like a change to the new process.
 		if source := firstUnanswered(node, d.settings.OnChange.Facts); why == "" && source != "" {

@@ -28,6 +28,7 @@ import (
 	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/config"
+	"github.com/whorl-agent/whorl/internal/reconcile"
 )
 
 // The states of a daemon.
@@ -65,7 +66,7 @@ type Supervisor struct {
 
 	mu       sync.Mutex // also guards the fields of each daemon that say so
 	daemons  map[string]*daemon
-	changed  chan struct{}
+	changed  reconcile.Bell
 	gated    string
 	admitted map[string]bool
 	cleared  chan struct{} // closes when every child of an earlier config or agent is gone
@@ -76,7 +77,7 @@ type Supervisor struct {
 func New(store *client.Store, log hclog.Logger, changed func()) *Supervisor {
 	s := &Supervisor{
 		store: store, log: log.Named("daemon"), notify: changed,
-		changed: make(chan struct{}), admitted: map[string]bool{}, cleared: make(chan struct{}),
+		admitted: map[string]bool{}, cleared: make(chan struct{}),
 	}
 	close(s.cleared)
 	return s
@@ -181,8 +182,7 @@ func (s *Supervisor) update(change func() bool) {
 	s.mu.Lock()
 	differs := change()
 	if differs {
-		close(s.changed)
-		s.changed = make(chan struct{})
+		s.changed.Ring()
 	}
 	s.mu.Unlock()
 	if differs {
@@ -232,9 +232,9 @@ func (s *Supervisor) Status(name string) (Status, <-chan struct{}) {
 	if d := s.daemons[name]; d != nil {
 		status := d.status
 		status.Unread = !d.known
-		return status, s.changed
+		return status, s.changed.Wait()
 	}
-	return Status{State: Missing, Reason: errNoBlock.Error()}, s.changed
+	return Status{State: Missing, Reason: errNoBlock.Error()}, s.changed.Wait()
 }
 
 var errNoBlock = errors.New("the config has no daemon block of that name")

@@ -7,6 +7,9 @@ import (
 	"strings"
 )
 
+// NotReadYet is the error of a fingerprinter whose first run is not over.
+const NotReadYet = "not read yet"
+
 // MachineFacts returns the facts without those of daemons, IMEX peers and packages.
 // Only these may match on_change or a selector, or enter a fleet record, so that
 // no loop can form.
