@@ -33,7 +33,7 @@ bench: build ## Measure whorl beside Nomad; ONLY=name,name runs some sections
 # With -race these use what the tests compile, instead of building everything twice.
 lint: ## Run go vet and golangci-lint, also on the code for other build tags
 	go mod tidy -diff
-	go vet -race -tags soak,handoversteps ./...
+	go vet -race -tags soak,record,handoversteps ./...
 	CGO_ENABLED=0 go vet ./internal/nvidia
 	GOFLAGS="$$(go env GOFLAGS) -race" golangci-lint run
 

@@ -113,28 +113,29 @@ type External struct {
 	Watch    []string
 }
 
-// Publisher is a place that facts are sent to.
+// Publisher is a place that facts are sent to. It is stored, so that
+// they can be withdrawn once its block is gone.
 type Publisher struct {
-	Name    string   // "nomad", "kubernetes", "nfd" or "file"
-	Include []string // globs, with the default applied; empty is nothing
-	Exclude []string
+	Name    string   `json:"name"`             // "nomad", "kubernetes", "nfd" or "file"
+	Include []string `json:"include,omitzero"` // globs, with the default applied; empty is nothing
+	Exclude []string `json:"exclude,omitzero"`
 
 	// For nomad. An empty one falls back on its NOMAD_* variable.
-	Address       string
-	TokenFile     string
-	TLSCAFile     string
-	TLSCertFile   string
-	TLSKeyFile    string
-	TLSServerName string
+	Address       string `json:"address,omitzero"`
+	TokenFile     string `json:"token_file,omitzero"`
+	TLSCAFile     string `json:"tls_ca_file,omitzero"`
+	TLSCertFile   string `json:"tls_cert_file,omitzero"`
+	TLSKeyFile    string `json:"tls_key_file,omitzero"`
+	TLSServerName string `json:"tls_server_name,omitzero"`
 
 	// For kubernetes; nfd uses LabelDomain too.
-	Kubeconfig  string
-	NodeName    string
-	LabelDomain string
+	Kubeconfig  string `json:"kubeconfig,omitzero"`
+	NodeName    string `json:"node_name,omitzero"`
+	LabelDomain string `json:"label_domain,omitzero"`
 
 	// For nfd and file.
-	Path   string
-	Format string // "json" or "env"
+	Path   string `json:"path,omitzero"`
+	Format string `json:"format,omitzero"` // "json" or "env"
 }
 
 // Options say what [Load] reads. They stand for command-line flags, so they win

@@ -1,10 +1,10 @@
 name      = "stored"
-state_dir = "/run/stored/state"
-run_dir   = "/run/stored/run"
+state_dir = "$DIR/state"
+run_dir   = "$DIR/run"
 
 client {
-  cni_config_dir = "/run/stored/none"
-  cni_path       = "/run/stored/bin"
+  cni_config_dir = "$DIR/none"
+  cni_path       = "$DIR/bin"
   meta { rack = "new" }
   options { "fingerprint.allowlist" = "meta,cni" }
 }
@@ -18,9 +18,9 @@ imex {
   daemon     = "d"
   clique     = "c"
   address    = "192.0.2.1"
-  slots      = 2
-  nodes_file = "/run/stored/nodes"
-  hosts_file = "/run/stored/hosts"
+  slots      = 3
+  nodes_file = "$DIR/nodes"
+  hosts_file = "$DIR/hosts"
 }
 
-fleet { allow_rollouts = true }
+fleet { allow_rollouts = true, lease_ttl = "10m" }

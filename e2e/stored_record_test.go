@@ -1,0 +1,85 @@
+//go:build record
+
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/whorl-agent/whorl/internal/testenv"
+)
+
+// TestRecordStoredFormat writes the fixture of a new format; CONTRIBUTING.md says how.
+func TestRecordStoredFormat(t *testing.T) {
+	folder := filepath.Join("testdata/stored", os.Getenv("FORMAT"))
+	if _, err := os.Stat(folder); err == nil {
+		t.Fatalf("%s exists; set FORMAT to a new name, such as format-2", folder)
+	}
+	if isolateStored(t) {
+		t.Run("alone", func(t *testing.T) { recordStored(t, folder+"/alone", nil) })
+		t.Run("etcd", func(t *testing.T) { recordStored(t, folder+"/etcd", startEtcd(t, 1)) })
+	}
+}
+
+func recordStored(t *testing.T, fixture string, etcd etcdCluster) {
+	m := storedMachine(t, storedDir)
+	testenv.Must(t, os.Mkdir(m.path("bin"), 0o755))
+	m.install("bridge")
+	fleet := ""
+	if etcd != nil {
+		fleet = `fleet { ` + etcd.settings() + ` }`
+	}
+	const old = `client { meta { rack = "old" } }, publish "file" { path = "$DIR/published.json", include = ["meta.*"] }, `
+
+	// A node that has been forgotten leaves the first slot free.
+	m.configure(old + `name = "gone", ` + fleet)
+	a := m.startStored()
+	a.expect("imex.ready=true")
+	m.configure(old + fleet)
+	a.reload()
+	testenv.Eventually(t, "it has the second slot", func() bool { return strings.Contains(m.read("hosts"), "192.0.2.1\twhorl-imex-0001") })
+
+	for _, content := range []string{"a", "b"} {
+		m.whorl(0, "rollout", "apply", m.write("done.hcl", fmt.Sprintf(`package "done" { version = "1.0.0", selector = { "meta.rack" = "old" }
+			files = { f = %q }, apply { command = ["/bin/true"], check = ["/bin/true"] }, interrupt { daemons = ["d"], on_files = ["f"] } }`, content)))
+		m.whorl(0, "rollout", "status", "done", "-watch")
+	}
+	const interrupt = `interrupt { daemons = ["d"] }`
+	m.write("hold-stored-config", "")
+	m.whorl(0, "rollout", "apply", m.packageFile("1.0.0", "a", interrupt))
+	m.awaitJournal("stored", "config:a")
+	if etcd != nil {
+		other := storedMachine(t, "/run/other")
+		other.configure(`name = "other", client { meta { rack = "far" } }, imex { address = "192.0.2.2" }, ` + fleet)
+		other.startStored().expect("package.p.state=waiting", "imex.ready=true")
+	}
+	m.whorl(0, "rollout", "apply", m.packageFile("1.0.0", "b", interrupt))
+	m.whorl(0, "fleet", "forget", "gone")
+	testenv.Eventually(t, "the state is saved", func() bool {
+		return m.read("state/step.json") != "" && strings.Contains(m.read("state/node.json"), fmt.Sprintf(`"index":%d,"sources"`, a.node().Index))
+	})
+	a.kill()
+
+	m.remove("state/state.lock")
+	testenv.Must(t, os.CopyFS(fixture+"/state", os.DirFS(m.path("state"))))
+	testenv.Write(t, fixture+"/published.json", m.read("published.json"))
+	if etcd != nil {
+		testenv.Write(t, fixture+"/etcd.json", etcd[0].dump())
+	}
+}
+
+func (e *etcdMember) dump() string {
+	var reply struct{ Kvs []etcdPair }
+	testenv.Must(e.t, json.Unmarshal(callEtcd(e, "kv/range", map[string][]byte{"key": {0}, "range_end": {0}}), &reply))
+	var records []fixtureKey
+	for _, pair := range reply.Kvs {
+		records = append(records, fixtureKey{string(pair.Key), string(pair.Value), pair.Lease})
+	}
+	text, err := json.MarshalIndent(records, "", " ")
+	testenv.Must(e.t, err)
+	return string(text) + "\n"
+}

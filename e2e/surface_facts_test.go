@@ -1,0 +1,97 @@
+package e2e
+
+import (
+	"maps"
+	"os"
+	"regexp"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/internal/testenv"
+)
+
+// factsAndMetrics lists those of two machines, made of fixtures and the corpus, that
+// between them have one of everything.
+func factsAndMetrics(t *testing.T) (lines []string) {
+	m := wellEquipped(t)
+	serveDRA(m, "crashed")()
+	a := &agent{m.background("agent", "-root", m.path("root")).logs("agent ready"), m.client()}
+	m.whorl(0, "rollout", "apply", m.write("p.hcl", `package "p" { version = "1.0.0" }`))
+	facts := a.expect("package.p.state=complete", "imex.ready=true", "daemon.imex.state=running").Attributes
+	for _, match := range regexp.MustCompile(`# TYPE (whorl_\w+)`).FindAllStringSubmatch(m.request("GET", "/metrics"), -1) {
+		lines = append(lines, "metric "+match[1])
+	}
+
+	m = hybridWithMIG(t)
+	maps.Copy(facts, decoded[client.Node](m.whorl(0, "fingerprint", "-json", "-root", m.path("root"))).Attributes)
+	// Links but lo and ib0 are those of the machine that runs the test.
+	link, fixedLink, laterGPU := regexp.MustCompile(`network\.link\.`), regexp.MustCompile(`\.link\.(lo|ib0)\.`), regexp.MustCompile(`gpu\.[1-9]`)
+	for key := range facts {
+		if link.MatchString(key) == fixedLink.MatchString(key) && !laterGPU.MatchString(key) {
+			lines = append(lines, "fact "+key)
+		}
+	}
+	// No fixture can give a kernel Landlock, so without it that line goes unchecked.
+	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); errno != 0 {
+		lines = append(lines, "fact kernel.landlock")
+	}
+	return lines
+}
+
+func wellEquipped(t *testing.T) *machine {
+	m := newMachine(t)
+	m.install("bridge")
+	m.write("net.d/a.conflist", `{"cniVersion": "1.0.0", "cniVersions": ["1.0.0"], "name": "a",
+		"plugins": [{"type": "bridge"}, {"type": "multus", "delegates": [{"type": "absent"}]}]}`)
+	m.fakeSMI("gb200.xml")
+	m.withIMEXStandIn()
+	m.configure(`name = "solo", fleet { allow_rollouts = true }, dra { kubelet_dir = "$DIR/kubelet" }, publish "file" { path = "$DIR/facts" }
+		client { network_interface = "lo", node_class = "c", meta { a = 1 }, host_network "a" { interface = "lo" } }`)
+	const gpu, rdma, link = "sys/bus/pci/devices/0008:01:00.0/", "sys/class/infiniband/mlx5_0/", "sys/class/net/ib0/"
+	m.fillRoot(map[string]string{
+		"proc/cpuinfo": corpusFile(t, "cpuinfo/x86-xeon-2-socket"), "etc/os-release": corpusFile(t, "os-release/rhel-9"),
+		"proc/meminfo": "MemTotal: 1 kB", "proc/self/mountinfo": "1 0 8:1 / / rw - ext4 /dev/sda1 rw",
+		"sys/class/dmi/id/sys_vendor": "Amazon EC2", "sys/class/dmi/id/product_name": "p5.48xlarge",
+		"sys/devices/system/node/online": "0", "sys/devices/system/node/node0/cpulist": "0-31", "sys/fs/cgroup/cgroup.controllers": "cpu",
+		gpu + "vendor": "0x10de", gpu + "class": "0x030200", gpu + "device": "0x2941", gpu + "numa_node": "0",
+		"dev/nvidia-caps-imex-channels/channel0": "",
+
+		rdma + "fw_ver": "28.39.1002", rdma + "node_guid": "0001:0002:0003:0004", rdma + "device/numa_node": "0", rdma + "device/net/ib0/mtu": "",
+		rdma + "ports/1/state": "4: ACTIVE", rdma + "ports/1/link_layer": "InfiniBand", rdma + "ports/1/rate": "400 Gb/sec (4X NDR)",
+		link + "operstate": "up", link + "mtu": "4092", link + "speed": "400000", link + "address": "02:00:00:00:00:01", link + "uevent": "DEVTYPE=bond",
+	})
+	testenv.Must(t, os.Symlink("mlx5_core", m.path("root/"+rdma+"device/driver")))
+	return m
+}
+
+func hybridWithMIG(t *testing.T) *machine {
+	m := newMachine(t)
+	m.fakeSMI("a100-80gb-mig.xml")
+	const cpu = "sys/devices/system/cpu/"
+	m.fillRoot(map[string]string{
+		"proc/cpuinfo": corpusFile(t, "cpuinfo/arm64-gb10"), "dev/nvidiactl": "", cpu + "online": "0-1",
+		cpu + "cpu0/cpu_capacity": "512", cpu + "cpu0/cpufreq/cpuinfo_max_freq": "2000000",
+		cpu + "cpu1/cpu_capacity": "1024", cpu + "cpu1/cpufreq/cpuinfo_max_freq": "3000000",
+	})
+	return m
+}
+
+func corpusFile(t *testing.T, name string) string {
+	return testenv.Read(t, testenv.Shared(t, "corpus", name))
+}
+
+func (m *machine) fillRoot(contents map[string]string) {
+	for name, content := range contents {
+		m.write("root/"+name, content)
+	}
+}
+
+func (m *machine) fakeSMI(capture string) {
+	m.script("tools/nvidia-smi", `case $1 in
+		-q) /bin/cat `+testenv.Shared(m.t, "corpus", "nvidia-smi", capture)+` ;;
+		--query-gpu*) echo '00000008:01:00.0, 10.0' ;;
+		esac`)
+	m.env = []string{"PATH=" + m.path("tools")}
+}
