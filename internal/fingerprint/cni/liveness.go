@@ -123,15 +123,20 @@ func (l *liveness) check(ctx context.Context, n network, path []string) (string,
 	limited, cancel := context.WithTimeoutCause(ctx, probeTimeout, fmt.Errorf("no answer within %s", probeTimeout))
 	defer cancel()
 	what, err := "STATUS failed: ", libcni.NewCNIConfig(path, &boundedExec{}).GetStatusNetworkList(limited, n.NetworkConfigList)
+	ownFault := cannotSpawn
 	if err == nil {
-		what, err = "its cni_network probe failed: ", readiness.Probe(l.probes[n.Name]).Check(ctx)
+		probe := readiness.Probe(l.probes[n.Name])
+		what, err = "its cni_network probe failed: ", probe.Check(ctx)
+		if len(probe.Command) == 0 {
+			ownFault = files.Exhausted // from a socket, EAGAIN is a daemon that has stopped accepting
+		}
 	}
 	switch {
 	case err == nil:
 		return "", nil
 	case ctx.Err() != nil:
 		return "", ctx.Err()
-	case files.Exhausted(err):
+	case ownFault(err):
 		return "", err
 	}
 	return what + subprocess.Tail([]byte(err.Error())), nil

@@ -64,7 +64,7 @@ func probe(ctx context.Context, path string, reference bool) (outcome, error) {
 		return result, nil
 	case ctx.Err() != nil:
 		return outcome{}, context.Cause(ctx)
-	case files.Exhausted(err), errno == syscall.EAGAIN:
+	case cannotSpawn(err):
 		return outcome{}, err
 	case limited.Err() != nil:
 		result.ending, result.problem = timedOut, fmt.Sprintf("gave no answer within %s", probeTimeout)
@@ -78,6 +78,9 @@ func probe(ctx context.Context, path string, reference bool) (outcome, error) {
 	}
 	return result, nil
 }
+
+// cannotSpawn reports whether this process is out of descriptors, memory or processes.
+func cannotSpawn(err error) bool { return files.Exhausted(err) || errors.Is(err, syscall.EAGAIN) }
 
 // ask executes a reference plugin once, since its banner lists the very versions
 // that VERSION would. Any other plugin owes an answer only to VERSION, so that
@@ -106,10 +109,12 @@ func askProtocols(ctx context.Context, path string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !areVersions(info.SupportedVersions()) {
+	// Some plugins list "", meaning a config with no version. That is 0.1.0 by the time they check it.
+	protocols := slices.DeleteFunc(info.SupportedVersions(), func(v string) bool { return v == "" })
+	if !areVersions(protocols) {
 		return nil, errors.New("its supportedVersions is not a list of CNI versions")
 	}
-	return info.SupportedVersions(), nil
+	return protocols, nil
 }
 
 // askBanner runs a binary with no command. Refusing that is no error: an error

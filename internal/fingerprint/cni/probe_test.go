@@ -54,6 +54,16 @@ func TestRelease(t *testing.T) {
 	}
 }
 
+// Early portmap, and plugins modelled on it, list "" for a config with no version.
+func TestEmptyVersionAmongAPluginsProtocols(t *testing.T) {
+	m := newMachine(t)
+	m.plugin("portmap", `[ "$CNI_COMMAND" = VERSION ] && echo '{"cniVersion":"1.0.0","supportedVersions":["","0.1.0","1.0.0"]}'`)
+	m.file("n.conflist", conflist("n", "portmap"))
+	result := m.run()
+	wantFact(t, result, "cni.network.n.ready", "true")
+	wantFact(t, result, "cni.plugin.portmap.protocols", "0.1.0,1.0.0")
+}
+
 func TestWhatIsExecuted(t *testing.T) {
 	t.Setenv("CNI_COMMAND", "ADD") // the agent's own must not reach a plugin
 	m := newMachine(t)
