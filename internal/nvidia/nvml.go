@@ -84,14 +84,10 @@ func (l library) versions() answer {
 			a.DriverVersion = versionIn(version)
 		}
 	}
-	cuda, ret := 0, nvml.ERROR_FUNCTION_NOT_FOUND
 	if l.has("nvmlSystemGetCudaDriverVersion") {
-		cuda, ret = l.SystemGetCudaDriverVersion()
-	} else if l.has("nvmlSystemGetCudaDriverVersion_v2") {
-		cuda, ret = l.SystemGetCudaDriverVersion_v2()
-	}
-	if ret == nvml.SUCCESS && cuda > 0 {
-		a.CUDAVersion = fmt.Sprintf("%d.%d", cuda/1000, cuda%1000/10)
+		if cuda, ret := l.SystemGetCudaDriverVersion(); ret == nvml.SUCCESS && cuda > 0 {
+			a.CUDAVersion = fmt.Sprintf("%d.%d", cuda/1000, cuda%1000/10)
+		}
 	}
 	return a
 }

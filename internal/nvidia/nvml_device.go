@@ -4,6 +4,7 @@ package nvidia
 
 import (
 	"cmp"
+	"encoding/binary"
 	"fmt"
 	"strings"
 
@@ -28,6 +29,7 @@ func readDevice(lib library, index int) (gpu GPU, warnings []string) {
 	r.readCapacity()
 	r.readMIG()
 	r.readFabric()
+	r.readRecoveryAction()
 	if r.gpu.Problem != "" {
 		return GPU{Problem: r.gpu.Problem, PCI: r.gpu.PCI, Model: r.gpu.Model, UUID: r.gpu.UUID}, nil
 	}
@@ -85,6 +87,22 @@ func (r *deviceReader) readCapacity() {
 		if major, minor, ret := r.device.GetCudaComputeCapability(); r.ok("compute capability", ret) {
 			r.gpu.ComputeCapability = fmt.Sprintf("%d.%d", major, minor)
 		}
+	}
+}
+
+// readRecoveryAction warns of no failure, since older drivers refuse the field.
+func (r *deviceReader) readRecoveryAction() {
+	fields := []nvml.FieldValue{{FieldId: nvml.FI_DEV_GET_GPU_RECOVERY_ACTION}}
+	if !r.lib.has("nvmlDeviceGetFieldValues") || r.device.GetFieldValues(fields) != nvml.SUCCESS ||
+		nvml.Return(fields[0].NvmlReturn) != nvml.SUCCESS {
+		return
+	}
+	switch nvml.DeviceGpuRecoveryAction(binary.NativeEndian.Uint32(fields[0].Value[:])) {
+	case nvml.GPU_RECOVERY_ACTION_GPU_RESET, nvml.GPU_RECOVERY_ACTION_DRAIN_AND_RESET, nvml.GPU_RECOVERY_ACTION_BUS_RESET:
+		r.gpu.Problem = needsReset
+	case nvml.GPU_RECOVERY_ACTION_NODE_REBOOT, nvml.GPU_RECOVERY_ACTION_SYSTEM_REBOOT:
+		r.gpu.Problem = needsReboot
+	default:
 	}
 }
 

@@ -105,6 +105,7 @@ func TestMissingFunctionCostsOnlyItsOwnFacts(t *testing.T) {
 		"nvmlDeviceGetMigMode":                                   each(func(g *GPU) { g.MIGEnabled, g.MIGProfiles = nil, nil }),
 		"nvmlDeviceGetMaxMigDeviceCount":                         each(func(g *GPU) { g.MIGProfiles = nil }),
 		"nvmlDeviceGetMigDeviceHandleByIndex":                    each(func(g *GPU) { g.MIGProfiles = nil }),
+		"nvmlDeviceGetFieldValues":                               func(*Report) {},
 		"nvmlDeviceGetGpuFabricInfo":                             func(*Report) {},
 		"nvmlDeviceGetGpuFabricInfoV":                            each(func(g *GPU) { g.Fabric.Health = "" }),
 		"nvmlDeviceGetGpuFabricInfo nvmlDeviceGetGpuFabricInfoV": each(func(g *GPU) { g.Fabric = Fabric{} }),
@@ -161,6 +162,21 @@ func TestLostGPUKeepsItsPlace(t *testing.T) {
 		same(t, lineup(report.GPUs), lineup(stubReport().GPUs))
 		mentions(t, report.Warnings, "GPU "+stub1+": NVML cannot read its memory: stub error (error 999)")
 	})
+}
+
+func TestGPUThatAsksForAResetIsNotUsable(t *testing.T) {
+	stub := newStubBuilder(t)(t)
+	const reset, reboot = "unusable " + needsReset, "unusable " + needsReboot
+	for settings, want := range map[string]string{
+		"RECOVERY=1": reset, "RECOVERY=4": reset, "RECOVERY=6": reset, "RECOVERY=2": reboot, "RECOVERY=7": reboot,
+		"RECOVERY=3": "usable", "RECOVERY=5": "usable", "RECOVERY=1 FIELD=2": "usable",
+	} {
+		t.Run(settings, func(t *testing.T) {
+			report := run(t, stubQuery(t, stub, settings))
+			same(t, lineup(report.GPUs), []string{stub0 + " Stub GPU usable", stub1 + " Stub GPU " + want, stub2 + " Stub GPU usable"})
+			same(t, report.Warnings, nil)
+		})
+	}
 }
 
 func TestNVMLFabric(t *testing.T) {

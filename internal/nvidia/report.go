@@ -46,6 +46,14 @@ type GPU struct {
 	Fabric            Fabric
 }
 
+// The problems of a GPU that still answers, but for which the driver names a
+// recovery action. One that only concerns its peers leaves the GPU usable: the
+// node must stay in its clique for the IMEX domain to recover.
+const (
+	needsReset  = "the driver asks for a reset of it; see the kernel log"
+	needsReboot = "the driver asks for a reboot; see the kernel log"
+)
+
 // unknownProfile stands for a MIG device that the driver lists but does not name.
 const unknownProfile = "unknown"
 

@@ -86,6 +86,24 @@ func TestSMIPlaceholdersAreNotValues(t *testing.T) {
 	}})
 }
 
+func TestSMIRecoveryAction(t *testing.T) {
+	for action, want := range map[string]string{
+		"None": "usable", "N/A": "usable", "Drain P2P": "usable",
+		"Reset": "unusable " + needsReset, "Drain and Reset": "unusable " + needsReset, "Reboot": "unusable " + needsReboot,
+	} {
+		a, err := parseSMI([]byte("<nvidia_smi_log><gpu><gpu_recovery_action>" + action + "</gpu_recovery_action></gpu></nvidia_smi_log>"))
+		testenv.Must(t, err)
+		same(t, lineup(a.GPUs), []string{want})
+	}
+}
+
+func TestSMIVersionsThatAreMarkedDeprecated(t *testing.T) {
+	a, err := parseSMI([]byte(`<nvidia_smi_log><driver_version>610.47 [Deprecated; will be removed in CUDA 14.0]</driver_version>
+		<cuda_version>13.3 [Deprecated; will be removed in CUDA 14.0]</cuda_version></nvidia_smi_log>`))
+	testenv.Must(t, err)
+	same(t, a, answer{DriverVersion: "610.47", CUDAVersion: "13.3"})
+}
+
 func FuzzParseSMI(f *testing.F) {
 	f.Add(smiXML("0000:01:00.0", "0000:01:00.0", "", "0000:00:01.0"))
 	f.Fuzz(func(t *testing.T, text string) {

@@ -22,6 +22,7 @@ type smiGPU struct {
 	BusID      string     `xml:"pci>pci_bus_id"`
 	Name       string     `xml:"product_name"`
 	UUID       string     `xml:"uuid"`
+	Recovery   string     `xml:"gpu_recovery_action"`
 	Memory     string     `xml:"fb_memory_usage>total"`
 	MIGMode    string     `xml:"mig_mode>current_mig"`
 	MIGDevices []struct{} `xml:"mig_devices>mig_device"`
@@ -70,6 +71,14 @@ func (g smiGPU) gpu() GPU {
 			gpu.Problem = "nvidia-smi says: " + text
 			return gpu
 		}
+	}
+	switch action := snakeCase(g.Recovery); {
+	case strings.HasSuffix(action, "reset"):
+		gpu.Problem = needsReset
+		return gpu
+	case strings.HasSuffix(action, "reboot"):
+		gpu.Problem = needsReboot
+		return gpu
 	}
 	gpu.Usable = true
 	if mib, err := strconv.ParseUint(strings.TrimSuffix(smiValue(g.Memory), " MiB"), 10, 64); err == nil {

@@ -74,6 +74,15 @@ nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t d, int *major, int 
   return NVML_SUCCESS;
 }
 
+// GPU 1 asks for STUB_RECOVERY.
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t d, int n, nvmlFieldValue_t *field) {
+  memset(&field->value, 0xff, sizeof field->value);
+  field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
+  field->value.uiVal = number(d) == 1 ? setting("STUB_RECOVERY", 0) : 0;
+  field->nvmlReturn = field->fieldId == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION ? setting("STUB_FIELD", NVML_SUCCESS) : NVML_ERROR_NOT_SUPPORTED;
+  return NVML_SUCCESS;
+}
+
 // GPU 0 is split, GPU 1 will be after a reset, and GPU 2 has no MIG.
 nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t d, unsigned *current, unsigned *pending) {
   *current = number(d) == 0, *pending = 1;
