@@ -51,7 +51,8 @@ func call[T any](ctx context.Context, l *link, repeat repetition, request func(c
 			conn.signOut(token)
 			return err
 		case conn.ActiveConnection().GetState() == connectivity.TransientFailure: // no endpoint is left to try
-		case says(err, "no leader"), status.Code(err) == codes.Unavailable && (repeat == repeatable || !sent):
+		// A learner, or a member with no leader, refuses before it acts. The next try goes to another.
+		case says(err, "no leader", "for learner"), status.Code(err) == codes.Unavailable && (repeat == repeatable || !sent):
 			return err
 		}
 		return retry.Permanent(err)
@@ -97,6 +98,8 @@ func (l *link) cause(err error) string {
 		return fmt.Sprintf("denies access; grant this user's role readwrite on the prefix %s/", l.settings.Prefix)
 	case says(err, "no leader"):
 		return "has no leader; bring most of its members back"
+	case says(err, "for learner"):
+		return "is a learner; promote it, or add the voting members to fleet.endpoints"
 	case says(err, "database space exceeded"):
 		return "is out of space; compact and defragment it, then disarm its alarm"
 	case says(err, "has been compacted"):
@@ -113,6 +116,8 @@ func (l *link) cause(err error) string {
 		return "refused this node's TLS certificate, or the lack of one; check fleet.tls_cert_file and fleet.tls_key_file"
 	case says(err, "handshake failed", "server preface", "broken pipe") && !says(err, "deadline exceeded", "timeout"):
 		return "hung up while connecting; check http or https in fleet.endpoints, and fleet.tls_cert_file"
+	case says(err, "missing port"):
+		return "lacks a port; add one in fleet.endpoints, such as :2379"
 	case says(err, "no such host"):
 		return "has a name that does not resolve; check fleet.endpoints"
 	case says(err, "connection refused"):

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/whorl-agent/whorl/internal/config"
 	"github.com/whorl-agent/whorl/internal/testenv"
@@ -23,20 +24,27 @@ type server struct {
 	cmd  *exec.Cmd
 }
 
-func startCluster(t *testing.T, size int) []*server {
-	var servers []*server
+func peerURL(i int) string { return fmt.Sprint("http://127.0.0.1:", 23800+i) }
+
+// newServer is member i of a cluster of this size.
+func newServer(t *testing.T, i, size int, flags ...string) *server {
 	var peers []string
-	for i := range size {
-		url, peer := fmt.Sprint("http://127.0.0.1:", 23790+i), fmt.Sprint("http://127.0.0.1:", 23800+i)
-		peers = append(peers, fmt.Sprint("m", i, "=", peer))
-		servers = append(servers, &server{t: t, url: url, args: []string{
-			"--name", fmt.Sprint("m", i), "--data-dir", filepath.Join(t.TempDir(), "data"), "--bcrypt-cost", "4",
-			"--listen-client-urls", url, "--advertise-client-urls", url, "--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer,
-		}})
+	for j := range size {
+		peers = append(peers, fmt.Sprint("m", j, "=", peerURL(j)))
 	}
-	for _, s := range servers {
-		s.args = append(s.args, "--initial-cluster", strings.Join(peers, ","))
-		s.start()
+	url := fmt.Sprint("http://127.0.0.1:", 23790+i)
+	return &server{t: t, url: url, args: append([]string{
+		"--name", fmt.Sprint("m", i), "--data-dir", filepath.Join(t.TempDir(), "data"), "--bcrypt-cost", "4",
+		"--listen-client-urls", url, "--advertise-client-urls", url,
+		"--listen-peer-urls", peerURL(i), "--initial-advertise-peer-urls", peerURL(i), "--initial-cluster", strings.Join(peers, ","),
+	}, flags...)}
+}
+
+func startCluster(t *testing.T, size int, flags ...string) []*server {
+	var servers []*server
+	for i := range size {
+		servers = append(servers, newServer(t, i, size, flags...))
+		servers[i].start()
 	}
 	servers[0].awaitHealth()
 	return servers
@@ -138,6 +146,47 @@ func TestEtcd(t *testing.T) {
 
 	store.Close()
 	expectError(t, getError(t, store), "closed")
+
+	portless := &server{url: "http://127.0.0.1"}
+	expectError(t, getError(t, portless.open(t, config.Fleet{})), "lacks a port")
+}
+
+// A member that is being replaced comes back as a learner, at its old address.
+func TestEtcdPassesOverALearner(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	voter, learner := startCluster(t, 1)[0], newServer(t, 1, 2, "--initial-cluster-state", "existing")
+	voter.control("member add m1 --learner --peer-urls " + peerURL(1))
+	learner.start()
+	alone := learner.open(t, config.Fleet{Prefix: "/whorl"})
+	testenv.Eventually(t, "the learner answers", func() bool { return strings.Contains(fmt.Sprint(getError(t, alone)), "learner") })
+
+	store := voter.open(t, config.Fleet{Prefix: "/whorl", Endpoints: []string{learner.url}})
+	for range 20 {
+		commit(t, store, true, nil, put("a", "1"))
+		expectList(t, store, "", "a=1")
+	}
+}
+
+func TestEtcdOutOfSpace(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	store := startCluster(t, 1, "--quota-backend-bytes", "1000000")[0].open(t, config.Fleet{Prefix: "/whorl"})
+	lease, err := store.Grant(t.Context(), time.Hour)
+	testenv.Must(t, err)
+	commit(t, store, true, nil, put("a", "1"))
+	_, err = store.Commit(t.Context(), nil, put("b", strings.Repeat("x", 1<<20)))
+	expectError(t, err, "is out of space")
+	_, err = store.Grant(t.Context(), time.Hour)
+	expectError(t, err, "is out of space")
+
+	// So members stay, and can be listed.
+	testenv.Must(t, store.Renew(t.Context(), lease))
+	expectList(t, store, "", "a=1")
 }
 
 func TestEtcdPasswords(t *testing.T) {
@@ -173,6 +222,20 @@ func TestEtcdPasswords(t *testing.T) {
 	setPassword("first")
 	commit(t, store, true, nil, put("a", "2"))
 	seen.shows(t, "a=2")
+
+	// The token ends between the list and the watch.
+	watching, stop := context.WithCancel(t.Context())
+	defer stop()
+	err := store.Follow(watching, "b", func(entries []Entry) {
+		if len(entries) > 0 {
+			stop()
+			return
+		}
+		setPassword("first")
+		etcd.control("put /whorl/b 1")
+	})
+	expectError(t, err, context.Canceled.Error())
+	commit(t, store, true, nil, Delete("b"))
 
 	setPassword("second")
 	expectError(t, getError(t, store), `refused the password of "node"`)
