@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	nomadapi "github.com/hashicorp/nomad/api"
@@ -92,7 +93,7 @@ func TestNomadPlacesAJobWithACLs(t *testing.T) {
 	}
 	m := watched(t)
 	m.install("bridge")
-	n := m.startNomad(`acl { enabled = true }`)
+	n := m.startNomad(`acl { enabled = true, token_min_expiration_ttl = "1ms" }`)
 	testenv.Eventually(t, "ACLs are bootstrapped", func() bool {
 		root, _, err := n.api.ACLTokens().Bootstrap(nil)
 		if err == nil {
@@ -119,6 +120,14 @@ func TestNomadPlacesAJobWithACLs(t *testing.T) {
 	a.expectNomad(m.path("token") + " must be valid and needs node:write")
 	status := m.whorl(0, "status").prints("403", "node:write")
 	n.expectNow("!whorl.")
+
+	expired, _, err := n.api.ACLTokens().Create(&nomadapi.ACLToken{Type: "client", Policies: []string{"read"}, ExpirationTTL: time.Millisecond}, nil)
+	testenv.Must(t, err)
+	for token, cause := range map[string]string{expired.SecretID: " has expired", "NOMAD_TOKEN=" + writer: " must hold an ACL token's secret ID"} {
+		m.write("token", token+"\n")
+		a.reload()
+		a.expectNomad(m.path("token") + cause)
+	}
 
 	m.write("token", writer+"\n")
 	a.expectNomad("")

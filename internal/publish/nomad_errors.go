@@ -47,13 +47,18 @@ func (f nomadFailure) explain(err error) error {
 func (f nomadFailure) refused(reply nomadapi.UnexpectedResponseError) error {
 	status := strings.TrimSpace(fmt.Sprint(reply.StatusCode(), " ", http.StatusText(reply.StatusCode())))
 	answer := fmt.Sprintf("%s from Nomad at %s", status, f.address)
-	switch reply.StatusCode() {
-	case http.StatusForbidden:
-		if f.token == "" {
-			return fmt.Errorf("%s; set token_file or NOMAD_TOKEN to an ACL token with node:write", answer)
-		}
-		return fmt.Errorf("%s; the ACL token in %s must be valid and needs node:write", answer, cmp.Or(f.tokenFile, "NOMAD_TOKEN"))
-	case http.StatusTooManyRequests:
+	body, tokenSource := reply.Body(), cmp.Or(f.tokenFile, "NOMAD_TOKEN")
+	switch code := reply.StatusCode(); {
+	// Nomad answers these two with 500.
+	case strings.Contains(body, "ACL token expired"):
+		return fmt.Errorf("%s; the ACL token in %s has expired, so replace it", answer, tokenSource)
+	case strings.Contains(body, "failed to parse signed token"):
+		return fmt.Errorf("%s; %s must hold an ACL token's secret ID and nothing else", answer, tokenSource)
+	case code == http.StatusForbidden && f.token == "":
+		return fmt.Errorf("%s; set token_file or NOMAD_TOKEN to an ACL token with node:write", answer)
+	case code == http.StatusForbidden:
+		return fmt.Errorf("%s; the ACL token in %s must be valid and needs node:write", answer, tokenSource)
+	case code == http.StatusTooManyRequests:
 		err := fmt.Errorf("%s; whorl will try again, and if this lasts, raise Nomad's limits.http_max_conns_per_client", answer)
 		if seconds, bad := strconv.ParseUint(f.retryAfter, 10, 31); bad == nil && seconds > 0 {
 			return reconcile.RetryAfter{Err: err, Wait: time.Duration(seconds) * time.Second}
@@ -62,9 +67,7 @@ func (f nomadFailure) refused(reply nomadapi.UnexpectedResponseError) error {
 			return reconcile.RetryAfter{Err: err, Wait: time.Until(at)}
 		}
 		return err
-	}
-	body := reply.Body()
-	if strings.Contains(body, "HTTPS server") {
+	case strings.Contains(body, "HTTPS server"):
 		return fmt.Errorf("%s, which speaks TLS; write https:// in address or NOMAD_ADDR", answer)
 	}
 	return fmt.Errorf("%s: %.200q; check that a Nomad client listens there, and see its log", answer, f.redact(body))
