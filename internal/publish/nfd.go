@@ -85,6 +85,9 @@ func (n *nfdTarget) write(_ context.Context, _, want map[string]string) error {
 		}
 		return nil
 	}
+	if err := n.ignored(); err != nil {
+		return err
+	}
 	text := []byte(nfdHeader)
 	for _, name := range slices.Sorted(maps.Keys(want)) {
 		text = append(text, nfdLine(name, want[name])...)
@@ -96,6 +99,18 @@ func (n *nfdTarget) write(_ context.Context, _, want map[string]string) error {
 	}
 	if err != nil {
 		return fmt.Errorf("%w; let whorl write in that folder, or set another path", err)
+	}
+	return nil
+}
+
+// ignored says why NFD would make no labels of the file, since NFD tells only its own log.
+func (n *nfdTarget) ignored() error {
+	under := func(domain string) bool { return strings.HasSuffix("."+n.domain, "."+domain) }
+	switch {
+	case strings.HasPrefix(filepath.Base(n.path), "."):
+		return fmt.Errorf("%s: Node Feature Discovery skips a file whose name starts with a dot; set another path", n.path)
+	case under("kubernetes.io") && !under("feature.node.kubernetes.io") && !under("profile.node.kubernetes.io"):
+		return fmt.Errorf("labels under %s are refused by Node Feature Discovery; set label_domain to feature.node.kubernetes.io, or to one outside kubernetes.io", n.domain)
 	}
 	return nil
 }

@@ -48,3 +48,19 @@ func TestNFDLeavesSomeoneElsesFile(t *testing.T) {
 		t.Errorf("write = %v, leaving %q", err, testenv.Read(t, path))
 	}
 }
+
+func TestNFDWritesNothingThatNFDIgnores(t *testing.T) {
+	for _, c := range []struct{ file, domain, want string }{
+		{".whorl", "whorl.node", "starts with a dot"},
+		{"whorl", "kubernetes.io", "set label_domain"},
+		{"whorl", "node.kubernetes.io", "set label_domain"},
+		{"whorl", "feature.node.kubernetes.io", "<nil>"},
+		{"whorl", "whorl.profile.node.kubernetes.io", "<nil>"},
+		{"whorl", "not-kubernetes.io", "<nil>"},
+	} {
+		nfd := newNFD(config.Publisher{Path: filepath.Join(t.TempDir(), c.file), LabelDomain: c.domain})
+		if err := nfd.write(t.Context(), nil, map[string]string{nfd.name("a"): "1"}); !strings.Contains(fmt.Sprint(err), c.want) {
+			t.Errorf("%+v: got %v", c, err)
+		}
+	}
+}
