@@ -168,6 +168,18 @@ func TestOtherPluginsAndOddReplies(t *testing.T) {
 	n.check(gpu, "a/b", "not a pod's UID")
 }
 
+func TestTheLimitOnAReply(t *testing.T) {
+	n := newNode(t)
+	n.start(plugin{}, gpu, "", kubeletplugin.RegistrationService(false))
+	for file, padding := range map[string]int{gpu + "-reg.sock": 63 << 10, "large-reg.sock": 64 << 10} {
+		n.register(file, &registerapi.PluginInfo{
+			Type: registerapi.DRAPlugin, Name: gpu, Endpoint: filepath.Join(n.dir, "plugins", gpu, "dra.sock"),
+			SupportedVersions: []string{"v1.DRAPlugin", strings.Repeat("x", padding)},
+		})
+	}
+	n.expect(healthy(gpu, "1"), "$DIR/plugins_registry/large-reg.sock: GetInfo failed with code ResourceExhausted")
+}
+
 func TestHungDrivers(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
