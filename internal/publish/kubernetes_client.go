@@ -10,14 +10,9 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"strconv"
-	"strings"
-	"time"
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
-
-	"github.com/whorl-agent/whorl/internal/reconcile"
 )
 
 const (
@@ -134,6 +129,9 @@ func (c *nodeClient) send(ctx context.Context, method, query string, body []byte
 
 // unreachable leaves out the local port, which would make one fault read as many.
 func (c *nodeClient) unreachable(err error) error {
+	if expired := expiredCertificate(err, "the API server at "+c.server.Host); expired != nil {
+		return expired
+	}
 	if failed, ok := errors.AsType[*net.OpError](err); ok {
 		err = failed.Err
 	} else if failed, ok := errors.AsType[*url.Error](err); ok {
@@ -154,10 +152,7 @@ func (c *nodeClient) refusal(response *http.Response, reply []byte) error {
 	cause := fmt.Sprintf("%d %s from %s", response.StatusCode, http.StatusText(response.StatusCode), c.server.Host)
 	detailed := cause
 	if status.Message != "" {
-		if token := c.access.config.BearerToken; token != "" {
-			status.Message = strings.ReplaceAll(status.Message, token, "(token)")
-		}
-		detailed = fmt.Sprintf("%s: %.500s", cause, status.Message)
+		detailed = fmt.Sprintf("%s: %.500s", cause, redact(status.Message, c.access.config.BearerToken))
 	}
 
 	err := errors.New(detailed)
@@ -176,8 +171,5 @@ func (c *nodeClient) refusal(response *http.Response, reply []byte) error {
 	case http.StatusTooManyRequests:
 		err = fmt.Errorf("%s; the API server is busy, and whorl waits as long as it asks", cause)
 	}
-	if seconds, notSeconds := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 32); notSeconds == nil {
-		return reconcile.RetryAfter{Err: err, Wait: time.Duration(seconds) * time.Second}
-	}
-	return err
+	return withRetryAfter(err, response.Header.Get("Retry-After"))
 }

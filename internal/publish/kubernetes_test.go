@@ -1,12 +1,15 @@
 package publish
 
 import (
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -59,6 +62,16 @@ func TestKubernetesRefusals(t *testing.T) {
 		if asked, _ := errors.AsType[reconcile.RetryAfter](err); status == http.StatusTooManyRequests && asked.Wait != 7*time.Second {
 			t.Errorf("429 waits %s", asked.Wait)
 		}
+	}
+}
+
+// A text that changes is logged again at every retry.
+func TestKubernetesWordsAnExpiredCertificateOneWay(t *testing.T) {
+	expired := x509.CertificateInvalidError{Reason: x509.Expired, Detail: "current time 12:34:56 is after"}
+	client := nodeClient{server: &url.URL{Host: "api:6443"}}
+	got := client.unreachable(&url.Error{Err: &tls.CertificateVerificationError{Err: expired}}).Error()
+	if !strings.Contains(got, "has expired") || strings.Contains(got, "12:34:56") {
+		t.Error(got)
 	}
 }
 

@@ -4,21 +4,16 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"syscall"
-	"time"
 
 	nomadapi "github.com/hashicorp/nomad/api"
-
-	"github.com/whorl-agent/whorl/internal/reconcile"
 )
 
 // nomadFailure words a failed request. The text holds no token, and nothing that
@@ -60,17 +55,11 @@ func (f nomadFailure) refused(reply nomadapi.UnexpectedResponseError) error {
 		return fmt.Errorf("%s; the ACL token in %s must be valid and needs node:write", answer, tokenSource)
 	case code == http.StatusTooManyRequests:
 		err := fmt.Errorf("%s; whorl will try again, and if this lasts, raise Nomad's limits.http_max_conns_per_client", answer)
-		if seconds, bad := strconv.ParseUint(f.retryAfter, 10, 31); bad == nil && seconds > 0 {
-			return reconcile.RetryAfter{Err: err, Wait: time.Duration(seconds) * time.Second}
-		}
-		if at, bad := http.ParseTime(f.retryAfter); bad == nil && time.Until(at) > 0 {
-			return reconcile.RetryAfter{Err: err, Wait: time.Until(at)}
-		}
-		return err
+		return withRetryAfter(err, f.retryAfter)
 	case strings.Contains(body, "HTTPS server"):
 		return fmt.Errorf("%s, which speaks TLS; write https:// in address or NOMAD_ADDR", answer)
 	}
-	return fmt.Errorf("%s: %.200q; check that a Nomad client listens there, and see its log", answer, f.redact(body))
+	return fmt.Errorf("%s: %.200q; check that a Nomad client listens there, and see its log", answer, redact(body, f.token))
 }
 
 func (f nomadFailure) unanswered(err error) error {
@@ -83,11 +72,10 @@ func (f nomadFailure) unanswered(err error) error {
 	if errors.Is(err, http.ErrSchemeMismatch) {
 		return fmt.Errorf("no TLS at %s; write http:// in address or NOMAD_ADDR, or turn on Nomad's tls.http", f.address)
 	}
+	if expired := expiredCertificate(err, "Nomad at "+f.address); expired != nil {
+		return expired
+	}
 	if check, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		// The text of an expiry holds the time of day.
-		if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
-			return fmt.Errorf("the certificate of Nomad at %s has expired or is not valid yet; renew it, or set the clock", f.address)
-		}
 		return fmt.Errorf("cannot trust Nomad at %s: %w; check tls_ca_file and tls_server_name", f.address, check.Err)
 	}
 
@@ -97,7 +85,7 @@ func (f nomadFailure) unanswered(err error) error {
 			advice = "check tls_cert_file and tls_key_file"
 		}
 	}
-	cause := f.redact(err.Error())
+	cause := redact(err.Error(), f.token)
 	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
 		cause = "it closed the connection"
 	} else if errno, ok := errors.AsType[syscall.Errno](err); ok {
@@ -106,12 +94,4 @@ func (f nomadFailure) unanswered(err error) error {
 		cause = "cannot look up " + lookup.Name
 	}
 	return fmt.Errorf("cannot reach Nomad at %s: %s; %s", f.address, cause, advice)
-}
-
-// redact guards against a proxy that quotes the request in its reply.
-func (f nomadFailure) redact(text string) string {
-	if f.token == "" {
-		return text
-	}
-	return strings.ReplaceAll(text, f.token, "(token)")
 }
