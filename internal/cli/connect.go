@@ -112,14 +112,18 @@ func withAgent(limit time.Duration, action func(context.Context, *cli.Command, *
 }
 
 // persistently is for commands that outlast the agent's restarts. It repeats
-// attempt while the agent is away or starting, and tells lost why.
+// attempt while the agent is away or starting, and tells lost why. A cut connection
+// is not worth telling if the next one works, as it does after a handover.
 func persistently(ctx context.Context, cmd *cli.Command, attempt func(*api.Client) error, lost func(error)) error {
+	var lastCut time.Time
 	for {
+		cut := false
 		agent, err := connect(ctx, cmd)
 		if err == nil {
 			// Until it is healthy, the agent's facts may be those of its last run.
 			if err = agent.Health(ctx); err == nil {
 				err = attempt(agent)
+				cut = errors.Is(err, api.ErrUnreachable)
 			}
 			agent.Close()
 		}
@@ -127,7 +131,12 @@ func persistently(ctx context.Context, cmd *cli.Command, attempt func(*api.Clien
 		if !errors.Is(err, api.ErrUnreachable) && (!refused || refusal.Status < 500) {
 			return err
 		}
-		lost(err)
+		if !cut || time.Since(lastCut) < 2*reconnectPause {
+			lost(err)
+		}
+		if cut {
+			lastCut = time.Now()
+		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()

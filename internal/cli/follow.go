@@ -30,15 +30,19 @@ func (a *app) watchCommand() *cli.Command {
 					stop()
 				}
 			}}
-			connected := true
+			watching, warned := false, false
 			err := persistently(ctx, cmd, func(agent *api.Client) error {
-				connected = true
-				return f.follow(ctx, agent, func(index uint64) { a.err.line(fmt.Sprintf("Watching from index %d.", index)) })
+				return f.follow(ctx, agent, func(index uint64) {
+					if !watching {
+						a.err.line(fmt.Sprintf("Watching from index %d.", index))
+					}
+					watching, warned = true, false
+				})
 			}, func(err error) {
-				if connected {
+				if !warned {
 					a.err.warn(err.Error() + "; trying again")
 				}
-				connected = false
+				watching, warned = false, true
 			})
 			if errors.Is(err, context.Canceled) {
 				return nil
