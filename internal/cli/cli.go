@@ -157,8 +157,12 @@ func configFlag(usage string) cli.Flag {
 
 // oneArgument returns the command's only argument.
 func oneArgument(cmd *cli.Command) (string, error) {
-	if cmd.NArg() != 1 {
+	if cmd.NArg() != 1 || cmd.Args().First() == "" {
 		return "", misuse(cmd, "give exactly one %s", cmd.ArgsUsage)
 	}
 	return cmd.Args().First(), nil
 }
+
+// routable reports whether a name can be one segment of a route. An empty one, as
+// from an unset variable, or a folder's would lead to another route.
+func routable(name string) bool { return name != "" && name != "." && name != ".." && name != "/" }

@@ -76,7 +76,7 @@ func (a *app) daemonStatus(ctx context.Context, cmd *cli.Command, agent *api.Cli
 }
 
 func daemonName(cmd *cli.Command) (string, error) {
-	if name := cmd.Args().First(); cmd.NArg() == 1 && name != "" && name != "." && name != ".." {
+	if name := cmd.Args().First(); cmd.NArg() == 1 && routable(name) {
 		return name, nil
 	}
 	return "", misuse(cmd, "give the NAME of one daemon")

@@ -96,9 +96,9 @@ func (a *app) rolloutActionCommand(action api.RolloutAction, usage, result strin
 		Description: examples("whorl rollout " + string(action) + " tuning"),
 		Flags:       remoteFlags(),
 		Action: withAgent(fleetLimit, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
-			name, err := oneArgument(cmd)
-			if err != nil {
-				return err
+			name := cmd.Args().First()
+			if cmd.NArg() != 1 || !routable(name) {
+				return misuse(cmd, "give the name of one PACKAGE")
 			}
 			if err := agent.ChangeRollout(ctx, name, action); err != nil {
 				return err
@@ -121,8 +121,8 @@ func (a *app) rolloutOutputCommand() *cli.Command {
 		Description: examples("whorl rollout output tuning", "whorl rollout output tuning gpu-07"),
 		Flags:       remoteFlags(),
 		Action: withAgent(fleetLimit, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
-			if !cmd.Args().Present() {
-				return misuse(cmd, "name the PACKAGE")
+			if !routable(cmd.Args().First()) {
+				return misuse(cmd, "give the name of one PACKAGE")
 			}
 			outputs, err := agent.RolloutOutput(ctx, cmd.Args().First())
 			if err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/whorl-agent/whorl/api"
+	"github.com/whorl-agent/whorl/internal/hclfile"
 	"github.com/whorl-agent/whorl/internal/printable"
 	"github.com/whorl-agent/whorl/internal/retry"
 )
@@ -25,16 +26,16 @@ const (
 
 func (a *app) rolloutStatusCommand() *cli.Command {
 	timeout := timeoutFlag()
-	timeout.Value = 0
+	timeout.Value, timeout.Usage = 0, "with -watch, "+timeout.Usage
 	return &cli.Command{
 		Name:        "status",
 		Usage:       "show each node's stage, and what the rollout waits for",
 		ArgsUsage:   "[PACKAGE]",
 		Description: examples("whorl rollout status", "whorl rollout status tuning -watch -timeout 1h"),
-		Flags:       remoteFlags(&cli.BoolFlag{Name: "watch", Usage: "follow it; exit 0 when it is done, or 1 when a step keeps failing"}, timeout),
+		Flags:       remoteFlags(&cli.BoolFlag{Name: "watch", Usage: "follow it; exit 0 when it is done or deleted, or 1 when a step keeps failing"}, timeout),
 		Action: func(ctx context.Context, cmd *cli.Command) error {
-			if cmd.NArg() > 1 {
-				return misuse(cmd, "give at most one PACKAGE")
+			if cmd.NArg() > 1 || cmd.NArg() == 1 && !routable(cmd.Args().First()) {
+				return misuse(cmd, "give the name of one PACKAGE, or none for all")
 			}
 			if cmd.Bool("watch") {
 				return a.watchRollouts(ctx, cmd)
@@ -63,9 +64,14 @@ func (a *app) printRollouts(cmd *cli.Command, statuses []api.RolloutStatus) {
 	case cmd.Bool("json") && cmd.Args().Present() && len(statuses) == 1:
 		printJSON(a.out, statuses[0])
 		return
+	case cmd.Bool("json") && cmd.Args().Present():
+		a.out.line("null")
+		return
 	case cmd.Bool("json"):
 		printJSON(a.out, append([]api.RolloutStatus{}, statuses...))
 		return
+	case len(statuses) == 0 && cmd.Args().Present():
+		a.out.line("There is no rollout of", printable.Line(cmd.Args().First())+": it has been deleted, or was never applied.")
 	case len(statuses) == 0:
 		a.out.line("There is no rollout.")
 	}
@@ -138,13 +144,16 @@ func (a *app) watchRollouts(ctx context.Context, cmd *cli.Command) error {
 		for {
 			asked := time.Now()
 			statuses, err := rolloutStatuses(ctx, cmd, agent)
-			if refusal, refused := errors.AsType[*api.Error](err); refused && refusal.Status == http.StatusNotFound && seen {
-				statuses, err = nil, nil // its deletion has ended
+			if refusal, refused := errors.AsType[*api.Error](err); refused && refusal.Status == http.StatusNotFound {
+				statuses, err = nil, nil // its deletion has ended, perhaps before the first look
+				if !seen {
+					err = checkSpelling(ctx, agent, cmd.Args().First())
+				}
 			}
 			if err != nil {
 				return err
 			}
-			if !seen || !reflect.DeepEqual(last, statuses) {
+			if len(statuses) > 0 && !reflect.DeepEqual(last, statuses) {
 				bar.show(statuses)
 			}
 			// A failure must last two looks, so that a correction just applied gets its try.
@@ -166,6 +175,22 @@ func (a *app) watchRollouts(ctx context.Context, cmd *cli.Command) error {
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("not done after %s", cmd.Duration("timeout"))
+	}
+	return err
+}
+
+// checkSpelling keeps a slip from passing for a finished deletion while the rollout
+// that was meant is under way. The fleet keeps no trace of a deleted package.
+func checkSpelling(ctx context.Context, agent *api.Client, name string) error {
+	statuses, err := agent.Rollouts(ctx)
+	var unfinished []string
+	for _, s := range statuses {
+		if !s.Done {
+			unfinished = append(unfinished, s.Package)
+		}
+	}
+	if near, found := hclfile.NearMiss(name, unfinished); found {
+		return fmt.Errorf("there is no rollout of package %q; did you mean %q?", name, near)
 	}
 	return err
 }
