@@ -6,14 +6,13 @@ import (
 )
 
 // silentOn checks what a process has logged so far.
-func (p *process) silentOn(texts ...string) *process {
+func (p *process) silentOn(texts ...string) {
 	p.t.Helper()
 	for _, text := range texts {
 		if strings.Contains(p.stderr.String(), text) {
 			p.t.Errorf("%s says %q:\n%s", p.cmd, text, &p.stderr)
 		}
 	}
-	return p
 }
 
 func TestAHandoverAlarmsNoCommand(t *testing.T) {
@@ -63,4 +62,55 @@ func TestAnEmptyNameIsWrongUsage(t *testing.T) {
 		m.whorl(2, append(strings.Fields(command), "")...).logs("-help")
 	}
 	m.whorl(2, "rollout", "status", ".")
+}
+
+func TestASlipGetsAHint(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.spawn("stauts").exits(2).logs(`did you mean "status"?`)
+	m.spawn("rollout", "aply").exits(2).logs(`did you mean "apply"?`)
+	m.spawn("--version").exits(0).prints("whorl ", "commit")
+	m.spawn("status", "-version").exits(2)
+	m.spawn("status", "-address", "unix://"+m.path("none.sock")).exits(3).logs("-address or WHORL_ADDR")
+	m.whorl(0, "fingerprint", "kernel", "kernal").logs(`no fact starts with "kernal"`).silentOn(`"kernel"`)
+	m.whorl(2, "wait", "=true")
+
+	m.configure(`publish "file" { path = "$DIR/facts.json", include = ["kernal.*"] }`)
+	m.start()
+	m.whorl(0, "status", "kernal").logs(`no fact starts with "kernal"`)
+	m.whorl(0, "status", "-published").prints("file (nothing)")
+	m.whorl(1, "get", "kernal.name").logs(`did you mean "kernel.name"?`)
+	m.whorl(1, "get", "hostname").logs(`did you mean "unique.hostname"?`)
+	m.whorl(0, "fleet", "nodes", "kernel.name", "imex.ready").logs("no node's record has imex.ready;")
+	m.whorl(1, "unpublish").logs("stop it first").silentOn("another run_dir")
+}
+
+func TestWaitSaysAtOnceThatItIsShutOut(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.start()
+	m.nobody(65534).background("wait", "kernel.name").logs("permission denied; run as root or as a member")
+}
+
+func TestRolloutCommandsSayWhenNothingWillRun(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.start()
+	m.whorl(0, "rollout", "apply", m.write("p.hcl", `package "p" { version = "1.0.0"
+		apply { command = ["/bin/false"] }
+		uninstall { command = ["/bin/true"] } }`))
+	m.whorl(0, "rollout", "status", "p", "-watch").logs("no node takes part in p", "allow_rollouts")
+	m.whorl(0, "rollout", "retry", "p").prints("has no failing step")
+
+	m.configure(`fleet { allow_rollouts = true }`)
+	m.whorl(0, "reload")
+	m.whorl(0, "wait", "package.p.state=erroring")
+	m.whorl(1, "rollout", "status", "p", "-watch").logs("is still being retried")
+	m.whorl(0, "rollout", "pause", "p")
+	m.whorl(1, "rollout", "status", "p", "-watch").logs("the rollout is paused")
+	m.whorl(0, "rollout", "retry", "p").prints(`the retry waits for "whorl rollout resume p"`)
+	m.whorl(0, "rollout", "delete", "p").prints(`the delete waits for "whorl rollout resume p"`)
+	m.whorl(0, "rollout", "status", "p").prints("1 node left")
+	m.whorl(0, "rollout", "resume", "p")
+	m.whorl(0, "rollout", "status", "p", "-watch").prints("There is no rollout of p")
 }

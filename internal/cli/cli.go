@@ -13,6 +13,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/whorl-agent/whorl/api"
+	"github.com/whorl-agent/whorl/internal/hclfile"
 	"github.com/whorl-agent/whorl/internal/printable"
 )
 
@@ -71,6 +72,8 @@ func (a *app) root() *cli.Command {
 			a.historyCommand(), a.healthCommand(), a.unpublishCommand(), a.daemonCommand(), a.fleetCommand(), a.rolloutCommand(), a.upgradeCommand(),
 			a.versionCommand(), a.nvmlHelperCommand(), a.manCommand(),
 		},
+		// Hidden, since "whorl version" is the one to learn.
+		Flags:                 []cli.Flag{&cli.BoolFlag{Name: "version", Hidden: true, Local: true}},
 		HideVersion:           true,
 		EnableShellCompletion: true,
 		ConfigureShellCompletionCommand: func(cmd *cli.Command) {
@@ -83,6 +86,12 @@ func (a *app) root() *cli.Command {
 		ExitErrHandler: func(context.Context, *cli.Command, error) {},
 	}
 	a.prepare(root)
+	root.Action = func(ctx context.Context, cmd *cli.Command) error {
+		if cmd.Bool("version") {
+			return a.printVersion(ctx, cmd)
+		}
+		return chooseSubcommand(ctx, cmd)
+	}
 	return root
 }
 
@@ -119,6 +128,9 @@ func chooseSubcommand(_ context.Context, cmd *cli.Command) error {
 	}
 	if !cmd.Args().Present() {
 		return misuse(cmd, "name one of: %s", strings.Join(names, ", "))
+	}
+	if near, found := hclfile.NearMiss(cmd.Args().First(), names); found {
+		return misuse(cmd, "%q is not a command (did you mean %q?)", cmd.Args().First(), near)
 	}
 	return misuse(cmd, "%q is not one of: %s", cmd.Args().First(), strings.Join(names, ", "))
 }

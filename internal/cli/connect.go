@@ -29,7 +29,7 @@ const (
 // remoteFlags are those of every command that talks to an agent.
 func remoteFlags(more ...cli.Flag) []cli.Flag {
 	return append(more,
-		&cli.StringFlag{Name: "address", Usage: "the agent's `URL`: unix:///path or http(s)://host:port", Sources: cli.EnvVars("WHORL_ADDR")},
+		&cli.StringFlag{Name: "address", Usage: "the agent's `URL`: unix:///path, or http(s)://host:port with any token in $WHORL_TOKEN", Sources: cli.EnvVars("WHORL_ADDR")},
 		configFlag("find the agent by the run_dir in this config `PATH`"),
 		jsonFlag())
 }
@@ -98,16 +98,30 @@ func withAgent(limit time.Duration, action func(context.Context, *cli.Command, *
 		}
 		defer agent.Close()
 
-		switch err := action(ctx, cmd, agent); {
-		case errors.Is(err, context.DeadlineExceeded):
+		if err = action(ctx, cmd, agent); errors.Is(err, context.DeadlineExceeded) {
 			return fmt.Errorf("%w: no answer within %s", api.ErrUnreachable, limit)
-		case errors.Is(err, api.ErrUnreachable) && errors.Is(err, fs.ErrPermission):
-			return fmt.Errorf("%w; run as root or as a member of the socket's group", err)
-		case errors.Is(err, api.ErrUnreachable):
-			return fmt.Errorf("%w; start \"whorl agent\", or if it runs elsewhere give -address or -config", err)
-		default:
-			return err
 		}
+		return withRemedy(cmd, err)
+	}
+}
+
+func shutOut(err error) bool {
+	return errors.Is(err, api.ErrUnreachable) && errors.Is(err, fs.ErrPermission)
+}
+
+// withRemedy adds what to do about an agent that cannot be reached.
+func withRemedy(cmd *cli.Command, err error) error {
+	switch {
+	case shutOut(err):
+		return fmt.Errorf("%w; run as root or as a member of the socket's group", err)
+	case !errors.Is(err, api.ErrUnreachable):
+		return err
+	case cmd.String("address") != "":
+		return fmt.Errorf("%w; check that it runs, and -address or WHORL_ADDR", err)
+	case !cmd.IsSet("config") && os.Geteuid() != 0:
+		return fmt.Errorf("%w; none is in %s either; start \"whorl agent\", or give -address or -config", err, systemRunDir)
+	default:
+		return fmt.Errorf("%w; start \"whorl agent\", or if it runs elsewhere give -address or -config", err)
 	}
 }
 
@@ -130,6 +144,9 @@ func persistently(ctx context.Context, cmd *cli.Command, attempt func(*api.Clien
 		refusal, refused := errors.AsType[*api.Error](err)
 		if !errors.Is(err, api.ErrUnreachable) && (!refused || refusal.Status < 500) {
 			return err
+		}
+		if shutOut(err) {
+			err = withRemedy(cmd, err)
 		}
 		if !cut || time.Since(lastCut) < 2*reconnectPause {
 			lost(err)

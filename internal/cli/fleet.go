@@ -52,13 +52,13 @@ func (a *app) fleetCommand() *cli.Command {
 }
 
 func (a *app) fleetNodes(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+	if err := checkConditions(cmd); err != nil {
+		return err
+	}
 	conditions := cmd.Args().Slice()
 	header, keys := []cell{{"NODE", bold}, {"ADDRESS", bold}, {"ROLLOUTS", bold}}, []string{}
 	for _, condition := range conditions {
 		key, _, _ := strings.Cut(condition, "=")
-		if key == "" {
-			return misuse(cmd, "%q is not KEY or KEY=VALUE", condition)
-		}
 		header, keys = append(header, cell{key, bold}), append(keys, key)
 	}
 	nodes, err := agent.FleetNodes(ctx)
@@ -66,6 +66,9 @@ func (a *app) fleetNodes(ctx context.Context, cmd *cli.Command, agent *api.Clien
 		return err
 	}
 	total := len(nodes)
+	unknown := slices.DeleteFunc(slices.Clone(keys), func(key string) bool {
+		return slices.ContainsFunc(nodes, func(node api.FleetNode) bool { _, has := node.Facts[key]; return has })
+	})
 	nodes = slices.DeleteFunc(nodes, func(node api.FleetNode) bool { return len(unmetConditions(conditions, node.Facts)) > 0 })
 	if cmd.Bool("json") {
 		printJSON(a.out, nodes)
@@ -73,6 +76,9 @@ func (a *app) fleetNodes(ctx context.Context, cmd *cli.Command, agent *api.Clien
 	}
 	if len(nodes) == 0 {
 		a.err.line(fmt.Sprintf("No node matches; the fleet has %s.", count(total, "node")))
+		if len(unknown) > 0 {
+			a.err.warn("no node's record has " + strings.Join(unknown, ", ") + "; records leave out the facts about daemons, IMEX peers and packages")
+		}
 		return nil
 	}
 	rows := [][]cell{header}

@@ -129,6 +129,9 @@ func (a *app) wait(ctx context.Context, cmd *cli.Command) error {
 	if len(conditions) == 0 {
 		return misuse(cmd, "give at least one KEY or KEY=VALUE")
 	}
+	if err := checkConditions(cmd); err != nil {
+		return err
+	}
 	ctx, cancel := within(ctx, cmd.Duration("timeout"))
 	defer cancel()
 
@@ -142,7 +145,13 @@ func (a *app) wait(ctx context.Context, cmd *cli.Command) error {
 			}
 		}
 		return err
-	}, func(err error) { away = err })
+	}, func(err error) {
+		// An agent that is away is expected to come. This may never mend by itself.
+		if shutOut(err) && !shutOut(away) {
+			a.err.warn(err.Error())
+		}
+		away = err
+	})
 
 	timedOut := errors.Is(err, context.DeadlineExceeded)
 	if cmd.Bool("json") && (err == nil || timedOut) {
@@ -151,10 +160,19 @@ func (a *app) wait(ctx context.Context, cmd *cli.Command) error {
 	if !timedOut {
 		return err
 	}
-	if away != nil {
+	if away != nil && !shutOut(away) {
 		a.err.warn(away.Error())
 	}
 	return fmt.Errorf("still unmet after %s: %s", cmd.Duration("timeout"), strings.Join(unmet, "; "))
+}
+
+func checkConditions(cmd *cli.Command) error {
+	for _, condition := range cmd.Args().Slice() {
+		if key, _, _ := strings.Cut(condition, "="); key == "" {
+			return misuse(cmd, "%q is not KEY or KEY=VALUE", condition)
+		}
+	}
+	return nil
 }
 
 func unmetConditions(conditions []string, facts map[string]string) []string {

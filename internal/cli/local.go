@@ -23,6 +23,9 @@ import (
 
 const configUsage = "read the config from this file or folder `PATH`; may repeat"
 
+// defaultConfigUsage is for the commands that work with no -config.
+const defaultConfigUsage = configUsage + " (default: /etc/whorl.d for root, else ~/.config/whorl)"
+
 func rootFlag() cli.Flag {
 	return &cli.StringFlag{Name: "root", Value: "/", TakesFile: true, Usage: "look for /proc, /sys, /dev, /etc and the default CNI folders under `DIR`"}
 }
@@ -45,7 +48,7 @@ func (a *app) agentCommand() *cli.Command {
 		Name:        "agent",
 		Usage:       "run the agent; SIGHUP reloads it",
 		Description: examples("whorl agent", "whorl agent -config /etc/nomad.d -config /etc/whorl.d"),
-		Flags: append(seamlessFlags(), configFlag(configUsage), rootFlag(),
+		Flags: append(seamlessFlags(), configFlag(defaultConfigUsage), rootFlag(),
 			&cli.StringFlag{Name: "log-level", Usage: "log at `LEVEL`: trace, debug, info, warn, error or off"}),
 		Action: a.runAgent,
 	}
@@ -116,7 +119,7 @@ func (a *app) fingerprintCommand() *cli.Command {
 		Usage:       "print this machine's facts once, without an agent",
 		ArgsUsage:   "[PREFIX...]",
 		Description: examples("whorl fingerprint", "whorl fingerprint -json cni gpu"),
-		Flags:       []cli.Flag{configFlag(configUsage), rootFlag(), jsonFlag()},
+		Flags:       []cli.Flag{configFlag(defaultConfigUsage), rootFlag(), jsonFlag()},
 		Action: func(ctx context.Context, cmd *cli.Command) error {
 			options, err := agentOptions(cmd)
 			if err != nil {
@@ -126,6 +129,7 @@ func (a *app) fingerprintCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
+			a.warnUnmatched(cmd, node)
 			node = prefixes(cmd.Args().Slice()).node(node)
 			if cmd.Bool("json") {
 				printJSON(a.out, node)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/internal/hclfile"
 	"github.com/whorl-agent/whorl/internal/printable"
 )
 
@@ -32,6 +33,7 @@ func (a *app) statusCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
+			a.warnUnmatched(cmd, node)
 			node = prefixes(cmd.Args().Slice()).node(node)
 			if cmd.Bool("json") {
 				printJSON(a.out, node)
@@ -49,6 +51,16 @@ func (a *app) statusCommand() *cli.Command {
 			a.out.publishers(node)
 			return nil
 		}),
+	}
+}
+
+// warnUnmatched explains a listing that a slip in a prefix has left short.
+func (a *app) warnUnmatched(cmd *cli.Command, node *client.Node) {
+	keys := slices.Collect(maps.Keys(node.Attributes))
+	for _, prefix := range cmd.Args().Slice() {
+		if !cmd.Bool("json") && !slices.ContainsFunc(keys, prefixes{prefix}.match) {
+			a.err.warn(fmt.Sprintf("no fact starts with %q", prefix))
+		}
 	}
 }
 
@@ -73,6 +85,9 @@ func (a *app) statusPublished(ctx context.Context, cmd *cli.Command, agent *api.
 		var rows [][]cell
 		for _, entry := range published[name] {
 			rows = append(rows, []cell{{entry.Fact, faint}, {text: entry.Name}, {text: entry.Value}})
+		}
+		if len(rows) == 0 {
+			rows = [][]cell{{{"(nothing)", faint}}}
 		}
 		a.out.line(a.out.paint(bold, name))
 		a.out.table("  ", rows)
@@ -104,7 +119,7 @@ func (a *app) getCommand() *cli.Command {
 			value, found := node.Attributes[key]
 			switch {
 			case !found:
-				return fmt.Errorf("there is no fact %q; \"whorl status\" lists them", key)
+				return noSuchFact(key, node.Attributes)
 			case cmd.Bool("json"):
 				printJSON(a.out, value)
 			case a.out.terminal:
@@ -115,6 +130,18 @@ func (a *app) getCommand() *cli.Command {
 			return nil
 		}),
 	}
+}
+
+func noSuchFact(key string, facts map[string]string) error {
+	near := "unique." + key
+	_, found := facts[near]
+	if !found {
+		near, found = hclfile.NearMiss(key, slices.Sorted(maps.Keys(facts)))
+	}
+	if found {
+		return fmt.Errorf("there is no fact %q; did you mean %q?", key, near)
+	}
+	return fmt.Errorf("there is no fact %q; \"whorl status\" lists them", key)
 }
 
 func (a *app) reloadCommand() *cli.Command {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -13,6 +14,8 @@ import (
 	"github.com/whorl-agent/whorl/internal/printable"
 )
 
+const howToTakePart = "a node needs fleet { allow_rollouts = true } and facts that match the selector"
+
 func (a *app) rolloutCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "rollout",
@@ -21,7 +24,7 @@ func (a *app) rolloutCommand() *cli.Command {
 		Commands: []*cli.Command{
 			a.rolloutApplyCommand(), a.rolloutStatusCommand(), a.rolloutOutputCommand(),
 			a.rolloutActionCommand(api.RolloutPause, "let running steps end, and begin no more", "is paused. Running steps will end, and no more will begin."),
-			a.rolloutActionCommand(api.RolloutResume, "go on after a pause", "is going on."),
+			a.rolloutActionCommand(api.RolloutResume, "go on after a pause", "is no longer paused."),
 			a.rolloutActionCommand(api.RolloutRetry, "try the failing steps again now", "is trying its failing steps again."),
 			a.rolloutActionCommand(api.RolloutDelete, "uninstall the package, within the budget, and forget it", "is being uninstalled."),
 		},
@@ -56,7 +59,7 @@ func (a *app) rolloutApplyCommand() *cli.Command {
 				a.printPlan(plan, cmd.Bool("dry-run"))
 			}
 			if !slices.ContainsFunc(plan.Nodes, func(n api.PlannedNode) bool { return n.Skipped == "" }) {
-				a.err.warn("no node takes part yet; a node needs fleet { allow_rollouts = true } and facts that match the selector")
+				a.err.warn("no node takes part yet; " + howToTakePart)
 			}
 			return nil
 		}),
@@ -100,16 +103,36 @@ func (a *app) rolloutActionCommand(action api.RolloutAction, usage, result strin
 			if cmd.NArg() != 1 || !routable(name) {
 				return misuse(cmd, "give the name of one PACKAGE")
 			}
+			// Asked first, since the action may end what it describes. It only words the
+			// reply, so failing to read it must not stop the action.
+			instead := ""
+			if action == api.RolloutRetry || action == api.RolloutDelete {
+				if before, err := agent.Rollout(ctx, name); err == nil {
+					instead = idleResult(action, before)
+				}
+			}
 			if err := agent.ChangeRollout(ctx, name, action); err != nil {
 				return err
 			}
 			if cmd.Bool("json") {
 				printJSON(a.out, map[string]string{"package": name, "action": string(action)})
 			} else {
-				a.out.line("The rollout of", printable.Line(name), result)
+				a.out.line("The rollout of", printable.Line(name), cmp.Or(instead, result))
 			}
 			return nil
 		}),
+	}
+}
+
+// idleResult says why a retry or a deletion runs no step now, if it does not.
+func idleResult(action api.RolloutAction, before api.RolloutStatus) string {
+	switch erroring, all := inState(api.RolloutErroring, before); {
+	case action == api.RolloutRetry && erroring == 0:
+		return "has no failing step."
+	case before.Paused && all > 0:
+		return fmt.Sprintf("is paused, so the %s waits for \"whorl rollout resume %s\".", action, printable.Line(before.Package))
+	default:
+		return ""
 	}
 }
 

@@ -85,6 +85,9 @@ func (a *app) printRollouts(cmd *cli.Command, statuses []api.RolloutStatus) {
 			rows = append(rows, []cell{{text: n.Name}, {text: n.Stage}, {string(n.State), stateColour(string(n.State))}, {text: nodeNote(n)}})
 		}
 		a.out.table("  ", rows)
+		if len(s.Nodes) == 0 && !s.Deleting {
+			a.err.warn("no node takes part in " + s.Package + "; " + howToTakePart)
+		}
 		for _, reason := range s.WaitingFor {
 			a.out.line("Waiting for", printable.Line(reason)+".")
 		}
@@ -118,6 +121,9 @@ func inState(state api.RolloutState, statuses ...api.RolloutStatus) (matching, a
 func tally(statuses ...api.RolloutStatus) string {
 	complete, all := inState(api.RolloutComplete, statuses...)
 	text := fmt.Sprintf("%d of %d complete", complete, all)
+	if len(statuses) == 1 && statuses[0].Deleting {
+		text = count(all, "node") + " left" // a node that is done drops out
+	}
 	for _, state := range []api.RolloutState{api.RolloutInProgress, api.RolloutErroring} {
 		if n, _ := inState(state, statuses...); n > 0 {
 			text += fmt.Sprintf(", %d %s", n, strings.ReplaceAll(string(state), "_", " "))
@@ -201,7 +207,11 @@ func verdict(statuses []api.RolloutStatus) (over bool, err error) {
 		over = over && s.Done
 		for _, n := range s.Nodes {
 			if retrying := n.Live && n.Running != ""; n.Failures >= failuresToGiveUp && !retrying {
-				return true, fmt.Errorf("%s keeps failing on %s, and is still being retried; see \"whorl rollout output %s\"", n.FailedStep, n.Name, s.Package)
+				next := "is still being retried"
+				if s.Paused {
+					next = "the rollout is paused"
+				}
+				return true, fmt.Errorf("%s keeps failing on %s, and %s; see \"whorl rollout output %s\"", n.FailedStep, n.Name, next, s.Package)
 			}
 		}
 	}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -20,15 +21,18 @@ func (a *app) unpublishCommand() *cli.Command {
 		Name:        "unpublish",
 		Usage:       "withdraw every published key, once the agent is stopped",
 		Description: examples("systemctl stop whorl && whorl unpublish -config /etc/whorl.d"),
-		Flags:       []cli.Flag{configFlag(configUsage), jsonFlag()},
+		Flags:       []cli.Flag{configFlag(defaultConfigUsage), jsonFlag()},
 		Action: func(ctx context.Context, cmd *cli.Command) error {
 			cfg, err := config.Load(config.Options{Paths: cmd.StringSlice("config")})
 			if err != nil {
 				return err
 			}
 			claim, err := instance.Acquire(cfg.StateDir, cfg.RunDir)
+			if errors.Is(err, instance.ErrInUse) {
+				return errors.New("unpublish needs the agent stopped, or it would publish again; stop it first")
+			}
 			if err != nil {
-				return fmt.Errorf("%w\nunpublish needs the agent stopped, or it would publish again", err)
+				return err
 			}
 			defer claim.Release()
 

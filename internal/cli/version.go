@@ -37,23 +37,25 @@ func (a *app) versionCommand() *cli.Command {
 		Usage:       "print the version and the commit",
 		Description: examples("whorl version -json"),
 		Flags:       []cli.Flag{jsonFlag()},
-		Action: func(_ context.Context, cmd *cli.Command) error {
-			v := struct {
-				Build
-				Go       string `json:"go"`
-				Platform string `json:"platform"`
-				NVML     bool   `json:"nvml"`
-			}{a.build.filled(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, nvidia.HasNVML}
-			if cmd.Bool("json") {
-				printJSON(a.out, v)
-				return nil
-			}
-			nvml := "with NVML"
-			if !v.NVML {
-				nvml = "without NVML"
-			}
-			a.out.line(fmt.Sprintf("whorl %s, commit %s (%s, %s, %s)", v.Version, v.Commit, v.Go, v.Platform, nvml))
-			return nil
-		},
+		Action:      a.printVersion,
 	}
+}
+
+func (a *app) printVersion(_ context.Context, cmd *cli.Command) error {
+	v := struct {
+		Build
+		Go       string `json:"go"`
+		Platform string `json:"platform"`
+		NVML     bool   `json:"nvml"`
+	}{a.build.filled(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, nvidia.HasNVML}
+	if cmd.Bool("json") {
+		printJSON(a.out, v)
+		return nil
+	}
+	nvml := "with NVML"
+	if !v.NVML {
+		nvml = "without NVML"
+	}
+	a.out.line(fmt.Sprintf("whorl %s, commit %s (%s, %s, %s)", v.Version, v.Commit, v.Go, v.Platform, nvml))
+	return nil
 }
