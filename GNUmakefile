@@ -12,7 +12,7 @@ export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 # grpcnotrace leaves out gRPC's debug pages, and the templates behind them.
 BUILD_FLAGS = -tags grpcnotrace -ldflags '-s -w -X main.version=$(VERSION) -X main.commit=$(COMMIT)'
 
-.PHONY: build test soak bench lint package install uninstall clean help
+.PHONY: build test fuzz soak bench lint package install uninstall clean help
 
 build: ## Build bin/whorl
 	go build $(BUILD_FLAGS) -o bin/whorl .
@@ -20,6 +20,10 @@ build: ## Build bin/whorl
 # Most e2e scenarios wait for servers, so more run at once than there may be cores.
 test: ## Run every test under the race detector
 	go test -race -parallel 4 -timeout 15m $(TESTFLAGS) ./...
+
+fuzz: ## Fuzz each parser for FUZZ (default 10s); make test runs only their seeds
+	git grep -o '^func Fuzz[A-Za-z]*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
+		go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$name$$" -fuzztime '$(or $(FUZZ),10s)' || exit; done
 
 soak: ## Mix faults for SOAK (default 2m), and check that the agent does not grow
 	SOAK='$(SOAK)' WHORL_TEST_NO_SKIP=1 go test -tags soak -count 1 -timeout 0 -v -run '^TestSoak$$' ./e2e

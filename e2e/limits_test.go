@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
@@ -140,6 +141,18 @@ func TestLimitsOfAllCNIFilesTogether(t *testing.T) {
 		testenv.Must(t, os.Symlink(m.path("large"), m.path(fmt.Sprint("net.d/", i, ".conf"))))
 	}
 	m.startCapped().expectState("cni", "stale", "together pass the limit of 32 MiB")
+}
+
+func TestLimitsOfStateAndRequests(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.configure(`fleet { allow_rollouts = true }`)
+	m.huge("state/node.json")
+	m.startCapped().logs("set aside", "limit of 64 MiB")
+	_, err := m.client().ApplyRollout(t.Context(), api.RolloutRequest{File: "p.hcl", Content: strings.Repeat("#", 8<<20)})
+	if err == nil || !strings.Contains(err.Error(), "at most 8 MiB") {
+		t.Errorf("a large request gave %v", err)
+	}
 }
 
 func TestLimitsOfRepliesAndCredentials(t *testing.T) {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/whorl-agent/whorl/agent"
 	"github.com/whorl-agent/whorl/internal/config"
+	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/nvidia"
 )
 
@@ -79,7 +80,7 @@ func (a *app) runAgent(ctx context.Context, cmd *cli.Command) (err error) {
 	log := newLogQueue(os.Stderr)
 	defer log.close()
 	options.LogOutput = log
-	running, err := interruptibly(ctx, func() (*agent.Agent, error) { return agent.New(options) })
+	running, err := files.Interruptibly(ctx, func() (*agent.Agent, error) { return agent.New(options) })
 	if errors.Is(err, context.Canceled) {
 		return nil
 	}
@@ -94,23 +95,6 @@ func (a *app) runAgent(ctx context.Context, cmd *cli.Command) (err error) {
 	go notifySystemd(ctx, running)
 	go trimAfterStart(ctx, running)
 	return running.Run(ctx)
-}
-
-// interruptibly abandons work that takes no context, such as reading a dead mount.
-func interruptibly[T any](ctx context.Context, work func() (T, error)) (T, error) {
-	var result, none T
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		result, err = work()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return result, err
-	case <-ctx.Done():
-		return none, ctx.Err()
-	}
 }
 
 func (a *app) fingerprintCommand() *cli.Command {

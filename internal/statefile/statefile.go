@@ -82,6 +82,9 @@ func (f *File[T]) Save(value T) error {
 	if err != nil {
 		return fmt.Errorf("encode %s: %w", f.Path, err)
 	}
+	if len(data) >= maxSize { // Load would take it for corrupt
+		return fmt.Errorf("%s would pass the limit of %d MiB, so it stays as it was", f.Path, maxSize>>20)
+	}
 	return files.Replace(f.Path, append(data, '\n'), 0o600)
 }
 

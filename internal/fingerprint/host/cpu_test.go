@@ -26,8 +26,8 @@ func TestCPUInfoCorpus(t *testing.T) {
 				want[names[key]] = value
 			}
 			result := runOn(t, CPU, facts{"proc/cpuinfo": testenv.Read(t, path)})
-			check(t, result, want)
-			check(t, result, beyondTheTable[filepath.Base(path)])
+			testenv.CheckResult(t, result, want)
+			testenv.CheckResult(t, result, beyondTheTable[filepath.Base(path)])
 		})
 	}
 }
@@ -47,17 +47,17 @@ func online(list string) facts { return facts{cpuDir + "/online": list + "\n"} }
 func TestCurrentClockIsNoFact(t *testing.T) {
 	for _, clock := range []string{"400.000", "3712.518"} {
 		cpuinfo := "processor : 0\nmodel name : AMD EPYC\ncpu MHz : " + clock + "\nflags : fpu tsc\nbogomips : 4890.81\n"
-		check(t, runOn(t, CPU, facts{"proc/cpuinfo": cpuinfo}), facts{"cpu.frequency": "2445"})
+		testenv.CheckResult(t, runOn(t, CPU, facts{"proc/cpuinfo": cpuinfo}), facts{"cpu.frequency": "2445"})
 	}
 }
 
 func TestSpeedSources(t *testing.T) {
 	tree := online("0")
 	tree["sys/firmware/dmi/entries/4-0/raw"] = strings.Repeat("\x00", 0x16) + "\x28\x0a"
-	check(t, runOn(t, CPU, tree), facts{"cpu.frequency": "2600"})
-	check(t, runOn(t, CPU, perCPU(tree, "cpufreq/cpuinfo_max_freq", "3700000")), facts{"cpu.frequency": "3700"})
-	check(t, runOn(t, CPU, perCPU(tree, "acpi_cppc/nominal_freq", "2400")), facts{"cpu.frequency": "2400"})
-	check(t, runOn(t, CPU, perCPU(tree, "cpufreq/base_frequency", "2100000")), facts{"cpu.frequency": "2100"})
+	testenv.CheckResult(t, runOn(t, CPU, tree), facts{"cpu.frequency": "2600"})
+	testenv.CheckResult(t, runOn(t, CPU, perCPU(tree, "cpufreq/cpuinfo_max_freq", "3700000")), facts{"cpu.frequency": "3700"})
+	testenv.CheckResult(t, runOn(t, CPU, perCPU(tree, "acpi_cppc/nominal_freq", "2400")), facts{"cpu.frequency": "2400"})
+	testenv.CheckResult(t, runOn(t, CPU, perCPU(tree, "cpufreq/base_frequency", "2100000")), facts{"cpu.frequency": "2100"})
 }
 
 func TestHybridCPUs(t *testing.T) {
@@ -67,20 +67,20 @@ func TestHybridCPUs(t *testing.T) {
 	}
 	intel := perCPU(online("0-3"), "cpufreq/base_frequency", "3000000 2000000 2000000 2000000")
 	intel["sys/devices/cpu_atom/cpus"] = "1-3\n"
-	check(t, runOn(t, CPU, intel), want)
+	testenv.CheckResult(t, runOn(t, CPU, intel), want)
 
 	arm := perCPU(online("0-3"), "cpufreq/cpuinfo_max_freq", "2000000 2000000 3000000 2000000")
-	check(t, runOn(t, CPU, perCPU(arm, "cpu_capacity", "718 731 1024 718")), want)
-	check(t, runOn(t, CPU, perCPU(arm, "cpu_capacity", "997 997 1024 997")), facts{"cpu.frequency": "3000", "cpu.numcores.efficiency": ""})
+	testenv.CheckResult(t, runOn(t, CPU, perCPU(arm, "cpu_capacity", "718 731 1024 718")), want)
+	testenv.CheckResult(t, runOn(t, CPU, perCPU(arm, "cpu_capacity", "997 997 1024 997")), facts{"cpu.frequency": "3000", "cpu.numcores.efficiency": ""})
 }
 
 func TestOfflineCPUsAndNUMA(t *testing.T) {
 	const node = "sys/devices/system/node/"
 	tree := perCPU(online("0-2,4,6-7"), "cpufreq/base_frequency", "1000000 1000000 1000000 - 1000000 - 1000000 1000000")
-	check(t, runOn(t, CPU, tree), facts{"numa.node.count": "1", "numa.node0.cores": "0-2,4,6-7"})
+	testenv.CheckResult(t, runOn(t, CPU, tree), facts{"numa.node.count": "1", "numa.node0.cores": "0-2,4,6-7"})
 
 	tree[node+"online"], tree[node+"node0/cpulist"], tree[node+"node1/cpulist"], tree[node+"node8/cpulist"] = "0-1,8", "0-3", "4-7", "\n"
-	check(t, runOn(t, CPU, tree), facts{
+	testenv.CheckResult(t, runOn(t, CPU, tree), facts{
 		"cpu.numcores": "6", "cpu.reservablecores": "6", "cpu.totalcompute": "6000",
 		"numa.node.count": "3", "numa.node0.cores": "0-2", "numa.node1.cores": "4,6-7", "numa.node8.cores": "",
 	})
@@ -97,7 +97,7 @@ func TestComputeOverrides(t *testing.T) {
 		{config.Client{ReservedCPU: 9000}, "4", "8000", "0"},
 		{config.Client{CPUTotalCompute: 1234, ReservedCPU: 500}, "4", "1234", "1234"},
 	} {
-		check(t, run(t, CPU, config.Config{Root: root, Client: c.client}),
+		testenv.CheckResult(t, run(t, CPU, config.Config{Root: root, Client: c.client}),
 			facts{"cpu.reservablecores": c.reservable, "cpu.totalcompute": c.total, "cpu.usablecompute": c.usable})
 	}
 }

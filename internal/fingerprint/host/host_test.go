@@ -32,25 +32,6 @@ func runOn(t *testing.T, build constructor, tree facts) fingerprint.Result {
 	return run(t, build, config.Config{Root: testenv.Tree(t, tree)})
 }
 
-// check compares the named facts, where "" means left out, and wants one
-// warning for each fragment.
-func check(t *testing.T, result fingerprint.Result, want facts, warnings ...string) {
-	t.Helper()
-	for key, value := range want {
-		if got, present := result.Facts[key]; got != value || present == (value == "") {
-			t.Errorf("%s = %q (present: %t), want %q", key, got, present, value)
-		}
-	}
-	if len(result.Warnings) != len(warnings) {
-		t.Fatalf("warnings = %q, want ones with %q", result.Warnings, warnings)
-	}
-	for i, fragment := range warnings {
-		if !strings.Contains(result.Warnings[i], fragment) {
-			t.Errorf("warning %q lacks %q", result.Warnings[i], fragment)
-		}
-	}
-}
-
 func checkAll(t *testing.T, result fingerprint.Result, want facts) {
 	t.Helper()
 	if diff := cmp.Diff(fingerprint.Result{Facts: want}, result); diff != "" {
@@ -70,18 +51,18 @@ func TestThisMachineAgreesWithItsTools(t *testing.T) {
 	t.Setenv("PATH", "")
 
 	cfg := config.Config{Root: "/", Client: config.Client{AllocDir: "/dev/shm/not/made/yet"}}
-	check(t, run(t, System, cfg), system)
-	check(t, run(t, CPU, cfg), cpu)
-	check(t, run(t, Storage, cfg), facts{"unique.storage.volume": df[len(df)-2], "unique.storage.bytestotal": df[len(df)-1]})
+	testenv.CheckResult(t, run(t, System, cfg), system)
+	testenv.CheckResult(t, run(t, CPU, cfg), cpu)
+	testenv.CheckResult(t, run(t, Storage, cfg), facts{"unique.storage.volume": df[len(df)-2], "unique.storage.bytestotal": df[len(df)-1]})
 }
 
 func TestEmptyRoot(t *testing.T) {
 	for _, build := range []constructor{Cgroup, PCI, Platform, Meta} {
 		checkAll(t, runOn(t, build, nil), facts{})
 	}
-	check(t, runOn(t, CPU, nil), facts{"cpu.numcores": ""}, "proc/cpuinfo")
-	check(t, runOn(t, Memory, nil), facts{"memory.totalbytes": ""}, "proc/meminfo")
-	check(t, runOn(t, System, nil), facts{"os.name": "", "kernel.name": "linux"})
+	testenv.CheckResult(t, runOn(t, CPU, nil), facts{"cpu.numcores": ""}, "proc/cpuinfo")
+	testenv.CheckResult(t, runOn(t, Memory, nil), facts{"memory.totalbytes": ""}, "proc/meminfo")
+	testenv.CheckResult(t, runOn(t, System, nil), facts{"os.name": "", "kernel.name": "linux"})
 }
 
 func TestOSReleaseCorpus(t *testing.T) {
@@ -92,7 +73,7 @@ func TestOSReleaseCorpus(t *testing.T) {
 			for key, value := range rows {
 				want[names[key]] = value
 			}
-			check(t, runOn(t, System, facts{"etc/os-release": testenv.Read(t, path)}), want)
+			testenv.CheckResult(t, runOn(t, System, facts{"etc/os-release": testenv.Read(t, path)}), want)
 		})
 	}
 }
@@ -105,13 +86,13 @@ func TestOSReleaseStaysUnderTheRoot(t *testing.T) {
 		"climbing link": {"etc/os-release": "-> ../../../../../../../release", "release": release},
 		"fallback":      {"usr/lib/os-release": release},
 	} {
-		t.Run(name, func(t *testing.T) { check(t, runOn(t, System, tree), facts{"os.name": "odd", "os.version": "1.2"}) })
+		t.Run(name, func(t *testing.T) { testenv.CheckResult(t, runOn(t, System, tree), facts{"os.name": "odd", "os.version": "1.2"}) })
 	}
-	check(t, runOn(t, System, facts{"etc/os-release": "-> /etc/os-release"}), facts{"os.name": ""}, "too many levels")
+	testenv.CheckResult(t, runOn(t, System, facts{"etc/os-release": "-> /etc/os-release"}), facts{"os.name": ""}, "too many levels")
 
 	root := testenv.Tree(t, facts{"etc/hosts": "", "proc/sys/kernel/hostname": "gpu-07\n"})
 	testenv.Must(t, unix.Mkfifo(filepath.Join(root, "etc/os-release"), 0o644))
-	check(t, run(t, System, config.Config{Root: root}), facts{"os.name": "", "unique.hostname": "gpu-07"}, "FIFO")
+	testenv.CheckResult(t, run(t, System, config.Config{Root: root}), facts{"os.name": "", "unique.hostname": "gpu-07"}, "FIFO")
 }
 
 func TestMemory(t *testing.T) {
@@ -196,7 +177,7 @@ func TestPlatform(t *testing.T) {
 		"aws":          {vendor: "Xen", product: "HVM domU", "sys/class/dmi/id/bios_version": "4.11.amazon"},
 		"digitalocean": {vendor: "DigitalOcean"},
 	} {
-		check(t, runOn(t, Platform, tree), facts{"platform.cloud": cloud, "platform.aws.instance-type": ""})
+		testenv.CheckResult(t, runOn(t, Platform, tree), facts{"platform.cloud": cloud, "platform.aws.instance-type": ""})
 	}
 }
 

@@ -45,7 +45,7 @@ func TestDefaultRoute(t *testing.T) {
 	} {
 		t.Run(step.name, func(t *testing.T) {
 			testenv.IP(t, step.lines...)
-			check(t, run(t, "/", config.Client{}), facts{"network.interface": step.want})
+			testenv.CheckResult(t, run(t, "/", config.Client{}), facts{"network.interface": step.want})
 		})
 	}
 }

@@ -26,25 +26,6 @@ func run(t *testing.T, root string, client config.Client) fingerprint.Result {
 	return result
 }
 
-// check compares the named facts, where "" means left out, and wants one
-// warning for each fragment.
-func check(t *testing.T, result fingerprint.Result, want facts, warnings ...string) {
-	t.Helper()
-	for key, value := range want {
-		if got, present := result.Facts[key]; got != value || present == (value == "") {
-			t.Errorf("%s = %q (present: %t), want %q", key, got, present, value)
-		}
-	}
-	if len(result.Warnings) != len(warnings) {
-		t.Fatalf("warnings = %q, want ones with %q", result.Warnings, warnings)
-	}
-	for i, fragment := range warnings {
-		if !strings.Contains(result.Warnings[i], fragment) {
-			t.Errorf("warning %q lacks %q", result.Warnings[i], fragment)
-		}
-	}
-}
-
 // addVeth makes a link with a carrier and exactly these addresses.
 func addVeth(t *testing.T, name string, addresses ...string) {
 	t.Helper()
@@ -65,7 +46,7 @@ func TestRealLinks(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return
 	}
-	check(t, run(t, "/", config.Client{}), facts{
+	testenv.CheckResult(t, run(t, "/", config.Client{}), facts{
 		"network.interface": "", ipAddress: "", "network.link.lo.up": "true", "unique.network.link.lo.mac": "",
 	})
 
@@ -73,7 +54,7 @@ func TestRealLinks(t *testing.T) {
 	testenv.IP(t, "link set a0 mtu 1400 address 02:00:00:00:00:0a", "route add default dev a0",
 		"link add br0 type bridge", "link add link a0 name mv0 type macvlan", "link set mv0 up",
 		"tuntap add t0 mode tap", "link set t0 up")
-	check(t, run(t, "/", config.Client{}), facts{
+	testenv.CheckResult(t, run(t, "/", config.Client{}), facts{
 		"network.interface":                "a0",
 		ipAddress:                          "192.0.2.10",
 		"network.link.a0.up":               "true",
@@ -91,12 +72,12 @@ func TestRealLinks(t *testing.T) {
 		"network.link.t0.driver":           "tun",
 		"network.link.veth-a0.up":          "",
 	})
-	check(t, run(t, "/", config.Client{PreferredAddressFamily: "ipv6", NetworkSpeed: 250}), facts{
+	testenv.CheckResult(t, run(t, "/", config.Client{PreferredAddressFamily: "ipv6", NetworkSpeed: 250}), facts{
 		ipAddress: "2001:db8::10", "network.link.a0.speed_mbps": "250", "network.link.mv0.speed_mbps": "10000",
 	})
 
 	testenv.IP(t, "link set veth-a0 down", "link del br0")
-	check(t, run(t, "/", config.Client{}), facts{
+	testenv.CheckResult(t, run(t, "/", config.Client{}), facts{
 		"network.interface": "a0", "network.link.a0.up": "false", "network.link.a0.speed_mbps": "", "network.link.br0.up": "",
 	})
 }
@@ -111,7 +92,7 @@ func TestTemporaryAddressesAreLeftOut(t *testing.T) {
 	testenv.Eventually(t, "the kernel adds a temporary address", func() bool {
 		return strings.Count(testenv.Read(t, "/proc/net/if_inet6"), "20010db8") == 2
 	})
-	check(t, run(t, "/", config.Client{NetworkInterface: "a0"}), facts{
+	testenv.CheckResult(t, run(t, "/", config.Client{NetworkInterface: "a0"}), facts{
 		ipAddress: "2001:db8::1", "unique.network.link.a0.addresses": "2001:db8::1/64",
 	})
 }
@@ -126,18 +107,18 @@ func TestChoosingAddresses(t *testing.T) {
 	addVeth(t, "docker0", "203.0.113.1/24")
 	testenv.IP(t, "route add default dev b0")
 
-	check(t, run(t, "/", config.Client{NetworkInterface: "a0"}), facts{ipAddress: "192.0.2.10", "network.link.docker0.up": ""})
-	check(t, run(t, "/", config.Client{NetworkInterface: "a0", PreferredAddressFamily: "ipv6"}), facts{ipAddress: "192.0.2.10"})
-	check(t, run(t, "/", config.Client{NetworkInterface: "c0"}), facts{ipAddress: "fe80::7"})
-	check(t, run(t, "/", config.Client{NetworkInterface: "c0", DisallowLinkLocal: true}),
+	testenv.CheckResult(t, run(t, "/", config.Client{NetworkInterface: "a0"}), facts{ipAddress: "192.0.2.10", "network.link.docker0.up": ""})
+	testenv.CheckResult(t, run(t, "/", config.Client{NetworkInterface: "a0", PreferredAddressFamily: "ipv6"}), facts{ipAddress: "192.0.2.10"})
+	testenv.CheckResult(t, run(t, "/", config.Client{NetworkInterface: "c0"}), facts{ipAddress: "fe80::7"})
+	testenv.CheckResult(t, run(t, "/", config.Client{NetworkInterface: "c0", DisallowLinkLocal: true}),
 		facts{"network.interface": "c0", ipAddress: ""}, "no usable address")
-	check(t, run(t, "/", config.Client{NetworkInterface: "docker0"}), facts{"network.link.docker0.up": "true"})
-	check(t, run(t, "/", config.Client{NetworkInterface: "eth9"}),
+	testenv.CheckResult(t, run(t, "/", config.Client{NetworkInterface: "docker0"}), facts{"network.link.docker0.up": "true"})
+	testenv.CheckResult(t, run(t, "/", config.Client{NetworkInterface: "eth9"}),
 		facts{"network.interface": "", ipAddress: "", "network.link.a0.up": "true"}, `no link named "eth9"`)
 
 	in := func(cidr string) []netip.Prefix { return []netip.Prefix{netip.MustParsePrefix(cidr)} }
 	key := func(name string) string { return "unique.network.host_network." + name + ".address" }
-	check(t, run(t, "/", config.Client{HostNetworks: []config.HostNetwork{
+	testenv.CheckResult(t, run(t, "/", config.Client{HostNetworks: []config.HostNetwork{
 		{Name: "any"},
 		{Name: "any", Interface: "a0"},
 		{Name: "both", Interface: "b0", CIDRs: in("2001:db8::/32")},
@@ -173,7 +154,7 @@ func TestTemplates(t *testing.T) {
 		`{{ . | include "name" "^sm" | include "flags" "up" | join "name" " " }}` + "\n": "small",
 	} {
 		t.Run(template, func(t *testing.T) {
-			check(t, run(t, "/", config.Client{NetworkInterface: template}), facts{"network.interface": want})
+			testenv.CheckResult(t, run(t, "/", config.Client{NetworkInterface: template}), facts{"network.interface": want})
 		})
 	}
 	for template, warning := range map[string]string{
@@ -184,7 +165,7 @@ func TestTemplates(t *testing.T) {
 		`{{ GetEverything }}`:                 "not defined",
 	} {
 		t.Run(template, func(t *testing.T) {
-			check(t, run(t, "/", config.Client{NetworkInterface: template}), facts{"network.interface": ""}, warning)
+			testenv.CheckResult(t, run(t, "/", config.Client{NetworkInterface: template}), facts{"network.interface": ""}, warning)
 		})
 	}
 }
@@ -206,7 +187,7 @@ func TestContainersChangeNoFact(t *testing.T) {
 	}
 
 	testenv.IP(t, "link set lxc499 up", "route add default dev lxc499")
-	check(t, run(t, "/", config.Client{}), facts{"network.interface": "lxc499", "network.link.lxc499.up": "false"})
+	testenv.CheckResult(t, run(t, "/", config.Client{}), facts{"network.interface": "lxc499", "network.link.lxc499.up": "false"})
 }
 
 func TestForContainers(t *testing.T) {
@@ -264,7 +245,7 @@ func TestFixtureTree(t *testing.T) {
 		ib + "mlx5_1/ports/1/state":       "1: DOWN\n",
 		ib + "mlx5_1/ports/1/rate":        "10 Gb/sec (4X SDR)\n",
 	})
-	check(t, run(t, root, config.Client{NetworkInterface: "eth0"}), facts{
+	testenv.CheckResult(t, run(t, root, config.Client{NetworkInterface: "eth0"}), facts{
 		ipAddress:                         "192.0.2.10",
 		"network.link.eth0.speed_mbps":    "100000",
 		"network.link.eth0.driver":        "mlx5_core",
