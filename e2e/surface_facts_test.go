@@ -49,7 +49,7 @@ func wellEquipped(t *testing.T) *machine {
 	m.withIMEXStandIn()
 	m.configure(`name = "solo", fleet { allow_rollouts = true }, dra { kubelet_dir = "$DIR/kubelet" }, publish "file" { path = "$DIR/facts" }
 		client { network_interface = "lo", node_class = "c", meta { a = 1 }, host_network "a" { interface = "lo" } }`)
-	const gpu, rdma, link = "sys/bus/pci/devices/0008:01:00.0/", "sys/class/infiniband/mlx5_0/", "sys/class/net/ib0/"
+	const gpu, rdma, link = "sys/bus/pci/devices/0000:29:00.0/", "sys/class/infiniband/mlx5_0/", "sys/class/net/ib0/"
 	m.fillRoot(map[string]string{
 		"proc/cpuinfo": corpusFile(t, "cpuinfo/x86-xeon-2-socket"), "etc/os-release": corpusFile(t, "os-release/rhel-9"),
 		"proc/meminfo": "MemTotal: 1 kB", "proc/self/mountinfo": "1 0 8:1 / / rw - ext4 /dev/sda1 rw",
@@ -91,7 +91,7 @@ func (m *machine) fillRoot(contents map[string]string) {
 func (m *machine) fakeSMI(capture string) {
 	m.script("tools/nvidia-smi", `case $1 in
 		-q) /bin/cat `+testenv.Shared(m.t, "corpus", "nvidia-smi", capture)+` ;;
-		--query-gpu*) echo '00000008:01:00.0, 10.0' ;;
+		--query-gpu*) echo '00000000:29:00.0, 10.0' ;;
 		esac`)
 	m.env = []string{"PATH=" + m.path("tools")}
 }

@@ -30,8 +30,12 @@ type settingsProbe struct {
 const anyLabel = "NAME"
 
 func (p settingsProbe) walk(blocks []string) (lines []string) {
+	if len(blocks) > 6 {
+		p.t.Fatalf("no setting is this deep, so a complaint was misread: %q", blocks)
+	}
 	complaints := p.complaints(blocks)
-	if _, choices, limited := strings.Cut(complaints[""], "use one of: "); limited { // of labels
+	_, choices, limited := strings.Cut(complaints[""], "use one of: ")
+	if limited && blocks[len(blocks)-1] == anyLabel && !strings.Contains(choices, anyLabel) { // the label is refused
 		for label := range strings.SplitSeq(choices, ", ") {
 			lines = append(lines, p.walk(append(slices.Clone(blocks[:len(blocks)-1]), label))...)
 		}
@@ -43,7 +47,7 @@ func (p settingsProbe) walk(blocks []string) (lines []string) {
 			continue
 		}
 		lines = append(lines, "setting "+strings.Join(path, " "))
-		if strings.Contains(complaint, "label") {
+		if strings.Contains(complaint, `"`+anyLabel+`" {`) {
 			lines = append(lines, p.walk(append(path, anyLabel))...)
 		} else if strings.Contains(complaint, "must be a block") {
 			lines = append(lines, p.walk(path)...)

@@ -47,7 +47,7 @@ func TestTheSurfaceIsKeptAndDocumented(t *testing.T) {
 			prefix, _, _ := strings.Cut(name, "/{")
 			documented = strings.Contains(manual, prefix)
 		case "fact":
-			documented = slices.ContainsFunc(facts, func(pattern *regexp.Regexp) bool { return pattern.MatchString(name) })
+			documented = slices.ContainsFunc(facts, func(pattern *regexp.Regexp) bool { return pattern.MatchString(factName(line)) })
 		}
 		if !documented {
 			t.Errorf("not in the manual: %s", line)
@@ -57,10 +57,15 @@ func TestTheSurfaceIsKeptAndDocumented(t *testing.T) {
 	// The list is only as whole as the fixtures, so the manual's tables check those.
 	rows := regexp.MustCompile("(?m)^\\| `[^|]+").FindAllString(strings.Join(factTables(manual), "\n"), -1)
 	for _, pattern := range documentedFacts(strings.Join(rows, "\n")) {
-		if !slices.ContainsFunc(surface, func(line string) bool { return pattern.MatchString(strings.TrimPrefix(line, "fact ")) }) {
+		if !slices.ContainsFunc(surface, func(line string) bool { return pattern.MatchString(factName(line)) }) {
 			t.Errorf("in the manual, but no fixture of factsAndMetrics gives it: %s", pattern)
 		}
 	}
+}
+
+// factName takes the dots out of the DRA driver, the one <name> that has any.
+func factName(line string) string {
+	return strings.Replace(strings.TrimPrefix(line, "fact "), "gpu.example.com", "example", 1)
 }
 
 // commands walks the help pages, each of which must have an example.
