@@ -103,9 +103,11 @@ func TestUnitsOnARealSystemd(t *testing.T) {
 		"plain":   "[Service]\nExecStart=/bin/sleep 600",
 		"hung":    "[Service]\nType=notify\nExecStart=/bin/sleep 600",
 		"broken":  "[Service]\nType=notify\nExecStart=/bin/sh -c 'exit 7'",
-		"crashes": "[Service]\nExecStart=/bin/sh -c 'exit 8'\nRestart=always\nRestartSec=60",
+		"crashes": "[Service]\nExecStart=/bin/sh -c 'test -e $DIR/mended && exec sleep 600; exit 8'\nRestart=always\nRestartSec=600",
 		"needy":   "Requires=broken.service\nAfter=broken.service\n[Service]\nExecStart=/bin/sleep 600",
 		"skipped": "ConditionPathExists=$DIR/none\n[Service]\nExecStart=/bin/sleep 600",
+		"unmet":   "ConditionPathExists=$DIR/mended\n[Service]\nType=oneshot\nExecStart=/bin/true",
+		"vetoed":  "[Service]\nType=oneshot\nExecCondition=/bin/false\nExecStart=/bin/true",
 		"once":    "[Service]\nType=oneshot\nExecStart=/bin/sh -c 'echo ran >>$DIR/once'",
 	} {
 		s.install(unit+".service", content)
@@ -116,7 +118,9 @@ func TestUnitsOnARealSystemd(t *testing.T) {
 		daemon "plain"   { unit = "plain", after = ["once"], autostart = true }
 		daemon "hung"    { unit = "hung", start_timeout = "300ms" }
 		daemon "broken"  { unit = "broken" }
-		daemon "crashes" { unit = "crashes", ready { socket = "$DIR/none" } }
+		daemon "crashes" { unit = "crashes", ready { command = ["/usr/bin/test", "-e", "$DIR/mended"] } }
+		daemon "unmet"   { unit = "unmet" }
+		daemon "vetoed"  { unit = "vetoed" }
 		daemon "needy"   { unit = "needy" }
 		daemon "skipped" { unit = "skipped" }
 		daemon "once"    { unit = "once" }
@@ -143,11 +147,16 @@ func TestUnitsOnARealSystemd(t *testing.T) {
 	for name, cause := range map[string]string{
 		"broken": "broken.service failed (exit status 7)", "crashes": "exit status 8", "needy": "a unit that needy.service needs failed",
 		"absent": "absent.service does not exist", "masked": "masked.service is masked", "hung": "not ready within 300ms",
-		"skipped": "conditions is not met",
+		"skipped": "was skipped", "unmet": "was skipped", "vetoed": "was skipped",
 	} {
 		m.whorl(1, "daemon", "ensure", name).logs(cause)
 	}
 	a.expect("daemon.broken.state=failed", "daemon.hung.state=starting")
+
+	t.Log("ensure tries again, and does not wait out RestartSec")
+	m.write("mended", "")
+	m.whorl(0, "daemon", "ensure", "crashes").prints("crashes running")
+	m.whorl(0, "daemon", "ensure", "unmet").prints("ran to completion")
 
 	t.Log("a oneshot unit is done when it has run")
 	s.expectNow("plain", "inactive")
@@ -293,5 +302,32 @@ func TestACNIChangeReachesNomadAsSIGHUP(t *testing.T) {
 	})
 	if signals := strings.Count(a.stderr.String(), "action=SIGHUP"); signals != 1 || s.show("nomad", "MainPID") != pid {
 		t.Errorf("Nomad got %d signals, and went from process %s to %s", signals, pid, s.show("nomad", "MainPID"))
+	}
+}
+
+// The bus outlives a daemon-reexec, so the connection does not show it.
+func TestRequestsOverTheBusOutlastAReexec(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	m := newMachine(t)
+	s := m.startSystemd()
+	s.useBus()
+	s.install("plain.service", "[Service]\nExecStart=/bin/sleep 600")
+	m.configure(`daemon "plain" { unit = "plain" }`)
+	a := m.start()
+	a.expect("daemon.plain.state=stopped")
+	index := a.node().Index
+
+	for range 20 {
+		restart := m.background("daemon", "restart", "plain").logs("restarting")
+		s.ctl("daemon-reexec")
+		restart.exits(0)
+	}
+	s.ctl("stop", "plain")
+	a.expect("daemon.plain.state=stopped")
+	if states := a.changesTo("daemon.plain.state", index); slices.Contains(states, "missing") {
+		t.Errorf("the states were %v", states)
 	}
 }

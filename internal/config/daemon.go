@@ -70,6 +70,9 @@ func unitName(text string) (string, error) {
 	if dot := strings.LastIndex(text, "."); dot < 0 || !slices.Contains(kinds, text[dot+1:]) {
 		text += ".service"
 	}
+	if stem := text[:strings.LastIndex(text, ".")]; strings.HasSuffix(stem, "@") {
+		return "", fmt.Errorf("cannot be the template %q; name an instance of it after the @", text)
+	}
 	return text, nil
 }
 

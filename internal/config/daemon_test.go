@@ -43,6 +43,7 @@ func TestBadDaemonsIMEXAndFleet(t *testing.T) {
 		`daemon "a" { unit = "a", after = ["nope"] }`:                                        "has no daemon block",
 		`daemon "a" { unit = "a", command = ["/a"] }`:                                        "exactly one of",
 		`daemon "a" { unit = "a", on_change { facts = "*", action = "x" } }`:                 "a signal such as",
+		`daemon "a" { unit = "getty@" }`:                                                     "name an instance",
 		`imex { daemon = "nope" }`:                                                           "is a block of this config",
 		d + `imex { daemon = "d", peers = ["tray-1"] }`:                                      "write an IP address",
 		d + `imex { daemon = "d", peers = ["::1", "::1"] }`:                                  "twice",

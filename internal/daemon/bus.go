@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 	"time"
 
 	systemd "github.com/coreos/go-systemd/v22/dbus"
@@ -18,6 +19,7 @@ const (
 	systemdName      = "org.freedesktop.systemd1"
 	systemdPath      = "/org/freedesktop/systemd1"
 	managerInterface = systemdName + ".Manager"
+	busInterface     = "org.freedesktop.DBus"
 	privateSocket    = "unix:path=/run/systemd/private"
 
 	// callLimit outlasts a daemon-reload, during which systemd answers nobody.
@@ -27,6 +29,7 @@ const (
 // bus is a connection to systemd on behalf of one unit.
 type bus struct {
 	*systemd.Conn
+	signals *dbus.Conn      // the one of its two sockets that is subscribed
 	alive   context.Context // ends when either of its two sockets is lost
 	hangUp  context.CancelFunc
 	id      string        // the name under which the unit is watched
@@ -89,7 +92,7 @@ func dial(ctx context.Context, private bool) (*dbus.Conn, error) {
 	return conn, retry.Do(conn.Context(), retry.Backoff{}, func() error {
 		ctx, cancel := context.WithTimeout(ctx, patience.Next())
 		defer cancel()
-		err := conn.Object(systemdName, systemdPath).CallWithContext(ctx, "org.freedesktop.DBus.Peer.Ping", 0).Err
+		err := conn.Object(systemdName, systemdPath).CallWithContext(ctx, busInterface+".Peer.Ping", 0).Err
 		if err != nil && !errors.Is(err, context.DeadlineExceeded) {
 			return retry.Permanent(err)
 		}
@@ -105,13 +108,15 @@ func (b *bus) subscribe(conn *dbus.Conn, unit string, private bool) error {
 			unit = name
 		}
 	}
-	b.id = unit
-	path := dbus.ObjectPath(systemdPath + "/unit/" + systemd.PathBusEscape(unit))
+	b.id, b.signals = unit, conn
+	path := b.path()
 	signals := make(chan *dbus.Signal, 64)
 	conn.Signal(signals)
 	go func() {
 		for signal := range signals {
-			if signal.Path == path || signal.Name == managerInterface+".Reloading" || signal.Name == managerInterface+".UnitFilesChanged" {
+			if signal.Name == busInterface+".NameOwnerChanged" {
+				b.hangUp() // the bus outlives a daemon-reexec, but signals are lost in it
+			} else if signal.Path == path || signal.Name == managerInterface+".Reloading" || signal.Name == managerInterface+".UnitFilesChanged" {
 				nudge(b.changed)
 			}
 		}
@@ -120,6 +125,7 @@ func (b *bus) subscribe(conn *dbus.Conn, unit string, private bool) error {
 	if !private {
 		if err := errors.Join(
 			conn.AddMatchSignal(dbus.WithMatchObjectPath(path)),
+			conn.AddMatchSignal(dbus.WithMatchInterface(busInterface), dbus.WithMatchMember("NameOwnerChanged"), dbus.WithMatchArg(0, systemdName)),
 			conn.AddMatchSignal(dbus.WithMatchInterface(managerInterface), dbus.WithMatchMember("Reloading")),
 			conn.AddMatchSignal(dbus.WithMatchInterface(managerInterface), dbus.WithMatchMember("UnitFilesChanged")),
 		); err != nil {
@@ -127,6 +133,21 @@ func (b *bus) subscribe(conn *dbus.Conn, unit string, private bool) error {
 		}
 	}
 	return conn.Object(systemdName, systemdPath).CallWithContext(b.alive, managerInterface+".Subscribe", 0).Err
+}
+
+func (b *bus) path() dbus.ObjectPath {
+	return dbus.ObjectPath(systemdPath + "/unit/" + systemd.PathBusEscape(b.id))
+}
+
+// lost reports whether a call failed because systemd went away, and not by its refusal.
+func (b *bus) lost(err error) bool {
+	if refusal, ok := errors.AsType[dbus.Error](err); ok {
+		switch strings.TrimPrefix(refusal.Name, busInterface+".Error.") {
+		case "NoReply", "ServiceUnknown", "NameHasNoOwner":
+			b.hangUp()
+		}
+	}
+	return b.alive.Err() != nil || !b.Connected()
 }
 
 // nudge leaves a note in a channel with room for one.

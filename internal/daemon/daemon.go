@@ -35,6 +35,7 @@ type backend interface {
 type sighting struct {
 	Status
 	completed bool // a oneshot unit has run, and succeeded
+	resting   bool // systemd will start it again after a pause
 	ending    bool // how it ends is not known yet
 }
 

@@ -17,8 +17,11 @@ func property[T any](values properties, name string) T {
 	return value
 }
 
-// readUnit needs to be told that a unit ran, since systemd forgets an idle one.
-func readUnit(name string, values properties, ran bool) sighting {
+func isSkipped(values properties) bool {
+	return property[uint64](values, "ConditionTimestamp") != 0 && !property[bool](values, "ConditionResult")
+}
+
+func readUnit(name string, values properties, last outcome) sighting {
 	text := func(key string) string { return property[string](values, key) }
 	without := func(state, reason string) sighting { return sighting{Status: Status{State: state, Reason: reason}} }
 	with := func(state, reason string) sighting {
@@ -32,7 +35,7 @@ func readUnit(name string, values properties, ran bool) sighting {
 	case active == "active" || active == "reloading" || active == "refreshing":
 		return with(Running, "")
 	case sub == "auto-restart":
-		return without(Failed, failure(name, values)+"; systemd will start it again")
+		return sighting{Status: Status{State: Failed, Reason: failure(name, values) + "; systemd will start it again"}, resting: true}
 	case active == "activating":
 		return with(Starting, name+" is activating")
 	case active == "deactivating":
@@ -45,12 +48,12 @@ func readUnit(name string, values properties, ran bool) sighting {
 		return without(Failed, fmt.Sprintf("%s cannot be loaded (%s); see \"systemctl status %[1]s\"", name, load))
 	case active == "failed":
 		return without(Failed, failure(name, values))
-	case property[uint64](values, "ConditionTimestamp") != 0 && !property[bool](values, "ConditionResult"):
+	case last == skipped || isSkipped(values):
 		return without(Stopped, name+" was skipped, because one of its conditions is not met")
-	case text("Type") == "oneshot" && !property[bool](values, "RemainAfterExit") && (ran || property[uint64](values, "ExecMainExitTimestamp") != 0):
+	case text("Type") == "oneshot" && !property[bool](values, "RemainAfterExit") && (last == ran || property[uint64](values, "ExecMainExitTimestamp") != 0):
 		return sighting{Status: Status{State: Stopped, Reason: name + " ran to completion"}, completed: true}
-	case ran:
-		return without(Stopped, fmt.Sprintf("%s exited at once, or one of its conditions is not met; see \"journalctl -u %[1]s\"", name))
+	case last == ran:
+		return without(Stopped, fmt.Sprintf("%s exited at once; see \"journalctl -u %[1]s\"", name))
 	default:
 		return without(Stopped, "")
 	}

@@ -33,7 +33,7 @@ type unit struct {
 
 	reading sync.Mutex // keeps reports in order, and guards the rest
 	last    sighting
-	ran     bool // whorl's start job succeeded, and the unit has not been seen up since
+	outcome outcome // of whorl's last start job, while the unit has stayed stopped
 }
 
 func newUnit(name string, log hclog.Logger, report func(sighting)) *unit {
@@ -87,11 +87,13 @@ func (u *unit) refresh(ctx context.Context, b *bus) (sighting, error) {
 	if id := property[string](values, "Id"); id != b.id {
 		b.hangUp() // it has become an alias, and must be watched under its new name
 	}
-	seen := readUnit(u.name, values, u.ran)
+	seen := readUnit(u.name, values, u.outcome)
 	if seen.Invocation == u.last.Invocation {
 		seen.Started = u.last.Started // each conversion of the clock differs a little
 	}
-	u.last, u.ran = seen, u.ran && seen.State == Stopped
+	if u.last = seen; seen.State != Stopped {
+		u.outcome = noOutcome
+	}
 	u.report(seen)
 	return seen, nil
 }
@@ -105,7 +107,7 @@ func (u *unit) withBus(ctx context.Context, do func(context.Context, *bus) error
 			defer cancel()
 			if err := do(bound, b); err == nil {
 				return nil
-			} else if b.alive.Err() == nil && b.Connected() {
+			} else if !b.lost(err) {
 				return retry.Permanent(withAdvice(err))
 			}
 			giveUp = time.Now().Add(reconnectGrace)
@@ -129,42 +131,14 @@ func withAdvice(err error) error {
 	return err
 }
 
-type queueJob func(ctx context.Context, unit, mode string, result chan<- string) (int, error)
-
-// job queues a job and waits for its result.
-func (u *unit) job(ctx context.Context, b *bus, kind string, queue queueJob) error {
-	results := make(chan string, 1) // the library sends while it holds a lock
-	var result string
-	_, err := queue(ctx, u.name, "replace", results)
-	if err == nil {
-		select {
-		case result = <-results:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
-	u.reading.Lock()
-	u.ran = result == "done" && kind != "stop"
-	u.reading.Unlock()
-	seen, readErr := u.refresh(ctx, b)
-	switch {
-	case result == "done":
-		return readErr
-	case seen.State == Missing, seen.State == Failed && (result == "failed" || err != nil):
-		return errors.New(seen.Reason)
-	case err != nil:
-		return fmt.Errorf("cannot %s %s: %w", kind, u.name, err)
-	case result == "dependency":
-		return fmt.Errorf("a unit that %s needs failed; see \"systemctl list-dependencies %[1]s\"", u.name)
-	default:
-		return fmt.Errorf("the %s job of %s ended as %q; see \"journalctl -u %[2]s\"", kind, u.name, result)
-	}
-}
-
 func (u *unit) start(ctx context.Context) error {
 	return u.withBus(ctx, func(ctx context.Context, b *bus) error {
-		if seen, err := u.refresh(ctx, b); err != nil || seen.State == Running {
+		seen, err := u.refresh(ctx, b)
+		if err != nil || seen.State == Running {
 			return err
+		}
+		if seen.resting { // a start job would wait out RestartSec=
+			return u.startJob(ctx, b, "restart", b.RestartUnitContext)
 		}
 		return u.startJob(ctx, b, "start", b.StartUnitContext)
 	})

@@ -86,7 +86,9 @@ func TestOSReleaseStaysUnderTheRoot(t *testing.T) {
 		"climbing link": {"etc/os-release": "-> ../../../../../../../release", "release": release},
 		"fallback":      {"usr/lib/os-release": release},
 	} {
-		t.Run(name, func(t *testing.T) { testenv.CheckResult(t, runOn(t, System, tree), facts{"os.name": "odd", "os.version": "1.2"}) })
+		t.Run(name, func(t *testing.T) {
+			testenv.CheckResult(t, runOn(t, System, tree), facts{"os.name": "odd", "os.version": "1.2"})
+		})
 	}
 	testenv.CheckResult(t, runOn(t, System, facts{"etc/os-release": "-> /etc/os-release"}), facts{"os.name": ""}, "too many levels")
 

@@ -1,0 +1,88 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/godbus/dbus/v5"
+)
+
+type queueJob func(ctx context.Context, unit, mode string, result chan<- string) (int, error)
+
+// outcome is what a job that ended as "done" did. systemd forgets that of an idle unit.
+type outcome int
+
+const (
+	noOutcome outcome = iota
+	ran
+	skipped // for a condition that is not met
+)
+
+// job queues a job and waits for its result.
+func (u *unit) job(ctx context.Context, b *bus, kind string, queue queueJob) error {
+	result, did, err := b.runJob(ctx, u.name, queue)
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if result != "done" || kind == "stop" {
+		did = noOutcome
+	}
+	u.reading.Lock()
+	u.outcome = did
+	u.reading.Unlock()
+	seen, readErr := u.refresh(ctx, b)
+	switch {
+	case result == "done":
+		return readErr
+	case seen.State == Missing, seen.State == Failed && (result == "failed" || err != nil):
+		return errors.New(seen.Reason)
+	case err != nil:
+		return fmt.Errorf("cannot %s %s: %w", kind, u.name, err)
+	case result == "dependency":
+		return fmt.Errorf("a unit that %s needs failed; see \"systemctl list-dependencies %[1]s\"", u.name)
+	default:
+		return fmt.Errorf("the %s job of %s ended as %q; see \"journalctl -u %[2]s\"", kind, u.name, result)
+	}
+}
+
+// runJob learns of a skip from the unit's signals, which come before the job's result.
+func (b *bus) runJob(ctx context.Context, unit string, queue queueJob) (result string, did outcome, err error) {
+	signals := make(chan *dbus.Signal, 64)
+	b.signals.Signal(signals)
+	defer b.signals.RemoveSignal(signals)
+	results := make(chan string, 1) // the library sends while it holds a lock
+	if _, err := queue(ctx, unit, "replace", results); err != nil {
+		return "", noOutcome, err
+	}
+	for did = ran; result == "" || len(signals) > 0; {
+		select {
+		case result = <-results:
+		case signal, open := <-signals:
+			if !open {
+				b.hangUp()
+				return "", noOutcome, dbus.ErrClosed
+			}
+			if values := b.changesIn(signal); isSkipped(values) {
+				did = skipped
+			} else if property[bool](values, "ConditionResult") {
+				did = ran
+			}
+		case <-ctx.Done():
+			return "", noOutcome, context.Cause(ctx)
+		}
+	}
+	return result, did, nil
+}
+
+// changesIn is empty unless the signal is the unit's PropertiesChanged.
+func (b *bus) changesIn(signal *dbus.Signal) properties {
+	values := properties{}
+	if signal.Path == b.path() && len(signal.Body) > 1 {
+		changed, _ := signal.Body[1].(map[string]dbus.Variant)
+		for name, variant := range changed {
+			values[name] = variant.Value()
+		}
+	}
+	return values
+}
