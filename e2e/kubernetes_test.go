@@ -61,6 +61,7 @@ users: [{name: whorl, user: {tokenFile: token}}]`, kubeAddress, s.server.caFile)
 	s.aRestartWritesNothing()
 	s.aFactGoesWhileStopped()
 	s.oddKeysAndValues()
+	s.moreLabelsThanANodeHolds()
 	s.labelsChangedByHand()
 	s.theNodeIsMadeAgain()
 	s.theTokenIsRotated()
@@ -216,6 +217,21 @@ func (s *kubeScenario) oddKeysAndValues() {
 		"whorl.node/meta." + long[:49] + "-fb5162c4": "1",
 	})
 	s.machine.whorl(0, "status", "-published").prints("whorl.node/meta.two-words")
+}
+
+func (s *kubeScenario) moreLabelsThanANodeHolds() {
+	var flood strings.Builder
+	for i := range 5000 {
+		fmt.Fprintf(&flood, "k%057d = \"v\"\n", i)
+	}
+	domain := strings.Repeat("long.", 40) + "example"
+	s.publishBy(`kubeconfig = "$DIR/kubeconfig", label_domain = "` + domain + `"`)
+	s.meta(flood.String() + `rack = "r12"`)
+	s.reload()
+	testenv.Eventually(s.t, "the short label is on the Node", func() bool { return s.node().Labels[domain+"/meta.rack"] == "r12" })
+	s.agent.logs("more than 256 KiB")
+	s.meta(`rack = "r12"`)
+	s.publishBy(`kubeconfig = "$DIR/kubeconfig"`)
 }
 
 func (s *kubeScenario) labelsChangedByHand() {

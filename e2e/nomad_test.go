@@ -147,6 +147,28 @@ func TestNomadPlacesAJobWithACLs(t *testing.T) {
 	}
 }
 
+// Nomad takes a write of any size, and then repeats it twice in every reply.
+func TestNomadIsNotGivenMoreThanCanBeReadBack(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	m := newMachine(t)
+	n := m.startNomad("")
+	var flood strings.Builder
+	for i := range 8 { // JSON spends six bytes on each of these
+		fmt.Fprintf(&flood, "log%d = %q\n", i, strings.Repeat("<", 60_000))
+	}
+	m.configure(`publish "nomad" { include = ["meta.*"] }` + "\nclient { meta {\n" + flood.String() + `rack = "r12" } }`)
+	a := m.start()
+	n.expect("whorl.meta.rack=r12")
+	a.expectNomad("")
+	a.stop()
+	m.whorl(0, "unpublish")
+	n.expectNow("!whorl.")
+	a.logs("meta.log7", "more than 256 KiB")
+}
+
 func TestNomadHoldsExactlyTheFacts(t *testing.T) {
 	t.Parallel()
 	if !testenv.Isolate(t) {

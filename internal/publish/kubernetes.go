@@ -36,6 +36,10 @@ func newKubernetes(settings config.Publisher) target {
 
 func (k *kubernetesTarget) close() { k.client.close() }
 
+func (*kubernetesTarget) prune(want map[string]string) map[string]string {
+	return pruneToFit(want, maxPublished, "the labels would come to more than 256 KiB; narrow include")
+}
+
 // held takes a missing Node for one without labels, so that withdrawing from it succeeds.
 func (k *kubernetesTarget) held(ctx context.Context) (map[string]string, error) {
 	var err error

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
 
@@ -125,51 +124,4 @@ func (c *nodeClient) send(ctx context.Context, method, query string, body []byte
 		return nil, fmt.Errorf("the reply from %s is larger than the limit of %d MiB; check that it is a Kubernetes API server", c.server.Host, maxNodeReply>>20)
 	}
 	return reply, nil
-}
-
-// unreachable leaves out the local port, which would make one fault read as many.
-func (c *nodeClient) unreachable(err error) error {
-	if expired := expiredCertificate(err, "the API server at "+c.server.Host); expired != nil {
-		return expired
-	}
-	if failed, ok := errors.AsType[*net.OpError](err); ok {
-		err = failed.Err
-	} else if failed, ok := errors.AsType[*url.Error](err); ok {
-		err = failed.Err
-	}
-	if failed, ok := errors.AsType[*net.DNSError](err); ok {
-		err = fmt.Errorf("the name %s does not resolve", failed.Name)
-	}
-	return fmt.Errorf("cannot reach the API server at %s: %w", c.server.Host, err)
-}
-
-func (c *nodeClient) refusal(response *http.Response, reply []byte) error {
-	var status struct {
-		Message string
-		Details struct{ Kind string }
-	}
-	_ = json.Unmarshal(reply, &status) // A proxy's page says nothing that the code does not.
-	cause := fmt.Sprintf("%d %s from %s", response.StatusCode, http.StatusText(response.StatusCode), c.server.Host)
-	detailed := cause
-	if status.Message != "" {
-		detailed = fmt.Sprintf("%s: %.500s", cause, redact(status.Message, c.access.config.BearerToken))
-	}
-
-	err := errors.New(detailed)
-	switch response.StatusCode {
-	case http.StatusUnauthorized:
-		err = fmt.Errorf("%s; renew the token or certificate of %s", cause, c.access.source)
-	case http.StatusForbidden:
-		err = fmt.Errorf(`%s; whorl needs the verbs "get" and "patch" on "nodes"`, detailed)
-	case http.StatusNotFound:
-		if status.Details.Kind == "nodes" {
-			return errNoNode
-		}
-		err = fmt.Errorf("%s; check that it is a Kubernetes API server", cause)
-	case http.StatusConflict:
-		err = fmt.Errorf("%s; the Node changed while whorl was writing, and will be read again", cause)
-	case http.StatusTooManyRequests:
-		err = fmt.Errorf("%s; the API server is busy, and whorl waits as long as it asks", cause)
-	}
-	return withRetryAfter(err, response.Header.Get("Retry-After"))
 }

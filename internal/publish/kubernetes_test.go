@@ -65,6 +65,33 @@ func TestKubernetesRefusals(t *testing.T) {
 	}
 }
 
+func TestKubernetesAdviceFitsTheCause(t *testing.T) {
+	const denied = `nodes "n1" is forbidden: User "u" cannot get resource "nodes" in API group "" at the cluster scope`
+	for _, c := range []struct {
+		status          int
+		message, ending string
+	}{
+		{403, denied, `the verbs "get" and "patch" on "nodes"`},
+		{403, denied + ": node 'n2' cannot read 'n1', only its own Node object", "set node_name to that of the kubelet whose credentials these are"},
+		{403, `nodes "n1" is forbidden: is not allowed to modify labels: a.k8s.io/b`, "or give whorl credentials of its own"},
+		{403, `nodes "n1" is forbidden: a policy's own words`, "a policy's own words"},
+		{409, `Operation cannot be fulfilled on nodes "n1": uid mismatch`, "will be read again"},
+		{422, `Node "n1" is invalid: metadata.uid: Invalid value: "old": field is immutable`, "will be read again"},
+		{422, `nodes "n1" is forbidden: a policy's own words`, "a policy's own words"},
+		{413, "Request entity too large: limit is 3145728", "narrow include"},
+		{500, "etcdserver: request is too large", "narrow include"},
+		{500, "rpc error: code = ResourceExhausted desc = trying to send message larger than max (2795996 vs. 2097152)", "narrow include"},
+	} {
+		_, err := kubernetesAgainst(t, func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(c.status)
+			fmt.Fprintf(w, `{"message": %q}`, c.message)
+		}).held(t.Context())
+		if !strings.HasSuffix(fmt.Sprint(err), c.ending) {
+			t.Errorf("got %v, want it to end in %q", err, c.ending)
+		}
+	}
+}
+
 // A text that changes is logged again at every retry.
 func TestKubernetesWordsAnExpiredCertificateOneWay(t *testing.T) {
 	expired := x509.CertificateInvalidError{Reason: x509.Expired, Detail: "current time 12:34:56 is after"}

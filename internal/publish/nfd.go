@@ -1,7 +1,6 @@
 package publish
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,21 +34,8 @@ func newNFD(settings config.Publisher) target {
 	return &nfdTarget{labelMapping: labelMapping{settings.LabelDomain}, path: settings.Path}
 }
 
-func nfdLine(name, value string) string { return name + "=" + value + "\n" }
-
-// prune drops the longest lines first, which keeps the most labels.
 func (*nfdTarget) prune(want map[string]string) map[string]string {
-	length := func(name string) int { return len(nfdLine(name, want[name])) }
-	shortestFirst := slices.SortedFunc(maps.Keys(want), func(a, b string) int {
-		return cmp.Or(cmp.Compare(length(a), length(b)), cmp.Compare(a, b))
-	})
-	pruned, size := map[string]string{}, len(nfdHeader)
-	for _, name := range shortestFirst {
-		if size += length(name); size > nfdMaxSize {
-			pruned[name] = "Node Feature Discovery ignores a file of more than 65,536 bytes; narrow include"
-		}
-	}
-	return pruned
+	return pruneToFit(want, nfdMaxSize-len(nfdHeader), "Node Feature Discovery ignores a file of more than 65,536 bytes; narrow include")
 }
 
 func (n *nfdTarget) held(context.Context) (map[string]string, error) {
@@ -90,7 +76,7 @@ func (n *nfdTarget) write(_ context.Context, _, want map[string]string) error {
 	}
 	text := []byte(nfdHeader)
 	for _, name := range slices.Sorted(maps.Keys(want)) {
-		text = append(text, nfdLine(name, want[name])...)
+		text = append(text, name+"="+want[name]+"\n"...)
 	}
 	// whorl may well start before NFD has made its folder.
 	err := os.MkdirAll(filepath.Dir(n.path), 0o755)

@@ -82,10 +82,10 @@ func (nomad) reference(name string) string {
 	return "${meta." + name + "}"
 }
 
-// prune leaves out a name that is also the prefix of another, as Nomad does in
+// prune also leaves out a name that is the prefix of another, as Nomad does in
 // silence when it builds a task's variables.
 func (nomad) prune(want map[string]string) map[string]string {
-	pruned := map[string]string{}
+	pruned := pruneToFit(want, maxPublished, "the metadata would come to more than 256 KiB; narrow include")
 	for _, name := range slices.Sorted(maps.Keys(want)) {
 		for i, r := range name {
 			if r != '.' {

@@ -1,6 +1,7 @@
 package publish
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -38,6 +39,26 @@ type pruner interface {
 	// prune returns the names to leave out, each with a reason that can follow
 	// "is left out, because". Its choice is fixed for a given set.
 	prune(want map[string]string) map[string]string
+}
+
+// maxPublished keeps a Node, which holds each label's name twice, well within the
+// 1.5 MiB that etcd stores. It also keeps Nomad's reply readable, which holds
+// everything twice, at up to six bytes of JSON for one.
+const maxPublished = 256 << 10
+
+// pruneToFit leaves out the longest name=value lines, which keeps the most.
+func pruneToFit(want map[string]string, room int, reason string) map[string]string {
+	length := func(name string) int { return len(name) + len(want[name]) + len("=\n") }
+	shortestFirst := slices.SortedFunc(maps.Keys(want), func(a, b string) int {
+		return cmp.Or(cmp.Compare(length(a), length(b)), cmp.Compare(a, b))
+	})
+	pruned := map[string]string{}
+	for _, name := range shortestFirst {
+		if room -= length(name); room < 0 {
+			pruned[name] = reason
+		}
+	}
+	return pruned
 }
 
 // A referrer is named otherwise in a scheduler's constraint than at the target.
