@@ -11,6 +11,8 @@ type FleetNode struct {
 	Name          string            `json:"name"`
 	AllowRollouts bool              `json:"allow_rollouts"`
 	Facts         map[string]string `json:"facts"`
+	// Error says why the node's record cannot be read. Then only Name is known.
+	Error string `json:"error,omitempty"`
 }
 
 // Forgotten says what a node that has left was still holding.

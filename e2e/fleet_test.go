@@ -136,6 +136,32 @@ func TestFleet(t *testing.T) {
 	}
 }
 
+func TestFleetWithUnreadableRecords(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	etcd := startEtcd(t, 1)[0].url
+	m := fleetMachine(t, "a", []string{etcd}, "")
+	m.configure(`client { meta { driver = "580" } }`)
+	m.start().expectMembership("")
+	fleetEtcdctl(t, etcd, "put", "/whorl/nodes/b%201", `{"format": 2, "data": {"name": "b 1", "facts": {"meta.driver": "590"}}}`)
+	fleetEtcdctl(t, etcd, "put", "/whorl/nodes/c%", "junk")
+
+	warnings := []string{`node "b 1" are unknown`, "upgrade whorl", `node "c%" are unknown`, "not written by whorl"}
+	for command, want := range map[string]string{
+		"nodes":             "refused b 1 - unknown c% - unknown",
+		"nodes meta.driver": "refused 580",
+		"nodes -json":       `"name": "b 1", "allow_rollouts": false, "facts": {}, "error": "`,
+		"diff meta":         "No differences in 1 fact across 1 node.",
+	} {
+		ran := m.whorl(0, strings.Fields("fleet "+command)...).prints(want)
+		for _, warning := range warnings {
+			ran.logs(warning)
+		}
+	}
+}
+
 func TestFleetWhileEtcdIsDown(t *testing.T) {
 	t.Parallel()
 	if !testenv.Isolate(t) {

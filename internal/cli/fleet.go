@@ -65,6 +65,7 @@ func (a *app) fleetNodes(ctx context.Context, cmd *cli.Command, agent *api.Clien
 	if err != nil {
 		return err
 	}
+	a.warnOfUnreadable(nodes)
 	total := len(nodes)
 	unknown := slices.DeleteFunc(slices.Clone(keys), func(key string) bool {
 		return slices.ContainsFunc(nodes, func(node api.FleetNode) bool { _, has := node.Facts[key]; return has })
@@ -87,7 +88,9 @@ func (a *app) fleetNodes(ctx context.Context, cmd *cli.Command, agent *api.Clien
 		if address := node.Facts["unique.network.ip-address"]; address != "" {
 			row[1].text = address
 		}
-		if node.AllowRollouts {
+		if node.Error != "" {
+			row[2] = cell{"unknown", yellow}
+		} else if node.AllowRollouts {
 			row[2] = cell{text: "allowed"}
 		}
 		for _, key := range keys {
@@ -97,6 +100,14 @@ func (a *app) fleetNodes(ctx context.Context, cmd *cli.Command, agent *api.Clien
 	}
 	a.out.table("", rows)
 	return nil
+}
+
+func (a *app) warnOfUnreadable(nodes []api.FleetNode) {
+	for _, node := range nodes {
+		if node.Error != "" {
+			a.err.warn(fmt.Sprintf("the facts of node %q are unknown: %s", node.Name, node.Error))
+		}
+	}
 }
 
 type fleetDiff struct {
@@ -109,9 +120,11 @@ func (a *app) fleetDiff(ctx context.Context, cmd *cli.Command, agent *api.Client
 	if err != nil {
 		return err
 	}
+	a.warnOfUnreadable(nodes)
+	nodes = slices.DeleteFunc(nodes, func(node api.FleetNode) bool { return node.Error != "" })
 	records := make([]fleet.Record, len(nodes))
 	for i, node := range nodes {
-		records[i] = fleet.Record(node)
+		records[i] = fleet.Record{Name: node.Name, Facts: node.Facts}
 	}
 	asked, compared := prefixes(cmd.Args().Slice()), 0
 	askedUnique := slices.DeleteFunc(slices.Clone(asked), func(prefix string) bool { return !strings.HasPrefix(prefix, "unique") })

@@ -250,6 +250,9 @@ func TestNewerFormatsAreNotOverwritten(t *testing.T) {
 		_, err := a.store.Local.Commit(t.Context(), nil, kv.Op{Key: "nodes/a", Value: []byte(`{"format": 2}`), Lease: a.lease()})
 		testenv.Must(t, err)
 		a.start().expect("", "upgrade whorl")
+		if nodes, err := Nodes(t.Context(), a.store); err == nil {
+			t.Errorf("a rollout would take %+v for the whole fleet", nodes)
+		}
 
 		testenv.Write(t, filepath.Join(a.cfg.StateDir, "member.json"), `{"format": 2}`)
 		if _, err := Open(&a.cfg, a.manager.Store(), hclog.NewNullLogger()); err == nil {

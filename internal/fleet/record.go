@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/url"
@@ -25,19 +26,45 @@ type Record struct {
 
 func nodeKey(name string) string { return nodesPrefix + url.PathEscape(name) }
 
-// Nodes returns the live nodes in name order.
-func Nodes(ctx context.Context, store kv.Store) ([]Record, error) {
+// Listed is a live node. If its record cannot be read, it has only a name and Err.
+type Listed struct {
+	Record
+	Err error
+}
+
+// List returns the live nodes in name order. One bad record costs only itself.
+func List(ctx context.Context, store kv.Store) ([]Listed, error) {
 	entries, _, err := store.List(ctx, nodesPrefix)
 	if err != nil {
 		return nil, err
 	}
-	records := make([]Record, len(entries))
+	nodes := make([]Listed, len(entries))
 	for i, entry := range entries {
-		if records[i], err = kv.Decode[Record](entry); err != nil {
-			return nil, err
+		record, err := kv.Decode[Record](entry)
+		if err != nil {
+			escaped := strings.TrimPrefix(entry.Key, nodesPrefix)
+			name, _ := url.PathUnescape(escaped)
+			record = Record{Name: cmp.Or(name, escaped), Facts: map[string]string{}}
 		}
+		nodes[i] = Listed{record, err}
 	}
-	slices.SortFunc(records, func(a, b Record) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(nodes, func(a, b Listed) int { return strings.Compare(a.Name, b.Name) })
+	return nodes, nil
+}
+
+// Nodes is [List] for a caller that must know every node's facts, so one bad record fails it.
+func Nodes(ctx context.Context, store kv.Store) ([]Record, error) {
+	nodes, err := List(ctx, store)
+	if err != nil {
+		return nil, err
+	}
+	records := make([]Record, len(nodes))
+	for i, node := range nodes {
+		if node.Err != nil {
+			return nil, node.Err
+		}
+		records[i] = node.Record
+	}
 	return records, nil
 }
 

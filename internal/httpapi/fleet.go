@@ -25,14 +25,17 @@ type fleetRoutes struct {
 }
 
 func (f fleetRoutes) nodes(w http.ResponseWriter, r *http.Request) {
-	records, err := fleet.Nodes(r.Context(), f.member.KV())
+	listed, err := fleet.List(r.Context(), f.member.KV())
 	if err != nil {
 		refuse(w, http.StatusBadGateway, err.Error())
 		return
 	}
-	nodes := make([]api.FleetNode, len(records))
-	for i, record := range records {
-		nodes[i] = api.FleetNode(record)
+	nodes := make([]api.FleetNode, len(listed))
+	for i, node := range listed {
+		nodes[i] = api.FleetNode{Name: node.Name, AllowRollouts: node.AllowRollouts, Facts: node.Facts}
+		if node.Err != nil {
+			nodes[i].Error = node.Err.Error()
+		}
 	}
 	send(w, http.StatusOK, encode(nodes))
 }

@@ -219,7 +219,7 @@ func (k *Keeper) Fingerprint(context.Context) (fingerprint.Result, error) {
 	if resuming && k.settings.Peers == nil {
 		obstacle = "" // the fleet has yet to answer
 	}
-	result.Warnings = slices.DeleteFunc(append(result.Warnings, obstacle, k.group.lost, k.group.disagreement(k.settings.Slots)), func(s string) bool { return s == "" })
+	result.Warnings = slices.DeleteFunc(slices.Concat(result.Warnings, []string{obstacle}, k.group.warnings(k.settings.Slots)), func(s string) bool { return s == "" })
 
 	if k.current || resuming {
 		status, _ := k.daemons.Status(k.settings.Daemon)

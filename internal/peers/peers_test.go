@@ -259,6 +259,39 @@ func TestSlots(t *testing.T) {
 	})
 }
 
+func TestAnUnreadablePeerCostsOnlyItself(t *testing.T) {
+	for value, cause := range map[string]string{`{"format": 2}`: "has format 2", "junk": "was not written by whorl"} {
+		synctest.Test(t, func(t *testing.T) {
+			shared := kv.NewLocal()
+			a, b := newTray(t, shared, "a"), newTray(t, shared, "b")
+			a.settles("a,b", "start signal")
+			b.keeper.Close()
+			_, err := shared.Commit(t.Context(), nil, kv.Op{Key: "imex/x/c1/live/b", Value: []byte(value), Lease: b.identity.Lease})
+			testenv.Must(t, err)
+
+			c := newTray(t, shared, "c")
+			c.settles("a,c", "start")
+			a.settles("a,b,c", "signal")
+			a.warns(`node "b": the fleet's record imex/x/c1/live/b ` + cause)
+			a.keeper.Close()
+			a.open()
+			a.settles("a,b,c", "")
+
+			// The address in that slot of another clique is not b's.
+			d := newTray(t, shared, "d")
+			c.inClique("c2")
+			pass(time.Second)
+			d.inClique("c2")
+			c.settles("c,d", "restart signal")
+			c.inClique("c1")
+			c.settles("a,c", "restart")
+
+			b.die()
+			a.settles("a,c", "signal signal")
+		})
+	}
+}
+
 func TestOtherLinesOfTheHostsFileSurvive(t *testing.T) {
 	const block = beginMarker + "\n192.0.2.1\twhorl-imex-0000\n127.0.0.2\twhorl-imex-0001\n" + endMarker + "\n"
 	for held, want := range map[string]string{

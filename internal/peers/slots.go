@@ -37,6 +37,8 @@ type group struct {
 	lost    string // why it cannot be followed just now
 	holders []string
 	live    map[string]presence
+	// unreadable says, by name, why a member is missing from live.
+	unreadable map[string]string
 }
 
 func livePath(prefix, name string) string { return prefix + liveKey + url.PathEscape(name) }
@@ -84,21 +86,32 @@ func (k *Keeper) mirror(ctx context.Context, prefix string) context.CancelFunc {
 	return stop
 }
 
-func decodeGroup(prefix string, entries []kv.Entry) (group, error) {
-	g := group{chosen: true, prefix: prefix, seen: true, live: map[string]presence{}}
+// decodeGroup fails only for the slots, without which no address has a place.
+func decodeGroup(prefix string, entries []kv.Entry) (g group, err error) {
+	g = group{chosen: true, prefix: prefix, seen: true, live: map[string]presence{}, unreadable: map[string]string{}}
 	for _, entry := range entries {
-		var err error
 		if escaped, isLive := strings.CutPrefix(entry.Key, prefix+liveKey); isLive {
 			name, _ := url.PathUnescape(escaped)
-			g.live[name], err = kv.Decode[presence](entry)
+			if shown, err := kv.Decode[presence](entry); err != nil {
+				g.unreadable[name] = err.Error()
+			} else {
+				g.live[name] = shown
+			}
 		} else if entry.Key == prefix+slotsKey {
-			g.holders, err = kv.Decode[[]string](entry)
-		}
-		if err != nil {
-			return g, err
+			if g.holders, err = kv.Decode[[]string](entry); err != nil {
+				return g, err
+			}
 		}
 	}
 	return g, nil
+}
+
+func (g group) warnings(slots int) []string {
+	warnings := []string{g.lost, g.disagreement(slots)}
+	for _, name := range slices.Sorted(maps.Keys(g.unreadable)) {
+		warnings = append(warnings, fmt.Sprintf("keeping the last address, if any, of node %q: %s", name, g.unreadable[name]))
+	}
+	return warnings
 }
 
 func (g group) disagreement(slots int) string {

@@ -58,6 +58,10 @@ func (k *Keeper) layout() (layout, string) {
 	}
 	for slot, holder := range g.holders[:min(len(g.holders), len(l.Addresses))] {
 		l.Addresses[slot] = g.live[holder].Address
+		// Its daemon may well be running. After a move, what was written is the old group's.
+		if last := k.state.Written.Addresses; g.unreadable[holder] != "" && slot < len(last) && (k.current || k.resuming) {
+			l.Addresses[slot] = last[slot]
+		}
 	}
 	l.Own = -1
 	if last := k.state.Written; identity.Name != "" {
