@@ -2,8 +2,11 @@ package agent
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"sync"
+
+	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
@@ -168,8 +171,23 @@ func (d *duties) sources(cfg *config.Config) []client.Source {
 // otherwise look like never having had any.
 func (d *duties) packages(ctx context.Context) (fingerprint.Result, error) {
 	result, err := d.rollouts.Fingerprint(ctx)
-	if !d.onEtcd {
-		result.Warnings = append(result.Warnings, kv.LocalLosses(d.stateDir)...)
+	if d.onEtcd {
+		result.Warnings = append(result.Warnings, d.leftBehind(ctx)...)
 	}
+	result.Warnings = append(result.Warnings, kv.LocalLosses(d.stateDir)...)
 	return result, err
+}
+
+// leftBehind warns of the rollouts that this node had as a fleet of one.
+func (d *duties) leftBehind(ctx context.Context) (warnings []string) {
+	local, err := kv.OpenLocal(d.stateDir, hclog.NewNullLogger())
+	if err != nil {
+		return []string{err.Error()}
+	}
+	statuses, _ := rollout.Statuses(ctx, local, "")
+	for _, s := range statuses {
+		warnings = append(warnings, fmt.Sprintf("%s: the rollout of %q is from before this node joined a fleet, and is no longer followed; "+
+			"apply it to the fleet if it is still wanted, then delete this file and reload", kv.LocalPath(d.stateDir), s.Package))
+	}
+	return warnings
 }

@@ -3,6 +3,8 @@ package e2e
 import (
 	"strings"
 	"testing"
+
+	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
 // silentOn checks what a process has logged so far.
@@ -42,16 +44,30 @@ func TestWatchingARolloutThatIsGone(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
 	m.configure(`fleet { allow_rollouts = true }`)
-	m.start()
-	m.whorl(0, "rollout", "apply", m.write("p.hcl", `package "tuning" { version = "1.0.0", apply { command = ["/bin/false"] } }`))
-	m.whorl(1, "rollout", "status", "tunning", "-watch").logs(`did you mean "tuning"?`)
+	a := m.start()
+	m.write("p.hcl", `package "tuning" { version = "1.0.0", apply { command = ["/bin/sleep", "600"] } }`)
+	m.whorl(0, "rollout", "apply", m.path("p.hcl"))
+	m.whorl(1, "rollout", "status", "tuning.hcl", "-watch").logs("no rollout")
 
-	m.whorl(0, "rollout", "delete", "tuning")
-	for range 2 { // the second begins after the deletion has ended
-		m.whorl(0, "rollout", "status", "tuning", "-watch").prints("There is no rollout of tuning")
+	t.Log("a lost one is no success")
+	named, all := m.background("rollout", "status", "tuning", "-watch").logs("0 of 1"), m.background("rollout", "status", "-watch").logs("0 of 1")
+	a.kill()
+	m.write("state/fleet.json", "{torn")
+	m.start()
+	for _, watch := range []*process{named, all} {
+		watch.exits(1).logs(`"tuning" is gone before it was done`)
 	}
-	m.whorl(0, "rollout", "status", "tuning", "-watch", "-json").prints("null")
-	m.whorl(1, "rollout", "status", "tuning")
+	m.whorl(0, "rollout", "status").logs("the record of rollouts was corrupt")
+
+	t.Log("a deleted one is")
+	m.write("p.hcl", `package "tuning" { version = "1.0.0" }`)
+	m.whorl(0, "rollout", "apply", m.path("p.hcl"))
+	m.whorl(0, "rollout", "delete", "tuning", "-watch").prints("There is no rollout of tuning")
+	m.whorl(0, "rollout", "apply", m.path("p.hcl"))
+	if out := m.whorl(0, "rollout", "delete", "tuning", "-watch", "-json").stdout.String(); out != "null\n" {
+		t.Errorf("-json printed %q", out)
+	}
+	m.whorl(1, "rollout", "status", "tuning", "-watch")
 }
 
 func TestAnEmptyNameIsWrongUsage(t *testing.T) {
@@ -112,5 +128,24 @@ func TestRolloutCommandsSayWhenNothingWillRun(t *testing.T) {
 	m.whorl(0, "rollout", "delete", "p").prints(`the delete waits for "whorl rollout resume p"`)
 	m.whorl(0, "rollout", "status", "p").prints("1 node left")
 	m.whorl(0, "rollout", "resume", "p")
-	m.whorl(0, "rollout", "status", "p", "-watch").prints("There is no rollout of p")
+	testenv.Eventually(t, "it is gone", func() bool { return m.whorl(0, "rollout", "status").stdout.String() == "There is no rollout.\n" })
+}
+
+func TestRolloutsLeftBehindByJoiningAFleet(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	m := newMachine(t)
+	m.configure(`fleet { allow_rollouts = true }`)
+	a := m.start()
+	m.whorl(0, "rollout", "apply", m.write("p.hcl", `package "p" { version = "1.0.0" }`))
+	a.stop()
+	m.configure(`fleet { allow_rollouts = true, endpoints = ["` + startEtcd(t, 1)[0].url + `"] }`)
+	a = m.start()
+	a.expectState("package", "degraded", `"p" is from before this node joined a fleet`)
+	m.whorl(0, "rollout", "status").logs("no longer followed")
+	m.remove("state/fleet.json")
+	a.reload()
+	a.expectState("package", "ok", "")
 }

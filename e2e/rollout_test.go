@@ -139,7 +139,7 @@ func TestARolloutThroughFiveNodes(t *testing.T) {
 	// An uninstall, with one node gone for good.
 	agents["n5"].kill()
 	desk.whorl(0, "rollout", "delete", "p")
-	watch := desk.background("rollout", "status", "p", "-watch")
+	watch := desk.background("rollout", "status", "p", "-watch").logs("uninstalling")
 	testenv.Eventually(t, "n5's lease expires", func() bool { return !strings.Contains(desk.whorl(0, "fleet", "nodes").stdout.String(), "n5") })
 	desk.whorl(0, "fleet", "forget", "n5").prints("rollout of p")
 	watch.exits(0).prints("There is no rollout")

@@ -26,7 +26,7 @@ func (a *app) rolloutCommand() *cli.Command {
 			a.rolloutActionCommand(api.RolloutPause, "let running steps end, and begin no more", "is paused. Running steps will end, and no more will begin."),
 			a.rolloutActionCommand(api.RolloutResume, "go on after a pause", "is no longer paused."),
 			a.rolloutActionCommand(api.RolloutRetry, "try the failing steps again now", "is trying its failing steps again."),
-			a.rolloutActionCommand(api.RolloutDelete, "uninstall the package, within the budget, and forget it", "is being uninstalled."),
+			a.rolloutDeleteCommand(),
 		},
 	}
 }
@@ -114,14 +114,27 @@ func (a *app) rolloutActionCommand(action api.RolloutAction, usage, result strin
 			if err := agent.ChangeRollout(ctx, name, action); err != nil {
 				return err
 			}
-			if cmd.Bool("json") {
-				printJSON(a.out, map[string]string{"package": name, "action": string(action)})
-			} else {
+			if !cmd.Bool("json") {
 				a.out.line("The rollout of", printable.Line(name), cmp.Or(instead, result))
+			} else if !cmd.Bool("watch") { // which prints the one result
+				printJSON(a.out, map[string]string{"package": name, "action": string(action)})
 			}
 			return nil
 		}),
 	}
+}
+
+func (a *app) rolloutDeleteCommand() *cli.Command {
+	command := a.rolloutActionCommand(api.RolloutDelete, "uninstall the package, within the budget, and forget it", "is being uninstalled.")
+	request := command.Action
+	command.Description, command.Flags = examples("whorl rollout delete tuning -watch"), watchFlags()
+	command.Action = func(ctx context.Context, cmd *cli.Command) error {
+		if err := request(ctx, cmd); err != nil || !cmd.Bool("watch") {
+			return err
+		}
+		return a.watchRollouts(ctx, cmd, []api.RolloutStatus{{Package: cmd.Args().First(), Deleting: true}})
+	}
+	return command
 }
 
 // idleResult says why a retry or a deletion runs no step now, if it does not.

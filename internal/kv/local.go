@@ -16,8 +16,6 @@ import (
 	"github.com/whorl-agent/whorl/internal/statefile"
 )
 
-const localFile = "fleet.json"
-
 // Local is a [Store] in one process. Its leases end only with the process, or when
 // they are revoked.
 type Local struct {
@@ -34,10 +32,13 @@ func NewLocal() *Local {
 	return &Local{entries: map[string]Entry{}, leases: map[Lease]bool{}, followers: map[chan struct{}]string{}}
 }
 
+// LocalPath is where [OpenLocal] keeps its keys.
+func LocalPath(stateDir string) string { return filepath.Join(stateDir, "fleet.json") }
+
 // OpenLocal returns a store whose unleased keys are on disk before a commit returns.
 func OpenLocal(stateDir string, log hclog.Logger) (*Local, error) {
 	l := NewLocal()
-	l.file = &statefile.File[[]Entry]{Path: filepath.Join(stateDir, localFile), Format: 1, Log: log}
+	l.file = &statefile.File[[]Entry]{Path: LocalPath(stateDir), Format: 1, Log: log}
 	saved, err := l.file.Load()
 	for _, entry := range saved {
 		l.entries[entry.Key] = entry
@@ -49,7 +50,7 @@ func OpenLocal(stateDir string, log hclog.Logger) (*Local, error) {
 // LocalLosses returns a warning for each time that a [Local] store started empty
 // because its file was corrupt. Each lasts until the kept copy is deleted.
 func LocalLosses(stateDir string) (warnings []string) {
-	for _, path := range statefile.SetAside(filepath.Join(stateDir, localFile)) {
+	for _, path := range statefile.SetAside(LocalPath(stateDir)) {
 		warnings = append(warnings, path+": the record of rollouts was corrupt, so one may have stopped half way with the node drained; "+
 			"apply each package again, then delete this file and reload")
 	}
