@@ -61,8 +61,8 @@ func findSocket(ctx context.Context, cmd *cli.Command) (string, error) {
 		return "", usageError{cmd.FullName(), err}
 	}
 	sockets := []string{instance.SocketPath(cfg.RunDir, id)}
-	if len(configPaths) == 0 {
-		sockets = slices.Compact(append(sockets, instance.SocketPath(systemRunDir, id)))
+	if len(configPaths) == 0 { // an agent started with no XDG_RUNTIME_DIR listens in state_dir
+		sockets = slices.Compact(append(sockets, instance.SocketPath(cfg.StateDir, id), instance.SocketPath(systemRunDir, id)))
 	}
 	for _, socket := range sockets {
 		conn, err := unixsock.Dial(ctx, socket)

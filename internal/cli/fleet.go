@@ -12,6 +12,7 @@ import (
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/internal/fleet"
+	"github.com/whorl-agent/whorl/internal/own"
 )
 
 const (
@@ -77,8 +78,12 @@ func (a *app) fleetNodes(ctx context.Context, cmd *cli.Command, agent *api.Clien
 	}
 	if len(nodes) == 0 {
 		a.err.line(fmt.Sprintf("No node matches; the fleet has %s.", count(total, "node")))
-		if len(unknown) > 0 {
-			a.err.warn("no node's record has " + strings.Join(unknown, ", ") + "; records leave out the facts about daemons, IMEX peers and packages")
+		for _, key := range unknown {
+			if own.IsDutyFact(key) {
+				a.err.warn("no node's record has " + key + "; records leave out the facts about daemons, IMEX peers and packages")
+			} else {
+				a.err.warn("no node's record has " + key)
+			}
 		}
 		return nil
 	}

@@ -9,8 +9,8 @@ import (
 	"github.com/whorl-agent/whorl/internal/hclfile"
 )
 
-// factPrefixes start whorl's own facts, beside its fingerprinters' names.
-const factPrefixes = "daemon kernel node numa os package plugins rdma unique"
+// factPrefixes start whorl's own facts or name its duties, beside its fingerprinters' names.
+const factPrefixes = "daemon imex_peers kernel node numa os package plugins rdma unique"
 
 func (l *loader) decodeExternal(block hclfile.Value) {
 	name := block.Key

@@ -51,7 +51,12 @@ func (l *loader) decodePublisher(block hclfile.Value) {
 	}
 	fields["include"] = hclfile.List(&p.Include, parseGlob)
 	fields["exclude"] = hclfile.List(&p.Exclude, parseGlob)
+	earlier := p.Path
 	block.Decode(fields)
+	// A later file may move the path, but two in one file are meant as two outputs.
+	if first := l.publishers[p.Name].at; earlier != "" && earlier != defaultNFDPath && earlier != p.Path && block.SameFile(first) {
+		block.Errorf("a second publish %q would replace the first, since each target is published once; keep one of them", p.Name)
+	}
 }
 
 func (l *loader) finishPublishers() {

@@ -7,7 +7,12 @@ import (
 )
 
 func (l *loader) decodeTop(top hclfile.Value) {
-	decodeShared(top, l.topFields(), nomadTopSettings, l.clientFields, "inside client { ... }")
+	fields := l.topFields()
+	fields["package"] = func(v hclfile.Value) {
+		v.Errorf(`"package" has no effect here, since a package file is no config; check it with "whorl rollout apply -dry-run FILE"`)
+	}
+	fields["allow_rollouts"] = func(v hclfile.Value) { v.Errorf(`"allow_rollouts" has no effect here; move it inside fleet { ... }`) }
+	decodeShared(top, fields, nomadTopSettings, l.clientFields, "inside client { ... }")
 }
 
 func (l *loader) topFields() hclfile.Fields {

@@ -173,15 +173,6 @@ func Strings(into *[]string) Decoder { return List(into, verbatim) }
 
 func verbatim(text string) (string, error) { return text, nil }
 
-// StringMap merges a [Flattened] block into a map that is not nil.
-func StringMap(into map[string]string) Decoder {
-	return Flattened(func(entry Value) {
-		if text, ok := entry.Text(); ok {
-			into[entry.Key] = text
-		}
-	})
-}
-
 // Bool decodes true, false, 1 or 0.
 func Bool(into *bool) Decoder {
 	return Parsed(into, func(text string) (bool, error) {

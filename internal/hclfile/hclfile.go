@@ -121,6 +121,9 @@ type Value struct {
 // Exists is false for the zero Value, which stands for a setting never seen.
 func (v Value) Exists() bool { return v.file != nil }
 
+// SameFile reports whether two values were written in one file.
+func (v Value) SameFile(other Value) bool { return v.file == other.file }
+
 // IsList reports whether the value was written in brackets.
 func (v Value) IsList() bool { return v.kind == list }
 

@@ -14,7 +14,7 @@ import (
 func flat(text string) (map[string]string, error) {
 	var report Report
 	got := map[string]string{}
-	StringMap(got)(report.Parse("f", []byte(text)))
+	Flattened(func(entry Value) { got[entry.Key], _ = entry.Text() })(report.Parse("f", []byte(text)))
 	return got, report.Err()
 }
 

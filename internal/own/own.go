@@ -15,8 +15,11 @@ const NotReadYet = "not read yet"
 // no loop can form.
 func MachineFacts(facts map[string]string) map[string]string {
 	machine := maps.Clone(facts)
-	maps.DeleteFunc(machine, func(key, _ string) bool {
-		return strings.HasPrefix(key, "daemon.") || strings.HasPrefix(key, "package.") || key == "imex.peers" || key == "imex.ready"
-	})
+	maps.DeleteFunc(machine, func(key, _ string) bool { return IsDutyFact(key) })
 	return machine
+}
+
+// IsDutyFact reports whether [MachineFacts] leaves a key out.
+func IsDutyFact(key string) bool {
+	return strings.HasPrefix(key, "daemon.") || strings.HasPrefix(key, "package.") || key == "imex.peers" || key == "imex.ready"
 }

@@ -259,6 +259,16 @@ func TestSlots(t *testing.T) {
 	})
 }
 
+func TestTwoNodesWithOneAddress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		shared := kv.NewLocal()
+		a, b := newTray(t, shared, "a"), newTray(t, shared, "b")
+		b.settings.Address = "a"
+		b.reload()
+		a.warns(`nodes "a" and "b" both have the address a`)
+	})
+}
+
 func TestAnUnreadablePeerCostsOnlyItself(t *testing.T) {
 	for value, cause := range map[string]string{`{"format": 2}`: "has format 2", "junk": "was not written by whorl"} {
 		synctest.Test(t, func(t *testing.T) {

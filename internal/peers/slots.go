@@ -108,6 +108,14 @@ func decodeGroup(prefix string, entries []kv.Entry) (g group, err error) {
 
 func (g group) warnings(slots int) []string {
 	warnings := []string{g.lost, g.disagreement(slots)}
+	byAddress := map[string]string{}
+	for _, name := range slices.Sorted(maps.Keys(g.live)) {
+		address := g.live[name].Address
+		if other, taken := byAddress[address]; taken && address != "" {
+			warnings = append(warnings, fmt.Sprintf("nodes %q and %q both have the address %s; set address in the imex block of one", other, name, address))
+		}
+		byAddress[address] = name
+	}
 	for _, name := range slices.Sorted(maps.Keys(g.unreadable)) {
 		warnings = append(warnings, fmt.Sprintf("keeping the last address, if any, of node %q: %s", name, g.unreadable[name]))
 	}

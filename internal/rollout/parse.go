@@ -2,8 +2,10 @@ package rollout
 
 import (
 	"fmt"
+	"maps"
 	"path"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -12,6 +14,7 @@ import (
 	"golang.org/x/mod/semver"
 
 	"github.com/whorl-agent/whorl/internal/hclfile"
+	"github.com/whorl-agent/whorl/internal/own"
 )
 
 const (
@@ -58,9 +61,14 @@ func (s *Spec) decode(block hclfile.Value) {
 	var interruptAt hclfile.Value
 	fileAt := map[string]hclfile.Value{}
 	fields := hclfile.Fields{
-		"version":  hclfile.Parsed(&s.Version, parseVersion),
-		"budget":   hclfile.Parsed(&s.Budget, parseBudget),
-		"selector": hclfile.StringMap(s.Selector),
+		"version": hclfile.Parsed(&s.Version, parseVersion),
+		"budget":  hclfile.Parsed(&s.Budget, parseBudget),
+		"selector": hclfile.Flattened(func(fact hclfile.Value) {
+			if own.IsDutyFact(fact.Key) {
+				fact.Errorf("selector %q would never match, since the fleet's records leave out facts about daemons, IMEX peers and packages; select by a fact of the machine", fact.Key)
+			}
+			s.Selector[fact.Key], _ = fact.Text()
+		}),
 		"files": hclfile.Flattened(func(file hclfile.Value) {
 			fileAt[file.Key] = file
 			s.Files[file.Key], _ = file.Text()
@@ -82,6 +90,13 @@ func (s *Spec) decode(block hclfile.Value) {
 	for name, at := range fileAt {
 		if problem := s.fileNameProblem(name); problem != "" {
 			at.Errorf("file name %q %s", name, problem)
+		}
+	}
+	for _, step := range slices.Sorted(maps.Keys(s.Steps)) {
+		for _, argv := range [][]string{s.Steps[step].Command, s.Steps[step].Check} {
+			if len(argv) > 0 && strings.Contains(argv[0], "/") && fileAt[path.Clean(argv[0])].Exists() {
+				block.Errorf(`%s runs %q, but a package's files are not executable; write ["sh", %[2]q]`, step, argv[0])
+			}
 		}
 	}
 	if _, interrupts := s.Steps[Interrupt]; !interrupts || !interruptAt.Exists() {

@@ -25,6 +25,9 @@ func Start(cmd *exec.Cmd) (reaped func(), err error) {
 		if lookup, ok := errors.AsType[*exec.Error](err); ok {
 			err = lookup.Err
 		}
+		if problem := scriptProblem(cmd, err); problem != "" {
+			return nil, fmt.Errorf("cannot run %s: %s", cmd.Args[0], problem)
+		}
 		return nil, fmt.Errorf("cannot run %s: %w", cmd.Args[0], files.Cause(err))
 	}
 	return runtime.UnlockOSThread, nil

@@ -42,6 +42,24 @@ func TestTheGroupDiesWithItsLeader(t *testing.T) {
 	testenv.Eventually(t, "the child is dead", func() bool { return !testenv.Alive(string(out.Stdout)) })
 }
 
+func TestAScriptThatCannotRunIsExplained(t *testing.T) {
+	for text, want := range map[string]string{
+		"#!/bin/sh\r\ntrue\r\n":   "CRLF",
+		"\ufeff#!/bin/sh\ntrue\n": "byte-order mark",
+		"#! /no/such -x\n":        `interpreter "/no/such"`,
+		"true\n":                  "start a script with",
+	} {
+		path := filepath.Join(t.TempDir(), "script")
+		syscall.ForkLock.RLock() // or another test's fork could hold it open for writing
+		err := os.WriteFile(path, []byte(text), 0o755)
+		syscall.ForkLock.RUnlock()
+		testenv.Must(t, err)
+		if _, err := Run(t.Context(), Command{Argv: []string{path}}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want %q", text, err, want)
+		}
+	}
+}
+
 func TestAMissingProgramIsNamed(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "absent")
 	if _, err := Run(t.Context(), Command{Argv: []string{path}}); err == nil || err.Error() != "cannot run "+path+": no such file or directory" {
