@@ -43,6 +43,9 @@ func (a *Agent) takeOver(ctx context.Context) error {
 		return err
 	}
 	a.server.SetSecurity(security)
+	if instance.OthersCanWrite(cfg.StateDir) {
+		a.log.Warn("others can write in state_dir, and so make the agent run commands; give it to the agent's user, with mode 700", "state_dir", cfg.StateDir)
+	}
 	if a.doors.ID == "" {
 		a.claim, err = instance.Acquire(cfg.StateDir, cfg.RunDir)
 	} else if err = a.doors.OpenOwn(); err == nil {

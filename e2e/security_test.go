@@ -62,3 +62,17 @@ func TestSecretsReachNoLogReplyOrStateFile(t *testing.T) {
 		return err
 	}))
 }
+
+func TestAStateDirThatOthersCanWriteGetsAWarning(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	testenv.Must(t, os.Mkdir(m.path("state"), 0o700))
+	for mode, want := range map[os.FileMode]bool{0o755: false, 0o770: true, 0o707: true} {
+		testenv.Must(t, os.Chmod(m.path("state"), mode))
+		a := m.start()
+		a.stop()
+		if warned := strings.Contains(a.stderr.String(), "others can write in state_dir"); warned != want {
+			t.Errorf("mode %o: warned is %t", mode, warned)
+		}
+	}
+}

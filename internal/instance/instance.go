@@ -147,6 +147,12 @@ func lock(dir, name string, perm fs.FileMode) (*os.File, error) {
 	return nil, fmt.Errorf("%w (pid %s); stop that one", ErrInUse, strings.TrimSpace(string(holder)))
 }
 
+// OthersCanWrite reports whether anyone but root and this user can put files in a folder.
+func OthersCanWrite(dir string) bool {
+	var stat unix.Stat_t
+	return unix.Stat(dir, &stat) == nil && (stat.Mode&0o022 != 0 || stat.Uid != 0 && int(stat.Uid) != os.Geteuid())
+}
+
 // makeFolder gives a new folder its mode whatever the umask, and leaves an old one alone.
 func makeFolder(dir string, perm fs.FileMode) error {
 	if err := os.MkdirAll(filepath.Dir(filepath.Clean(dir)), 0o755); err != nil {
