@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/whorl-agent/whorl/client"
@@ -65,12 +66,22 @@ func (a *Agent) succeed(ctx context.Context, plan client.Plan) error {
 func (a *Agent) catchUp(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, rereadPatience)
 	defer cancel()
+	reloads := a.reloads.Load()
 	next, err := files.Interruptibly(ctx, a.load)
 	a.swapping.Lock()
 	defer a.swapping.Unlock()
+	if a.reloads.Load() != reloads {
+		return // a SIGHUP overtook it, and may have read newer files
+	}
+	known := a.config.Warnings
 	if _, err := a.swap(next, err); err != nil {
 		a.log.Warn("cannot read the config again; taking over with the last good one", "error", err)
+		return
 	}
+	if !slices.Equal(known, next.config.Warnings) {
+		a.logConfigWarnings(next.config)
+	}
+	a.logRestartRequired(next.restartRequired)
 }
 
 // handBack keeps a failed successor's socket open until the old agent has the link again.

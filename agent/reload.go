@@ -143,9 +143,7 @@ func (a *Agent) beginReload(trigger string) reload {
 	if _, err := os.Stat(instance.SocketPath(cfg.RunDir, "")); err != nil {
 		a.log.Warn("the API's socket has been removed; restart the agent to get it back", "error", err)
 	}
-	if len(restartRequired) > 0 {
-		a.log.Warn("these settings take effect only after a restart", "settings", strings.Join(restartRequired, ", "))
-	}
+	a.logRestartRequired(restartRequired)
 	return reload{round: round, warnings: cfg.Warnings, restartRequired: restartRequired}
 }
 
@@ -205,5 +203,11 @@ func keepUntilRestart(running, next *config.Config) []string {
 func (a *Agent) logConfigWarnings(cfg *config.Config) {
 	for _, warning := range cfg.Warnings {
 		a.log.Warn("config warning", "warning", warning)
+	}
+}
+
+func (a *Agent) logRestartRequired(settings []string) {
+	if len(settings) > 0 {
+		a.log.Warn("these settings take effect only after a restart", "settings", strings.Join(settings, ", "))
 	}
 }

@@ -74,6 +74,9 @@ func TestRoutes(t *testing.T) {
 	contains(t, m.request("GET", "/v1/node?index=1&wait=5"), "400 ", "not a duration")
 	contains(t, m.request("GET", "/v1/health"), "200 ")
 	contains(t, m.request("GET", "/v1/reload"), "405 ", `{"error":"there is no route GET /v1/reload; that path takes POST"}`)
+	if reply := m.request("GET", "//v2/node"); strings.Contains(reply, "no route GET //") {
+		t.Errorf("a redirect reads as a refusal: %s", reply)
+	}
 	contains(t, m.request("GET", "/v2/node"), "404 ", "application/json", `{"error":"there is no route GET /v2/node;`)
 	contains(t, m.request("GET", "/v1/daemons/x"), "404 ", `{"error":"there is no daemon`)
 

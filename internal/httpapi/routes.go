@@ -167,6 +167,10 @@ type routeRefusal struct {
 }
 
 func (r routeRefusal) WriteHeader(status int) {
+	if status < http.StatusBadRequest { // a redirect to the cleaned path
+		r.ResponseWriter.WriteHeader(status)
+		return
+	}
 	advice := "check the path, and that the agent is as new as its caller"
 	if methods := r.Header().Get("Allow"); methods != "" {
 		advice = "that path takes " + methods
