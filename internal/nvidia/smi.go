@@ -121,7 +121,11 @@ func (p smiProgram) addSkippedCards(ctx context.Context, a answer, k kernel) ans
 // field, and a lost GPU spoils the exit status, so only the lines count.
 func (p smiProgram) addComputeCapabilities(ctx context.Context, gpus []GPU) {
 	out, _ := p.run(ctx, "--query-gpu=pci.bus_id,compute_cap", "--format=csv,noheader")
-	for line := range strings.Lines(string(out.Stdout)) {
+	readComputeCapabilities(string(out.Stdout), gpus)
+}
+
+func readComputeCapabilities(text string, gpus []GPU) {
+	for line := range strings.Lines(text) {
 		address, capability, found := strings.Cut(line, ",")
 		if !found {
 			continue
@@ -142,8 +146,12 @@ func (p smiProgram) nameMIGDevices(ctx context.Context, gpus []GPU) {
 		return
 	}
 	out, _ := p.run(ctx, "-L")
+	readMIGProfiles(string(out.Stdout), gpus)
+}
+
+func readMIGProfiles(text string, gpus []GPU) {
 	var unnamed []string // the rest of the current GPU's MIGProfiles
-	for line := range strings.Lines(string(out.Stdout)) {
+	for line := range strings.Lines(text) {
 		switch words := strings.Fields(line); {
 		case len(words) < 2:
 		case words[0] == "GPU":

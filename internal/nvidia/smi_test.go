@@ -120,3 +120,26 @@ func FuzzParseSMI(f *testing.F) {
 		same(t, answered, len(a.GPUs))
 	})
 }
+
+func FuzzPlainTextOfTheDriver(f *testing.F) {
+	f.Add("Unable to determine the device handle for GPU1: 0000:0B:00.0: Unknown Error")
+	f.Add("00000000:01:00.0, 9.0\n00000000:02:00.0, 8.0")
+	f.Add("GPU 0: A100 (UUID: GPU-a)\n  MIG 1g.5gb Device 0:\n  MIG 2g.10gb Device 1:")
+	f.Add("Model: \t Unknown\nGPU UUID: GPU-????\nGPU Excluded: No")
+	f.Fuzz(func(t *testing.T, text string) {
+		for _, lost := range lostGPUs(text) {
+			same(t, lost.Usable, false)
+			same(t, pciAddress(lost.PCI), lost.PCI)
+		}
+		gpus := []GPU{{Usable: true, PCI: "0000:01:00.0", UUID: "GPU-a", MIGProfiles: []string{"unknown"}}, {PCI: "0000:02:00.0"}}
+		readComputeCapabilities(text, gpus)
+		readMIGProfiles(text, gpus)
+		same(t, len(strings.Fields(gpus[0].MIGProfiles[0])), 1)
+		same(t, gpus[1].ComputeCapability, "")
+
+		var c card
+		if c.readInformation(text); strings.Contains(c.uuid+" "+c.model, "??") || strings.Contains(c.uuid+c.model, "\n") {
+			t.Errorf("read %q and %q", c.uuid, c.model)
+		}
+	})
+}

@@ -79,3 +79,13 @@ func FuzzMountinfo(f *testing.F) {
 		}
 	})
 }
+
+func FuzzMeminfo(f *testing.F) {
+	f.Add("MemFree: 1 kB\nMemTotal:  16384 kB\n")
+	f.Add("MemTotal: 9007199254740993 kB")
+	f.Fuzz(func(t *testing.T, text string) {
+		if total := memTotal(text); total < 0 || total > 0 && !strings.Contains(text, "MemTotal:") {
+			t.Errorf("read %d bytes", total)
+		}
+	})
+}

@@ -28,7 +28,9 @@ func Memory(cfg *config.Config) fingerprint.Fingerprinter {
 func memTotal(meminfo string) int64 {
 	for line := range strings.Lines(meminfo) {
 		if fields := strings.Fields(line); len(fields) == 3 && fields[0] == "MemTotal:" {
-			return int64(number(fields[1])) * 1024
+			if kib := int64(number(fields[1])); kib > 0 && kib < 1<<50 {
+				return kib * 1024
+			}
 		}
 	}
 	return 0
