@@ -21,7 +21,7 @@ func sourceSurface(t *testing.T) (lines []string) {
 	for _, text := range literals(t, "internal/httpapi", `^(GET|POST|PUT|DELETE) /\S+$`) {
 		lines = append(lines, "route "+text)
 	}
-	for _, dir := range []string{"internal/cli", "internal/publish", "internal/rollout"} {
+	for _, dir := range []string{"internal/cli", "internal/fingerprint/external", "internal/publish", "internal/rollout"} {
 		for _, text := range literals(t, dir, `^(WHORL_[A-Z_]+|POD_UID|NODE_NAME)=?$`) {
 			lines = append(lines, "variable "+strings.TrimSuffix(text, "="))
 		}

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"encoding/json"
 	"flag"
 	"regexp"
@@ -16,7 +17,7 @@ var update = flag.Bool("update", false, "add what is new to testdata/surface.txt
 // Users depend on every line of surface.txt, so -update never removes one.
 func TestTheSurfaceIsKeptAndDocumented(t *testing.T) {
 	t.Parallel()
-	surface := slices.Concat(newMachine(t).commands(nil), settingNames(t), sourceSurface(t), factsAndMetrics(t), chartValues(t))
+	surface := slices.Concat(commandsAndFlags(t), settingNames(t), sourceSurface(t), factsAndMetrics(t), chartValues(t))
 	surface = slices.Compact(slices.Sorted(slices.Values(surface)))
 
 	const golden = "testdata/surface.txt"
@@ -41,8 +42,19 @@ func TestTheSurfaceIsKeptAndDocumented(t *testing.T) {
 		name := words[len(words)-1]
 		documented := true
 		switch words[0] {
-		case "command", "flag", "setting", "metric":
-			documented = regexp.MustCompile("[`|\\[\" ]" + regexp.QuoteMeta(name) + "[`\\\\\\]\" ]").MatchString(manual)
+		case "command": // "whorl a b", or "whorl a x\|b"
+			parents := strings.Join(words[1:len(words)-1], " ")
+			documented = regexp.MustCompile("`" + parents + ` ?(\w+\\\|)*` + name + `\b`).MatchString(manual)
+		case "flag":
+			documented = regexp.MustCompile("(`|`whorl[^`\n]*[ \\[])" + name + `[^\w-]`).MatchString(manual)
+		case "setting":
+			section := settingsSection(t, words[1])
+			if words[1] == "daemon" && len(words) == 5 && words[3] == "ready" { // the same probe
+				section = settingsSection(t, "cni_network")
+			}
+			documented = regexp.MustCompile("`" + regexp.QuoteMeta(name) + "[` ]").MatchString(section)
+		case "metric", "variable":
+			documented = strings.Contains(manual, "`"+name)
 		case "route":
 			prefix, _, _ := strings.Cut(name, "/{")
 			documented = strings.Contains(manual, prefix)
@@ -66,6 +78,26 @@ func TestTheSurfaceIsKeptAndDocumented(t *testing.T) {
 // factName takes the dots out of the DRA driver, the one <name> that has any.
 func factName(line string) string {
 	return strings.Replace(strings.TrimPrefix(line, "fact "), "gpu.example.com", "example", 1)
+}
+
+// commandsAndFlags names the hidden ones too, which no help page lists.
+func commandsAndFlags(t *testing.T) []string {
+	m := newMachine(t)
+	m.spawn("-version").exits(0)
+	return slices.Concat(m.commands(nil), m.commands([]string{"man"}), m.commands([]string{"nvml-helper"}), []string{"flag whorl -version"})
+}
+
+// settingsSection is the part of the manual that must name a block's settings.
+func settingsSection(t *testing.T, block string) string {
+	page, heading := "configuration.md", "`"+block+"[` ]"
+	if block == "package" {
+		page, heading = "rollouts.md", "The package file"
+	}
+	text := testenv.Read(t, "../docs/"+page)
+	section := func(heading string) string {
+		return regexp.MustCompile(`(?s)\n## ` + heading + `.*?\n## `).FindString(text)
+	}
+	return cmp.Or(section(heading), section("Top level"))
 }
 
 // commands walks the help pages, each of which must have an example.
