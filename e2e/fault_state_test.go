@@ -164,8 +164,9 @@ func TestFaultEveryStateFileIsDamaged(t *testing.T) {
 		p.whorl(0, "rollout", "apply", p.packageFile("1.0.0", "a", ""))
 		p.agent.expect("package.p.stage=config", "imex.ready=true")
 		p.agent.stop()
+		p.write("state/step.json", `{"format": 1, "data": {}}`) // only a kill leaves one
 		damaged := map[string]string{}
-		for _, name := range []string{"index", "node", "cni-plugins", "daemons", "publishers", "imex", "fleet"} {
+		for _, name := range []string{"index", "node", "cni-plugins", "daemons", "publishers", "imex", "fleet", "step"} {
 			name += ".json"
 			damaged[name] = damage(testenv.Read(t, p.path("state/"+name)))
 			p.write("state/"+name, damaged[name])

@@ -286,3 +286,19 @@ func TestFaultSlowAndRudeClients(t *testing.T) {
 	p.whorl(0, "health", "-strict")
 	p.agent.stop()
 }
+
+func TestFaultAClosedLogPipe(t *testing.T) {
+	t.Parallel()
+	p := newPatient(newMachine(t))
+	reader, writer, err := os.Pipe()
+	testenv.Must(t, err)
+	defer writer.Close()
+	testenv.Must(t, reader.Close())
+	cmd := p.command("agent", "-config", p.path("whorl.d"))
+	cmd.Stderr = writer
+	p.agent = &agent{startProcess(t, cmd), p.client()}
+	p.whorl(0, "wait", "kernel.name")
+	p.whorl(0, "reload")
+	p.expectService()
+	p.agent.stop()
+}

@@ -44,12 +44,7 @@ func TestKubernetes(t *testing.T) {
 		return
 	}
 	s := &kubeScenario{t: t, server: startKubeAPIServer(t, startEtcd(t, 1)), machine: watched(t)}
-	s.machine.write("token", kubeToken+"\n")
-	s.machine.write("kubeconfig", fmt.Sprintf(`
-current-context: test
-contexts: [{name: test, context: {cluster: test, user: whorl}}]
-clusters: [{name: test, cluster: {server: %q, certificate-authority: %q}}]
-users: [{name: whorl, user: {tokenFile: token}}]`, kubeAddress, s.server.caFile))
+	s.writeKubeconfig(kubeToken)
 	s.machine.write("whorl.d/60-name.hcl", `name = "GPU-07"`)
 	s.publishBy(`kubeconfig = "$DIR/kubeconfig"`)
 	s.meta(`rack = "r12"`)
@@ -69,6 +64,15 @@ users: [{name: whorl, user: {tokenFile: token}}]`, kubeAddress, s.server.caFile)
 	s.theBlockIsRemoved()
 	s.inAPod()
 	s.unpublish()
+}
+
+func (s *kubeScenario) writeKubeconfig(token string) {
+	s.machine.write("token", token+"\n")
+	s.machine.write("kubeconfig", fmt.Sprintf(`
+current-context: test
+contexts: [{name: test, context: {cluster: test, user: whorl}}]
+clusters: [{name: test, cluster: {server: %q, certificate-authority: %q}}]
+users: [{name: whorl, user: {tokenFile: token}}]`, kubeAddress, s.server.caFile))
 }
 
 func (s *kubeScenario) publishBy(settings string) {

@@ -140,21 +140,6 @@ func TestALongRunDirWithSpaces(t *testing.T) {
 	m.whorl(0, "get", "kernel.name").prints("linux")
 }
 
-func TestAClosedLogPipeDoesNotEndTheAgent(t *testing.T) {
-	t.Parallel()
-	m := newMachine(t)
-	reader, writer, err := os.Pipe()
-	testenv.Must(t, err)
-	defer writer.Close()
-	testenv.Must(t, reader.Close())
-	cmd := m.command("agent", "-config", m.path("whorl.d"))
-	cmd.Stderr = writer
-	a := startProcess(t, cmd)
-	m.whorl(0, "wait", "kernel.name")
-	m.whorl(0, "reload")
-	a.stop()
-}
-
 func TestAStalledLogReaderBlocksNothing(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)

@@ -84,9 +84,30 @@ func (p *patient) churn() {
 	}
 }
 
+// schedulers has the patient publish to a real Nomad and a real API server.
+type schedulers struct {
+	nomad *nomadAgent
+	kube  *kubeScenario
+}
+
+func startSchedulers(p *patient, etcd etcdCluster) schedulers {
+	s := schedulers{newMachine(p.t).startNomad(""), &kubeScenario{t: p.t, server: startKubeAPIServer(p.t, etcd), machine: p.machine}}
+	s.kube.writeKubeconfig(kubeAdminToken)
+	s.kube.createNode()
+	s.kube.publishBy(`kubeconfig = "$DIR/kubeconfig", node_name = "gpu-07"`)
+	p.write("whorl.d/71-nomad.hcl", `publish "nomad" { address = "`+nomadAddress+`" }`)
+	return s
+}
+
+func (s schedulers) expectNetwork(number int) {
+	ready := fmt.Sprintf("cni.network.n%d.ready", number)
+	s.nomad.expect("whorl." + ready + "=true")
+	s.kube.expectLabels(map[string]string{"whorl.node/" + ready: "true"})
+}
+
 // soakFaults each mend what they broke. A kill would reset the figures, so it falls
 // on a neighbour in the same fleet.
-func soakFaults(p, neighbour *patient, etcd *etcdMember, random *rand.Rand) []func() {
+func soakFaults(p, neighbour *patient, etcd *etcdMember, s schedulers, random *rand.Rand) []func() {
 	churnUntil := func(mend func()) {
 		p.churn()
 		mend()
@@ -99,6 +120,14 @@ func soakFaults(p, neighbour *patient, etcd *etcdMember, random *rand.Rand) []fu
 			etcd.kill()
 			churnUntil(etcd.start)
 			etcd.awaitHealth()
+		},
+		func() {
+			s.nomad.kill()
+			churnUntil(s.nomad.start)
+		},
+		func() {
+			s.kube.server.kill()
+			churnUntil(s.kube.server.start)
 		},
 		func() {
 			restore := p.agent.limitDescriptors(p.agent.openDescriptors() - 2 + random.IntN(8))
@@ -150,10 +179,11 @@ func TestSoak(t *testing.T) {
 	etcd := startEtcd(t, 1)
 	p, neighbour := newPatient(fleetMachine(t, "soaked", etcd.endpoints(), "")), newPatient(fleetMachine(t, "neighbour", etcd.endpoints(), ""))
 	p.smallDisk()
+	targets := startSchedulers(p, etcd)
 	p.agent, neighbour.agent = p.start(), neighbour.start()
 
 	random := rand.New(rand.NewPCG(1, 2))
-	faults := soakFaults(p, neighbour, etcd[0], random)
+	faults := soakFaults(p, neighbour, etcd[0], targets, random)
 	var report strings.Builder
 	defer func() { t.Log("\n" + report.String()) }()
 
@@ -166,6 +196,7 @@ func TestSoak(t *testing.T) {
 		}
 		p.expectTruth()
 		neighbour.expectTruth()
+		targets.expectNetwork(p.changes)
 		p.agent.expectMembers(fmt.Sprintf("cni.network.n%d.ready=true", p.changes), "soaked")
 		testenv.Eventually(t, "each agent has one daemon", func() bool { return copiesOfChild() == 2 })
 
