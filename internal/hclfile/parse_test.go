@@ -151,11 +151,11 @@ func TestAWindowMayEndAnywhere(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	for _, seed := range []string{
 		`a "b" { c.d = 1.20, e = ["f", { g = null }] }`, `{"a": [{"b": "\u00e9",},]}`,
-		"a = <<-EOF\n ${b\n EOF\n", `a = "${b("c")} %{ \x41"`, "/* a */ # b\n// c", "a = [[[[", "\ufeffa = 1", "a\xd3", "\xff\xfea",
+		"a = <<-EOF\n ${b\n EOF\n", `a = "${b("c")} %{ \x41"`, "/* a */ # b\n// c", "a = [[[[", "\ufeffa = 1", "a\xd3", "\xff\xfea", "a\x00=\x001\x00",
 	} {
 		f.Add(seed)
 	}
-	located := regexp.MustCompile(`^(f:([1-9]\d*:| line \d+| is UTF-16)|there are more) .+; .+$`)
+	located := regexp.MustCompile(`^(f:([1-9]\d*:| line \d+| (is|looks like) UTF-16)|there are more) .+; .+$`)
 	f.Fuzz(func(t *testing.T, text string) {
 		if _, err := flat(text); err != nil {
 			for line := range strings.SplitSeq(err.Error(), "\n") {
