@@ -117,7 +117,8 @@ func (l *Loop[T]) Run(ctx context.Context) {
 			// but no sooner than a flapping one would, or than the target asked.
 			asked, _ := errors.AsType[RetryAfter](err)
 			asked.Wait = min(asked.Wait, maxRetryAfter)
-			pause = max(backoff.Next(), asked.Wait)
+			// Changes and reloads add tries, which must not turn a short outage into a long wait.
+			pause = max(min(backoff.Next(), firstRetry+time.Since(l.Status().BehindSince)), asked.Wait)
 			restUntil = time.Now().Add(max(min(pause, l.Damp), asked.Wait))
 		}
 		if l.awaitChange(ctx, want, pause, poked) {

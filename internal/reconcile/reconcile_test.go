@@ -95,6 +95,20 @@ func TestAnUnchangedStateIsOnlyCheckedNowAndThen(t *testing.T) {
 	})
 }
 
+func TestReloadsDuringAShortOutageDoNotDelayRecovery(t *testing.T) {
+	running(t, func(t *testing.T, r *rig) {
+		r.set(1, func(context.Context) error { return errors.New("down") })
+		for range 20 {
+			r.Poke()
+			r.pass(50 * time.Millisecond)
+		}
+		r.set(1, nil)
+		if r.pass(2 * time.Second); r.Status().Err != nil {
+			t.Error("still failing 2 s after an outage of 1 s")
+		}
+	})
+}
+
 func TestADeadTargetQueuesNothing(t *testing.T) {
 	running(t, func(t *testing.T, r *rig) {
 		tries := 0
