@@ -147,5 +147,5 @@ func TestRolloutsLeftBehindByJoiningAFleet(t *testing.T) {
 	m.whorl(0, "rollout", "status").logs("no longer followed")
 	m.remove("state/fleet.json")
 	a.reload()
-	a.expectState("package", "ok", "")
+	a.expectState("package", "absent", "")
 }

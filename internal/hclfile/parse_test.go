@@ -14,7 +14,11 @@ import (
 func flat(text string) (map[string]string, error) {
 	var report Report
 	got := map[string]string{}
-	Flattened(func(entry Value) { got[entry.Key], _ = entry.Text() })(report.Parse("f", []byte(text)))
+	Flattened(func(entry Value) {
+		if text, ok := entry.Text(); ok {
+			got[entry.Key] = text
+		}
+	})(report.Parse("f", []byte(text)))
 	return got, report.Err()
 }
 

@@ -26,7 +26,7 @@ func Start(cmd *exec.Cmd) (reaped func(), err error) {
 			err = lookup.Err
 		}
 		if problem := scriptProblem(cmd, err); problem != "" {
-			return nil, fmt.Errorf("cannot run %s: %s", cmd.Args[0], problem)
+			return nil, fmt.Errorf("cannot run %s: %w: %s", cmd.Args[0], files.Cause(err), problem)
 		}
 		return nil, fmt.Errorf("cannot run %s: %w", cmd.Args[0], files.Cause(err))
 	}
