@@ -152,6 +152,7 @@ func TestUnitsOnARealSystemd(t *testing.T) {
 		m.whorl(1, "daemon", "ensure", name).logs(cause)
 	}
 	a.expect("daemon.broken.state=failed", "daemon.hung.state=starting")
+	s.ctl("stop", "hung") // a long job makes systemd tick, which the idle check would take for polling
 
 	t.Log("ensure tries again, and does not wait out RestartSec")
 	m.write("mended", "")
