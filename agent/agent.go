@@ -11,6 +11,8 @@
 //   - Only the holder of the lock in state_dir writes there, acts, or serves facts.
 //   - Nothing leaves the machine unless the config asks for it.
 //   - An embedded agent takes no signals, and never runs its host's binary again.
+//     Child daemons inherit the signals that the host ignores, so a host that may run
+//     under nohup should take SIGHUP, as for [Agent.RequestReload].
 package agent
 
 import (

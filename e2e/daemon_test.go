@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -75,6 +76,27 @@ func TestDaemonCommandsOnChildren(t *testing.T) {
 		t.Errorf("web went through %s, %s and %s, and steady from %s to %s", first, second, third, steady, a.invocation("steady"))
 	}
 	a.stop()
+}
+
+func TestSignalsStillWorkUnderNohup(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.script("listener", `trap 'echo hup >>$DIR/heard' HUP; echo start >>$DIR/heard; while :; do /bin/sleep 600 & wait; done`)
+	m.configure(`daemon "listener" {
+		command = ["$DIR/listener"]
+		on_change { facts = ["cni.*"], action = "SIGHUP" }
+	}`)
+	cmd := m.command("agent", "-config", m.path("whorl.d"))
+	// What a script's "nohup whorl agent &" ignores.
+	cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `trap '' HUP INT; exec "$@"`, "sh"}, cmd.Args...)
+	a := &agent{startProcess(t, cmd).logs("agent ready"), m.client()}
+	m.hears("start")
+
+	m.write("net.d/new.conflist", conflist("new", "bridge"))
+	a.hangUp()
+	m.hears("start hup")
+	a.signal(syscall.SIGINT)
+	a.exits(0)
 }
 
 func TestAChildNeverOutlivesAKilledAgentAsASecondCopy(t *testing.T) {

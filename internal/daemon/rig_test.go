@@ -5,9 +5,11 @@ import (
 	"errors"
 	"maps"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/hashicorp/go-hclog"
@@ -19,7 +21,13 @@ import (
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// As the whorl command does. Under nohup, the children would inherit an ignored SIGHUP.
+	if signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
+	}
+	goleak.VerifyTestMain(m)
+}
 
 // rig is a supervisor on a real store, with one slow source, "disk", that the test sets.
 type rig struct {
