@@ -33,6 +33,7 @@ type tray struct {
 	facts    *client.FingerprintManager
 	settings config.IMEX
 	keeper   *Keeper
+	admitted sync.Once
 
 	mu     sync.Mutex
 	status daemon.Status
@@ -51,11 +52,8 @@ func (n *tray) Status(string) (daemon.Status, <-chan struct{}) {
 	return n.status, n.bell.Wait()
 }
 
-func (n *tray) Admit(string) {
-	if status, _ := n.Status(""); status.State == "" {
-		go n.launch("start")
-	}
-}
+// Admit starts one process however often it is called, as the supervisor's does.
+func (n *tray) Admit(string) { n.admitted.Do(func() { go n.launch("start") }) }
 
 func (n *tray) Restart(context.Context, string, func(string)) error {
 	n.launch("restart")
