@@ -59,7 +59,7 @@ func plan(sources ...Source) Plan {
 
 // bubble runs a test on fake time.
 func bubble(t *testing.T, test func(*testing.T, *FingerprintManager)) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		m := NewFingerprintManager(nil)
 		defer m.Close()
 		test(t, m)

@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -31,7 +30,7 @@ func crashImage(t *testing.T, dir string) string {
 }
 
 func TestTheIndexNeverGoesBack(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		dir := t.TempDir()
 		m := started(t, dir, fixed("a", nil))
 		var served uint64
@@ -49,7 +48,7 @@ func TestTheIndexNeverGoesBack(t *testing.T) {
 }
 
 func TestNotReadYetIsNotGone(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		dir := t.TempDir()
 		started(t, dir, fixed("gpu", facts{"gpu.count": "8"}), fixed("cni", facts{"cni.x": "1"}), fixed("removed", facts{"r": "1"}))
 		pass(saveDelay)
@@ -70,7 +69,7 @@ func TestNotReadYetIsNotGone(t *testing.T) {
 }
 
 func TestCloseSavesAndHistoryIsBounded(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		dir := t.TempDir()
 		m := started(t, dir, fixed("a", nil))
 		many := facts{}

@@ -43,7 +43,7 @@ func TestMain(m *testing.M) {
 
 func build(dir string) error {
 	path := filepath.Join(dir, "whorl")
-	cmd := exec.Command("go", "build", "-tags=handoversteps", fmt.Sprintf("-race=%t", raceDetector), "-o", path, "..")
+	cmd := exec.Command("go", "build", "-tags=handoversteps", fmt.Sprintf("-race=%t", testenv.RaceDetector), "-o", path, "..")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w\n%s", err, out)
 	}

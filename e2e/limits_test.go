@@ -206,7 +206,7 @@ func TestLimitsOfRepliesAndCredentials(t *testing.T) {
 	m.background("agent").capped(memoryCapMiB).exits(1).logs("huge-token: is " + overFileSize)
 
 	// The race detector would multiply the 256 MiB that a reply may take.
-	if !raceDetector {
+	if !testenv.RaceDetector {
 		m.spawn("status", "-address", plain.URL).capped(2 * memoryCapMiB).exits(1).logs("larger than the limit of 256 MiB")
 	}
 }

@@ -63,7 +63,7 @@ type machine struct {
 
 // scenario runs in fake time, with a machine "a" that has joined.
 func scenario(t *testing.T, test func(*testing.T, *machine)) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		test(t, newMachine(t, &shared{Local: kv.NewLocal()}, "uuid-1").start())
 	})
 }
@@ -262,7 +262,7 @@ func TestNewerFormatsAreNotOverwritten(t *testing.T) {
 }
 
 func TestFleetOfOneWritesNoFile(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		a := newMachine(t, nil, "uuid-1")
 		a.cfg.Fleet.Endpoints = nil
 		var err error

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
 // slowQuery takes a second for each look, and numbers them in DriverVersion.
@@ -39,7 +41,7 @@ func ask(ctx context.Context, q *Query) <-chan string {
 }
 
 func TestOnlyRunsOfTheSameMomentShareALook(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		q := slowQuery(t)
 		first, second := ask(t.Context(), q), ask(t.Context(), q)
 		time.Sleep(2 * shareWindow)
@@ -50,7 +52,7 @@ func TestOnlyRunsOfTheSameMomentShareALook(t *testing.T) {
 }
 
 func TestCancelledRunSpoilsNoOther(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		q := slowQuery(t)
 		ctx, cancel := context.WithCancel(t.Context())
 		leaver, stayer := ask(ctx, q), ask(t.Context(), q)

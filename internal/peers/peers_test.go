@@ -160,7 +160,7 @@ func (n *tray) warns(part string) {
 }
 
 func TestWhenTheDaemonIsTold(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		n := newTray(t, kv.NewLocal(), "a", "a")
 		n.reload("a", "b") // while it is starting
 		n.settles("a,b", "start signal")
@@ -210,7 +210,7 @@ func TestWhenTheDaemonIsTold(t *testing.T) {
 }
 
 func TestANodeOutsideItsListDoesNotStart(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		n := newTray(t, kv.NewLocal(), "a", "b")
 		n.settles("", "")
 		n.warns("is not in imex.peers")
@@ -218,7 +218,7 @@ func TestANodeOutsideItsListDoesNotStart(t *testing.T) {
 }
 
 func TestSlots(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		shared := kv.NewLocal()
 		a, b := newTray(t, shared, "a"), newTray(t, shared, "b")
 		a.settles("a,b", "start signal")
@@ -258,7 +258,7 @@ func TestSlots(t *testing.T) {
 }
 
 func TestTwoNodesWithOneAddress(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		shared := kv.NewLocal()
 		a, b := newTray(t, shared, "a"), newTray(t, shared, "b")
 		b.settings.Address = "a"
@@ -269,7 +269,7 @@ func TestTwoNodesWithOneAddress(t *testing.T) {
 
 func TestAnUnreadablePeerCostsOnlyItself(t *testing.T) {
 	for value, cause := range map[string]string{`{"format": 2}`: "has format 2", "junk": "was not written by whorl"} {
-		synctest.Test(t, func(t *testing.T) {
+		testenv.FakeTime(t, func(t *testing.T) {
 			shared := kv.NewLocal()
 			a, b := newTray(t, shared, "a"), newTray(t, shared, "b")
 			a.settles("a,b", "start signal")

@@ -7,7 +7,6 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/whorl-agent/whorl/client"
@@ -57,7 +56,7 @@ func (n *tray) shows(when, peers, ready string) {
 }
 
 func TestARestartOfWhorlChangesNoFact(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		shared := kv.NewLocal()
 		n := newTray(t, shared, "a")
 		n.settles("a", "start")
@@ -82,7 +81,7 @@ func TestARestartOfWhorlChangesNoFact(t *testing.T) {
 }
 
 func TestTheLastFactsDoNotOutliveALostSlot(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		shared := kv.NewLocal()
 		n := newTray(t, shared, "a")
 		n.settles("a", "start")
@@ -103,7 +102,7 @@ func TestTheLastFactsDoNotOutliveALostSlot(t *testing.T) {
 }
 
 func TestAMoveToAStaticListIsSignalledAtOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		n := newTray(t, slowStore{kv.NewLocal(), 200 * time.Millisecond}, "a")
 		n.settles("a", "start")
 		n.reload("a", "b")
@@ -113,7 +112,7 @@ func TestAMoveToAStaticListIsSignalledAtOnce(t *testing.T) {
 }
 
 func TestADaemonThatNeverGotReadyIsRestartedForANewNodesFile(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		n := newTray(t, kv.NewLocal(), "a", "a")
 		n.settles("a", "start")
 		n.change(func() { n.status.State = daemon.Failed })
@@ -124,7 +123,7 @@ func TestADaemonThatNeverGotReadyIsRestartedForANewNodesFile(t *testing.T) {
 }
 
 func TestADebtOfTheLastRunIsPaidThoughTheFilesAreCurrent(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		n := newTray(t, kv.NewLocal(), "a", "a")
 		n.settles("a", "start")
 		n.change(func() { n.refuse = errors.New("no bus") })

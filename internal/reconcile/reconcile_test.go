@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+
+	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
 type rig struct {
@@ -23,7 +25,7 @@ type rig struct {
 }
 
 func running(t *testing.T, test func(*testing.T, *rig)) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		r := &rig{changed: make(chan struct{})}
 		r.Loop = &Loop[int]{
 			Want: func() (int, <-chan struct{}) { r.mu.Lock(); defer r.mu.Unlock(); return r.want, r.changed },

@@ -82,7 +82,7 @@ func (s slowStore) Head(ctx context.Context, prefix string, limit int) ([]kv.Ent
 }
 
 func TestARetryThatFallsDueDuringASlowRequestIsNotLost(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		store := kv.NewLocal()
 		var runs atomic.Int32
 		startNode(t, slowStore{store}, "n", func(context.Context, string) error {
@@ -100,7 +100,7 @@ func TestARetryThatFallsDueDuringASlowRequestIsNotLost(t *testing.T) {
 }
 
 func TestALoweredBudgetHoldsForNodesThatHaveNotBegun(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		store := kv.NewLocal()
 		var working atomic.Int32
 		for i := range 4 {
@@ -129,7 +129,7 @@ func TestALoweredBudgetHoldsForNodesThatHaveNotBegun(t *testing.T) {
 }
 
 func TestStatusNamesAHolderThatNoLongerAllowsRollouts(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		store := kv.NewLocal()
 		n := startNode(t, store, "n", func(context.Context, string) error { return errors.New("failed") })
 		applyInterrupt(t, store, "a", "1")

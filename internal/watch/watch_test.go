@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -137,7 +136,7 @@ func TestNetlinkDropsMessages(t *testing.T) {
 }
 
 func TestPollsAreJitteredAndKeepTheirIntervals(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		r := watching(t, hints{"usual": {}, "brisk": {Interval: time.Minute}})
 		time.Sleep(100 * time.Hour)
 		if usual, brisk := r.count("usual poll"), r.count("brisk poll"); usual <= 100 || usual > 111 || brisk <= 6000 || brisk > 6666 {

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/whorl-agent/whorl/internal/config"
@@ -13,7 +12,7 @@ import (
 
 func TestGrace(t *testing.T) {
 	const good = `{"cniVersion":"1.0.0","name":"a","type":"absent"}`
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		dir := testenv.Tree(t, map[string]string{"1.conf": good})
 		cfg := &config.Config{Client: config.Client{CNIConfigDirs: []string{dir}}}
 		f := New(cfg, NewCache())
