@@ -86,9 +86,7 @@ func TestSignalsStillWorkUnderNohup(t *testing.T) {
 		command = ["$DIR/listener"]
 		on_change { facts = ["cni.*"], action = "SIGHUP" }
 	}`)
-	cmd := m.command("agent", "-config", m.path("whorl.d"))
-	// What a script's "nohup whorl agent &" ignores.
-	cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `trap '' HUP INT; exec "$@"`, "sh"}, cmd.Args...)
+	cmd := m.agentAfter(`trap '' HUP INT`) // what a script's "nohup whorl agent &" ignores
 	a := &agent{startProcess(t, cmd).logs("agent ready"), m.client()}
 	m.hears("start")
 

@@ -184,6 +184,13 @@ func (m *machine) command(args ...string) *exec.Cmd {
 	return cmd
 }
 
+// agentAfter is the agent's command, behind a shell that first runs setup.
+func (m *machine) agentAfter(setup string) *exec.Cmd {
+	cmd := m.command("agent", "-config", m.path("whorl.d"))
+	cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", setup + ` && exec "$@"`, "sh"}, cmd.Args...)
+	return cmd
+}
+
 // spawn starts a whorl command with exactly these arguments.
 func (m *machine) spawn(args ...string) *process {
 	m.t.Helper()

@@ -243,8 +243,7 @@ func TestThePollTakesOverWhenInotifyRunsOut(t *testing.T) {
 		m := watched(t)
 		m.configure(`watch { poll_interval = "20ms" }`)
 		// A user namespace has limits of its own.
-		cmd := m.command("agent", "-config", m.path("whorl.d"))
-		cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `echo 0 >/proc/sys/user/` + limit + ` && exec "$@"`, "sh"}, cmd.Args...)
+		cmd := m.agentAfter("echo 0 >/proc/sys/user/" + limit)
 		cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWUSER
 		cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
 		if !canStart(&os.ProcAttr{Sys: cmd.SysProcAttr}) {

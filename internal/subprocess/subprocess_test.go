@@ -49,11 +49,7 @@ func TestAScriptThatCannotRunIsExplained(t *testing.T) {
 		"#! /no/such -x\n":        `interpreter "/no/such"`,
 		"true\n":                  "start a script with",
 	} {
-		path := filepath.Join(t.TempDir(), "script")
-		syscall.ForkLock.RLock() // or another test's fork could hold it open for writing
-		err := os.WriteFile(path, []byte(text), 0o755)
-		syscall.ForkLock.RUnlock()
-		testenv.Must(t, err)
+		path := testenv.Executable(t, filepath.Join(t.TempDir(), "script"), text)
 		if _, err := Run(t.Context(), Command{Argv: []string{path}}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
 		}

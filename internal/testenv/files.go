@@ -35,11 +35,17 @@ func Write(t testing.TB, path, content string) string {
 // Script writes an executable shell script and returns its path.
 func Script(t testing.TB, path, body string) string {
 	t.Helper()
+	return Executable(t, path, "#!/bin/sh\n"+body+"\n")
+}
+
+// Executable is [Write] for a file that will be run.
+func Executable(t testing.TB, path, content string) string {
+	t.Helper()
 	// A child forked by a parallel test would inherit the open descriptor and
 	// make the script "text file busy".
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
-	return write(t, path, "#!/bin/sh\n"+body+"\n", 0o755)
+	return write(t, path, content, 0o755)
 }
 
 // Tree builds a folder from contents by relative path, and returns it. Content
