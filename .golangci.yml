@@ -11,7 +11,7 @@ linters:
     presets: [std-error-handling]
   settings:
     nolintlint: {require-explanation: true, require-specific: true}
-    # The direction of imports, as docs/architecture.md gives it.
+    # The direction of imports, as docs/development/architecture.md gives it.
     depguard:
       rules:
         licence:
@@ -32,7 +32,7 @@ linters:
             - github.com/whorl-agent/whorl/internal/retry
             - github.com/whorl-agent/whorl/internal/subprocess
             - github.com/whorl-agent/whorl/internal/unixsock
-          deny: &ours [{pkg: github.com/whorl-agent/whorl, desc: see the layout in docs/architecture.md}]
+          deny: &ours [{pkg: github.com/whorl-agent/whorl, desc: see the layout in docs/development/architecture.md}]
         fingerprinters:
           list-mode: lax
           files: ["${base-path}/internal/fingerprint/**", "!$test"]

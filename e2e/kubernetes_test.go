@@ -146,7 +146,7 @@ func (s *kubeScenario) selects(selector string) bool {
 func (s *kubeScenario) forbiddenUntilGranted() {
 	s.expectState("failing", "403")
 	s.machine.whorl(0, "status").prints(`whorl needs the verbs "get" and "patch" on "nodes"`)
-	// These are the rights that docs/kubernetes.md asks for.
+	// These are the rights that docs/guides/kubernetes.md asks for.
 	const rbac = "/apis/rbac.authorization.k8s.io/v1/"
 	s.server.do(http.MethodPost, rbac+"clusterroles",
 		`{"metadata": {"name": "whorl"}, "rules": [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "patch"]}]}`)

@@ -34,7 +34,7 @@ func TestEveryExampleInTheManualLoads(t *testing.T) {
 
 func manualPages(t *testing.T) []string {
 	var pages []string
-	for _, pattern := range []string{"../*.md", "../docs/*.md", "../docs/*/*.md"} {
+	for _, pattern := range []string{"../*.md", "../docs/*.md", "../docs/*/*.md", "../docs/*/*/*.md"} {
 		paths, _ := filepath.Glob(pattern)
 		for _, path := range paths {
 			pages = append(pages, testenv.Read(t, path))

@@ -11,7 +11,7 @@ import (
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
-// These hold the lines of docs/security.md that no other scenario does.
+// These hold the lines of docs/reference/security.md that no other scenario does.
 
 func TestAReaderCanChangeNothing(t *testing.T) {
 	t.Parallel()

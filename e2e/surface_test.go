@@ -93,7 +93,7 @@ func settingsSection(t *testing.T, block string) string {
 	if block == "package" {
 		page, heading = "rollouts.md", "The package file"
 	}
-	text := testenv.Read(t, "../docs/"+page)
+	text := testenv.Read(t, "../docs/reference/"+page)
 	section := func(heading string) string {
 		return regexp.MustCompile(`(?s)\n## ` + heading + `.*?\n## `).FindString(text)
 	}

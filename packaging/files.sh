@@ -49,7 +49,7 @@ install_files() {
   generate "$unit" sed "s|@PREFIX@|$PREFIX|; s|@SYSCONFDIR@|$SYSCONFDIR|" packaging/whorl.service.in
   install -D -m 644 packaging/sysusers.conf "$group"
   install -D -m 644 LICENSE "$docs/LICENSE"
-  for page in docs/*.md docs/*/*.md; do
+  for page in docs/*.md docs/*/*.md docs/*/*/*.md; do
     install -D -m 644 "$page" "$docs/${page#docs/}"
   done
 

@@ -2,7 +2,7 @@
 ## "# " from its lines, then run "systemctl reload whorl". Every .hcl and .json file
 ## in this folder is read, in order of name.
 ##
-## configuration.md, in share/doc/whorl, lists every setting.
+## reference/configuration.md, in share/doc/whorl, lists every setting.
 
 ## The node's name is the host name unless it is set here.
 # name       = "node-01"
