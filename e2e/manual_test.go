@@ -1,11 +1,16 @@
 package e2e
 
 import (
+	"encoding/json"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
@@ -32,13 +37,81 @@ func TestEveryExampleInTheManualLoads(t *testing.T) {
 	}
 }
 
+func TestEveryLinkInTheManualLeadsSomewhere(t *testing.T) {
+	t.Parallel()
+	pages := manualPaths(t)
+	linked := map[string]bool{"../README.md": true}
+	for _, page := range pages {
+		for _, match := range regexp.MustCompile(`\]\(([^)\s]+)\)`).FindAllStringSubmatch(prose(t, page), -1) {
+			if strings.Contains(match[1], "://") {
+				continue
+			}
+			path, anchor, _ := strings.Cut(match[1], "#")
+			target := page
+			if path != "" {
+				target = filepath.Join(filepath.Dir(page), path)
+			}
+			linked[target] = linked[target] || target != page
+			if _, err := os.Stat(target); err != nil {
+				t.Errorf("%s links to %s: %v", page, match[1], err)
+			} else if anchor != "" && !slices.Contains(anchors(t, target), anchor) {
+				t.Errorf("%s links to %s, but that page's anchors are %v", page, match[1], anchors(t, target))
+			}
+		}
+	}
+	for _, page := range pages {
+		if strings.HasPrefix(page, "../docs/") && !linked[page] {
+			t.Errorf("no other page links to %s", page)
+		}
+	}
+}
+
+func TestEveryBuiltInSourceHasAPage(t *testing.T) {
+	t.Parallel()
+	var node client.Node
+	testenv.Must(t, json.Unmarshal([]byte(newMachine(t).spawn("fingerprint", "-json").exits(0).stdout.String()), &node))
+	if len(node.Fingerprinters) == 0 {
+		t.Fatal("whorl fingerprint names no source")
+	}
+	for name := range node.Fingerprinters {
+		if _, err := os.Stat("../docs/reference/sources/" + name + ".md"); err != nil {
+			t.Errorf("the source %s has no page: %v", name, err)
+		}
+	}
+}
+
+// prose is a page without its code blocks, whose comments look like headings.
+func prose(t *testing.T, page string) string {
+	return regexp.MustCompile("(?ms)^ *```.*?^ *```").ReplaceAllString(testenv.Read(t, page), "")
+}
+
+// anchors names a page's headings as GitHub does.
+func anchors(t *testing.T, page string) []string {
+	var names []string
+	for _, match := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(prose(t, page), -1) {
+		name := regexp.MustCompile(`[^\pL\pN _-]`).ReplaceAllString(strings.ToLower(match[1]), "")
+		names = append(names, strings.ReplaceAll(name, " ", "-"))
+	}
+	return names
+}
+
+func manualPaths(t *testing.T) []string {
+	paths, _ := filepath.Glob("../*.md")
+	for _, dir := range []string{"../docs", "../examples"} {
+		testenv.Must(t, filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
+			if filepath.Ext(path) == ".md" {
+				paths = append(paths, path)
+			}
+			return err
+		}))
+	}
+	return paths
+}
+
 func manualPages(t *testing.T) []string {
 	var pages []string
-	for _, pattern := range []string{"../*.md", "../docs/*.md", "../docs/*/*.md", "../docs/*/*/*.md"} {
-		paths, _ := filepath.Glob(pattern)
-		for _, path := range paths {
-			pages = append(pages, testenv.Read(t, path))
-		}
+	for _, path := range manualPaths(t) {
+		pages = append(pages, testenv.Read(t, path))
 	}
 	return pages
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"flag"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -94,6 +95,11 @@ func settingsSection(t *testing.T, block string) string {
 		page, heading = "rollouts.md", "The package file"
 	}
 	text := testenv.Read(t, "../docs/reference/"+page)
+	sources, _ := filepath.Glob("../docs/reference/sources/*.md") // a source's own block is on its page
+	for _, path := range sources {
+		text += "\n## \n" + testenv.Read(t, path)
+	}
+	text += "\n## "
 	section := func(heading string) string {
 		return regexp.MustCompile(`(?s)\n## ` + heading + `.*?\n## `).FindString(text)
 	}
