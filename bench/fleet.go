@@ -22,7 +22,7 @@ const (
 
 func measureFleet(b *bench) error {
 	if path, _ := exec.LookPath("etcd"); path == "" {
-		b.printf("\nNot measured: etcd is not on PATH.\n")
+		b.printf("\nNot measured: etcd is not on PATH. %s\n", howToGet)
 		return nil
 	}
 	facts, err := b.measureJoins()

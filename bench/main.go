@@ -4,6 +4,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -51,8 +52,8 @@ type bench struct {
 func main() {
 	b := &bench{report: report{out: os.Stdout}}
 	flag.StringVar(&b.whorl, "whorl", "bin/whorl", "the `program` to measure")
-	flag.StringVar(&b.nomadConfig, "nomad-config", "../shared/tools/nomad-quiet.hcl", "the `file` that keeps Nomad on loopback")
-	flag.StringVar(&b.plugins, "cni-path", "/usr/lib/cni", "the `folder` of CNI plugins")
+	flag.StringVar(&b.nomadConfig, "nomad-config", "scripts/nomad-quiet.hcl", "the `file` that keeps Nomad on loopback")
+	flag.StringVar(&b.plugins, "cni-path", defaultPlugins(), "the `directory` of CNI plugins")
 	only := flag.String("only", "", "the `sections` to run, joined by commas (default all)")
 	flag.Parse()
 
@@ -65,6 +66,17 @@ func main() {
 	}
 }
 
+// debianPlugins are the CNI plugins that the targets were set with.
+const debianPlugins = "/usr/lib/cni"
+
+// defaultPlugins falls back on the plugins that scripts/with-tools has built.
+func defaultPlugins() string {
+	if _, err := os.Stat(debianPlugins + "/bridge"); err == nil {
+		return debianPlugins
+	}
+	return cmp.Or(os.Getenv("WHORL_TEST_CNI_PATH"), debianPlugins)
+}
+
 func (b *bench) run(only string) error {
 	chosen, err := choose(only)
 	if err != nil {
@@ -74,7 +86,7 @@ func (b *bench) run(only string) error {
 		return err
 	}
 	if _, err := os.Stat(b.plugins + "/bridge"); err != nil {
-		return fmt.Errorf("%w; install the package containernetworking-plugins, or set -cni-path", err)
+		return fmt.Errorf(`there are no CNI plugins: %w; let "make bench" download and build them, or install the package containernetworking-plugins`, err)
 	}
 	if path, err := exec.LookPath("nomad"); err == nil {
 		b.nomad = path

@@ -54,7 +54,7 @@ type rolloutCost struct {
 
 func measureRollout(b *bench) error {
 	if path, _ := exec.LookPath("etcd"); path == "" {
-		b.printf("\nNot measured: etcd is not on PATH.\n")
+		b.printf("\nNot measured: etcd is not on PATH. %s\n", howToGet)
 		return nil
 	}
 	costs := map[int][]rolloutCost{}

@@ -8,13 +8,16 @@ import (
 	"strings"
 )
 
+// howToGet follows the news that Nomad or etcd is missing.
+const howToGet = `With micromamba on PATH, "make bench" installs it.`
+
 // describeSetting says what is measured, and on what.
 func (b *bench) describeSetting() error {
 	whorl, err := version(b.whorl)
 	if err != nil {
 		return err
 	}
-	nomad := "Nomad is not on PATH, so whorl's figures stand alone, and targets set against Nomad are not judged."
+	nomad := "Nomad is not on PATH, so whorl's figures stand alone, and targets set against Nomad are not judged. " + howToGet
 	if b.nomad != "" {
 		if nomad, err = version(b.nomad); err != nil {
 			return err
@@ -26,6 +29,9 @@ func (b *bench) describeSetting() error {
 	load, _, _ := strings.Cut(procField("/proc/loadavg", ""), " ")
 	b.printf("- %s\n- %s\n- %s, %d cores, Linux %s, load average %s at the start\n", whorl, nomad,
 		procField("/proc/cpuinfo", "model name"), runtime.NumCPU(), procField("/proc/sys/kernel/osrelease", ""), load)
+	if b.plugins != debianPlugins {
+		b.printf("- CNI plugins from %s, though the targets are set with Debian's\n", b.plugins)
+	}
 	return nil
 }
 

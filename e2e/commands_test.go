@@ -23,9 +23,7 @@ func decoded[T any](p *process) T {
 
 // nobody returns the machine as an unprivileged user in the given group sees it.
 func (m *machine) nobody(group uint32) *machine {
-	if os.Geteuid() != 0 {
-		testenv.Skip(m.t, "only root can run commands as another user")
-	}
+	testenv.Root(m.t)
 	testenv.Must(m.t, os.Chmod(filepath.Dir(m.dir), 0o755))
 	other := *m
 	other.user = &syscall.Credential{Uid: 65534, Gid: group}

@@ -56,7 +56,7 @@ func (n *nomadAgent) start() {
 	t := n.m.t
 	t.Helper()
 	cmd := exec.Command(testenv.Program(t, "nomad"), "agent",
-		"-config", testenv.Shared(t, "tools", "nomad-quiet.hcl"), "-config", n.m.path("nomad.d"))
+		"-config", testenv.NomadConfig(), "-config", n.m.path("nomad.d"))
 	n.process = startProcess(t, cmd).prints("Nomad agent started!")
 }
 

@@ -104,13 +104,11 @@ func expectText(t *testing.T, text string, parts ...string) {
 // One test, so that every step shares one build.
 func TestPackagesAndMakeInstall(t *testing.T) {
 	t.Parallel()
+	testenv.Root(t) // to install, even into an overlay
 	for _, name := range []string{"make", "git", "nfpm", "dpkg", "bsdtar", "groff", "systemd-sysusers", "/lib/systemd/systemd"} {
 		testenv.Program(t, name)
 	}
-	testenv.CNIPlugins(t)
-	if os.Geteuid() != 0 {
-		testenv.Skip(t, "installing, even into an overlay, needs root")
-	}
+	testenv.DebianCNIPlugins(t) // the installed agent looks only in the usual places
 	if !testenv.Isolate(t) {
 		return
 	}

@@ -247,7 +247,7 @@ func TestThePollTakesOverWhenInotifyRunsOut(t *testing.T) {
 		cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWUSER
 		cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
 		if !canStart(&os.ProcAttr{Sys: cmd.SysProcAttr}) {
-			testenv.Skip(t, "cannot make a user namespace")
+			testenv.Skip(t, "cannot make a user namespace; allow them for this user, or run the tests as root")
 		}
 		a := &agent{startProcess(t, cmd).logs("agent ready"), m.client()}
 		for _, name := range []string{"a", "b"} {

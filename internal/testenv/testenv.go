@@ -3,11 +3,8 @@
 package testenv
 
 import (
-	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
 	"runtime"
 	"strings"
 	"testing"
@@ -24,6 +21,7 @@ const (
 )
 
 // Skip skips the test, or fails it where WHORL_TEST_NO_SKIP is set, as in CI.
+// The reason is one line, "cause; remedy", and "make test" groups tests by it.
 func Skip(t testing.TB, reason string) {
 	t.Helper()
 	if os.Getenv(strictVariable) != "" {
@@ -32,24 +30,15 @@ func Skip(t testing.TB, reason string) {
 	t.Skip(reason)
 }
 
-// Program returns the path of a program on PATH, or skips.
-func Program(t testing.TB, name string) string {
+// Root skips unless the test can become another user. In an ordinary user's
+// [Isolate] the test is root in name, but no other user exists.
+func Root(t testing.TB) {
 	t.Helper()
-	path, err := exec.LookPath(name)
-	if err != nil {
-		Skip(t, name+" is not on PATH")
+	idMap, _ := os.ReadFile("/proc/self/uid_map")
+	fields := strings.Fields(string(idMap))
+	if os.Geteuid() != 0 || len(fields) == 3 && fields[2] == "1" {
+		Skip(t, "needs root; run the tests as root")
 	}
-	return path
-}
-
-// CNIPlugins returns the folder of Debian's CNI plugins, or skips.
-func CNIPlugins(t testing.TB) string {
-	t.Helper()
-	const dir = "/usr/lib/cni"
-	if _, err := os.Stat(dir + "/bridge"); err != nil {
-		Skip(t, "the package containernetworking-plugins is not installed")
-	}
-	return dir
 }
 
 // Repo returns the root of the repository.
@@ -58,14 +47,14 @@ func Repo() string {
 	return filepath.Join(filepath.Dir(file), "..", "..")
 }
 
-// Shared returns a path in the shared folder beside the repository, or skips.
+// Shared returns a path in the corpus, or skips. The first element is "corpus".
 func Shared(t testing.TB, elem ...string) string {
 	t.Helper()
-	path := filepath.Join(Repo(), "..", "shared", filepath.Join(elem...))
-	if _, err := os.Stat(path); err != nil {
-		Skip(t, "../shared/"+filepath.Join(elem...)+" is missing")
+	shared := filepath.Join(Repo(), "..", "shared")
+	if _, err := os.Stat(filepath.Join(shared, "corpus")); err != nil {
+		Skip(t, "the corpus of real files is not part of the repository; put it at ../shared/corpus")
 	}
-	return path
+	return filepath.Join(shared, filepath.Join(elem...))
 }
 
 // Expected returns the corpus's table for one of its folders: the wanted values
@@ -89,38 +78,6 @@ func Expected(t testing.TB, folder string) map[string]map[string]string {
 		t.Fatalf("%s has no rows for %s", path, folder)
 	}
 	return table
-}
-
-// Isolate runs a top-level test again in new network, PID and mount namespaces.
-// It returns true in that copy. The original gets false, and must return.
-func Isolate(t *testing.T) bool {
-	t.Helper()
-	if os.Getenv(isolatedVariable) == t.Name() {
-		return true
-	}
-	tool := Shared(t, "tools", "isolated")
-	Program(t, "ip")
-	if out, err := exec.Command(tool, "true").CombinedOutput(); err != nil {
-		Skip(t, fmt.Sprintf("cannot make namespaces: %v: %s", err, out))
-	}
-	timeout := "8m"
-	if _, limited := t.Deadline(); !limited {
-		timeout = "0"
-	}
-	// The shell is process 1 there, and reaps orphans.
-	cmd := exec.CommandContext(t.Context(), tool, "bash", "-c", `"$@"; exit $?`, "bash",
-		os.Args[0], "-test.v", "-test.timeout="+timeout, "-test.run=^"+regexp.QuoteMeta(t.Name())+"$")
-	cmd.Env = append(os.Environ(), isolatedVariable+"="+t.Name())
-	out, err := cmd.CombinedOutput()
-	switch {
-	case err != nil:
-		t.Fatalf("%v\n%s", err, out)
-	case strings.Contains(string(out), "--- SKIP: "+t.Name()+" "):
-		t.Skipf("%s", out)
-	case !strings.Contains(string(out), "--- PASS: "+t.Name()+" "):
-		t.Fatalf("the isolated copy did not run:\n%s", out)
-	}
-	return false
 }
 
 // Eventually waits until done reports true, for conditions with no event to

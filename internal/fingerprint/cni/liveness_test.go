@@ -2,7 +2,6 @@ package cni
 
 import (
 	"errors"
-	"os"
 	"runtime"
 	"syscall"
 	"testing"
@@ -14,9 +13,7 @@ import (
 )
 
 func TestNoProcessesLeftIsNoVerdict(t *testing.T) {
-	if os.Geteuid() != 0 {
-		testenv.Skip(t, "needs root")
-	}
+	testenv.Root(t)
 	var limit unix.Rlimit
 	testenv.Must(t, unix.Getrlimit(unix.RLIMIT_NPROC, &limit))
 	testenv.Must(t, unix.Setrlimit(unix.RLIMIT_NPROC, &unix.Rlimit{Max: limit.Max}))

@@ -15,9 +15,12 @@ import (
 
 const banner = `printf 'CNI bridge plugin v1.10.0\nCNI protocol versions supported: 0.4.0, 1.0.0\n' >&2`
 
-func TestDebianPlugins(t *testing.T) {
+func TestDebianPlugins(t *testing.T) { checkRealPlugins(t, testenv.DebianCNIPlugins(t)) }
+
+func TestPluginsBuiltFromSource(t *testing.T) { checkRealPlugins(t, testenv.BuiltCNIPlugins(t)) }
+
+func checkRealPlugins(t *testing.T, dir string) {
 	m := newMachine(t)
-	dir := testenv.CNIPlugins(t)
 	m.cfg.Client.CNIPath = []string{dir}
 	m.file("n.conflist", `{"cniVersion":"1.0.0","name":"n","plugins":[{"type":"bridge","ipam":{"type":"host-local"}},{"type":"portmap"}]}`)
 	m.file("future.conf", `{"cniVersion":"9.0.0","name":"future","type":"bridge"}`)
