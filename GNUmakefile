@@ -12,34 +12,54 @@ export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 # grpcnotrace leaves out gRPC's debug pages, and the templates behind them.
 BUILD_FLAGS = -tags grpcnotrace -ldflags '-s -w -X main.version=$(VERSION) -X main.commit=$(COMMIT)'
 
-.PHONY: build test fuzz soak bench lint package install uninstall clean help
+# The race detector needs cgo, which Go turns off where there is no C compiler.
+RACE = $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+
+# The directory of every Go module in the tree.
+MODULES = $(sort $(patsubst %/go.mod,%,$(shell find . \( -name testdata -o -name '[._]?*' \) -prune -o -name go.mod -print)))
+
+# scripts/with-tools keeps these in WHORL_TOOLS, by default .tools.
+TEST_TOOLS = cni-plugins nfpm etcd helm kube-apiserver nomad
+
+.PHONY: build demo test fuzz soak bench lint package install uninstall clean help
 
 build: ## Build bin/whorl
 	go build $(BUILD_FLAGS) -o bin/whorl .
 
+demo: ## Show an agent following a CNI network, in a temporary directory
+	@echo 'Building bin/whorl; the first time takes a few minutes.'
+	@$(MAKE) --silent --no-print-directory build
+	@scripts/demo bin/whorl
+
 # Most e2e scenarios wait for servers, so more run at once than there may be cores.
-test: ## Run every test under the race detector
-	go test -race -parallel 4 -timeout 15m $(TESTFLAGS) ./...
+# Go's test cache cannot see the programs that tests run, so it is not used.
+test: ## Set up outside programs and run every test; TESTFLAGS and PACKAGES narrow it
+	@go build -o bin/testrun ./internal/testrun
+	@scripts/with-tools $(TEST_TOOLS) -- bin/testrun $(if $(PACKAGES),.,$(MODULES)) -- \
+		$(RACE) -count 1 -parallel 4 -timeout 15m $(TESTFLAGS) $(or $(PACKAGES),./...)
 
 fuzz: ## Fuzz each parser for FUZZ (default 10s); make test runs only their seeds
 	git grep -o '^func Fuzz[A-Za-z]*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
 		go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$name$$" -fuzztime '$(or $(FUZZ),10s)' || exit; done
 
 soak: ## Mix faults for SOAK (default 2m), and check that the agent does not grow
-	SOAK='$(SOAK)' WHORL_TEST_NO_SKIP=1 go test -tags soak -count 1 -timeout 0 -v -run '^TestSoak$$' ./e2e
+	SOAK='$(SOAK)' WHORL_TEST_NO_SKIP=1 scripts/with-tools $(TEST_TOOLS) -- \
+		go test -tags soak -count 1 -timeout 0 -v -run '^TestSoak$$' ./e2e
 
 # It runs an installed copy, as Nomad's is; docs/performance.md says why.
 bench: build ## Measure whorl beside Nomad; ONLY=name,name runs some sections
 	go build -o bin/bench ./bench
 	install -D bin/whorl bin/installed/whorl
-	../shared/tools/isolated bin/bench -whorl bin/installed/whorl -only '$(ONLY)'
+	scripts/with-tools cni-plugins etcd nomad -- \
+		scripts/isolate bin/bench -whorl bin/installed/whorl -only '$(ONLY)'
 
 # With -race these use what the tests compile, instead of building everything twice.
-lint: ## Run go vet and golangci-lint, also on the code for other build tags
-	go mod tidy -diff
-	go vet -race -tags soak,record,handoversteps ./...
+lint: ## Run go vet and golangci-lint in every module, also on the code for other build tags
 	CGO_ENABLED=0 go vet ./internal/nvidia
-	GOFLAGS="$$(go env GOFLAGS) -race" golangci-lint run
+	for module in $(MODULES); do ( \
+		cd "$$module" && go mod tidy -diff && go vet $(RACE) -tags soak,record,handoversteps ./... && \
+		GOFLAGS="$$(go env GOFLAGS) $(RACE)" '$(CURDIR)/scripts/with-tools' golangci-lint -- golangci-lint run \
+	) || exit; done
 
 package: export ARCHES := $(ARCHES)
 package: export VERSION := $(VERSION)
@@ -54,7 +74,7 @@ install: build ## Install whorl under PREFIX (default /usr/local)
 uninstall: ## Remove what install put there, except the config
 	packaging/files.sh uninstall
 
-clean: ## Remove what the other targets built
+clean: ## Remove what the other targets built, except the programs in .tools
 	rm -rf bin dist
 
 help: ## List these targets
