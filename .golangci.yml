@@ -78,10 +78,11 @@ linters:
             - {pkg: github.com/whorl-agent/whorl/internal/cli, desc: only main calls the CLI}
         e2e:
           list-mode: lax
-          files: ["${base-path}/e2e/*.go"]
+          files: ["${base-path}/e2e/**"]
           allow:
             - github.com/whorl-agent/whorl/api
             - github.com/whorl-agent/whorl/client
+            - github.com/whorl-agent/whorl/e2e
             - github.com/whorl-agent/whorl/internal/testenv
           deny: *ours
 

@@ -2,26 +2,27 @@
 package e2e
 
 import (
-	"bytes"
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/e2e/internal/drive"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
 // binaryVariable hands the binary to the isolated copies of tests.
 const binaryVariable = "WHORL_TEST_BINARY"
+
+// buildTags lets a test stop an agent at each step of a handover.
+const buildTags = "-tags=handoversteps"
 
 func TestMain(m *testing.M) {
 	if os.Getenv(binaryVariable) != "" {
@@ -43,21 +44,22 @@ func TestMain(m *testing.M) {
 
 func build(dir string) error {
 	path := filepath.Join(dir, "whorl")
-	cmd := exec.Command("go", "build", "-tags=handoversteps", fmt.Sprintf("-race=%t", testenv.RaceDetector), "-o", path, "..")
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%w\n%s", err, out)
+	if err := drive.Build(".", path, buildTags, ".."); err != nil {
+		return err
 	}
-	// Some tests run it as another user. A race must fail the test, and not delay every exit.
-	return errors.Join(os.Chmod(dir, 0o755), os.Setenv(binaryVariable, path), os.Setenv("GORACE", "halt_on_error=1 atexit_sleep_ms=0"))
+	// Some tests run it as another user.
+	return errors.Join(os.Chmod(dir, 0o755), os.Setenv(binaryVariable, path), os.Setenv("GORACE", drive.RaceOptions))
 }
 
-// machine is a set of folders for an agent to run on.
+// machine is a set of directories for an agent to run on.
 type machine struct {
 	t   *testing.T
 	dir string
 	env []string
 	// user runs the commands; nil is the test's own.
 	user *syscall.Credential
+	// binary is the whorl that it runs; "" is today's.
+	binary string
 }
 
 func newMachine(t *testing.T) *machine {
@@ -78,7 +80,7 @@ func newMachine(t *testing.T) *machine {
 
 func (m *machine) path(name string) string { return filepath.Join(m.dir, name) }
 
-// expand replaces $DIR with the machine's folder.
+// expand replaces $DIR with the machine's directory.
 func (m *machine) expand(text string) string { return strings.ReplaceAll(text, "$DIR", m.dir) }
 
 func (m *machine) write(name, content string) string {
@@ -125,59 +127,27 @@ func conflist(name string, plugins ...string) string {
 	return fmt.Sprintf(`{"cniVersion": "1.0.0", "name": %q, "plugins": [{"type": "%s"}]}`, name, strings.Join(plugins, `"}, {"type": "`))
 }
 
-// output collects what a process prints.
-type output struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (o *output) Write(p []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.Write(p)
-}
-
-func (o *output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.String()
-}
+type output = drive.Output
 
 // process is a program that a test started. It is killed when the test ends.
 type process struct {
 	t              *testing.T
 	cmd            *exec.Cmd
 	stdout, stderr output
-	exited         chan struct{}
+	driver         *drive.Process
+	exited         <-chan struct{}
 }
 
 func startProcess(t *testing.T, cmd *exec.Cmd) *process {
 	t.Helper()
-	p := &process{t: t, cmd: cmd, exited: make(chan struct{})}
-	cmd.Stdout, cmd.WaitDelay = &p.stdout, time.Second
-	if cmd.Stderr == nil {
-		cmd.Stderr = &p.stderr
-	}
-	testenv.Must(t, cmd.Start())
-	go func() {
-		_ = cmd.Wait()
-		close(p.exited)
-	}()
-	t.Cleanup(func() {
-		p.kill()
-		log := p.stderr.String()
-		if strings.Contains(log, "DATA RACE") {
-			t.Error("the race detector fired")
-		}
-		if t.Failed() && log != "" {
-			t.Logf("log of %s:\n%s", cmd, log[max(0, len(log)-12_000):])
-		}
-	})
+	p := &process{t: t, cmd: cmd}
+	p.driver = drive.Start(t, cmd, &p.stdout, &p.stderr)
+	p.exited = p.driver.Exited()
 	return p
 }
 
 func (m *machine) command(args ...string) *exec.Cmd {
-	cmd := exec.Command(os.Getenv(binaryVariable), args...)
+	cmd := exec.Command(cmp.Or(m.binary, os.Getenv(binaryVariable)), args...)
 	// No PATH, since whorl must work without one.
 	cmd.Env = append([]string{"HOME=" + m.dir, "GORACE=" + os.Getenv("GORACE")}, m.env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: m.user}
@@ -214,21 +184,11 @@ func (p *process) signal(signal syscall.Signal) {
 	testenv.Must(p.t, p.cmd.Process.Signal(signal))
 }
 
-func (p *process) kill() {
-	_ = p.cmd.Process.Kill()
-	<-p.exited
-}
+func (p *process) kill() { p.driver.Kill() }
 
 func (p *process) exits(status int) *process {
 	p.t.Helper()
-	select {
-	case <-p.exited:
-	case <-time.After(testenv.Patience):
-		p.t.Fatalf("%s did not exit", p.cmd)
-	}
-	if got := p.cmd.ProcessState.ExitCode(); got != status {
-		p.t.Fatalf("%s: %s, want exit status %d\n%s", p.cmd, p.cmd.ProcessState, status, &p.stdout)
-	}
+	p.driver.AwaitExit(status)
 	return p
 }
 
@@ -245,27 +205,11 @@ func (p *process) logs(texts ...string) *process   { p.t.Helper(); return p.awai
 
 func (p *process) await(from *output, texts []string) *process {
 	p.t.Helper()
-	for _, text := range texts {
-		testenv.Eventually(p.t, fmt.Sprintf("%s says %q", p.cmd, text), func() bool {
-			over := p.over()
-			found := strings.Contains(strings.Join(strings.Fields(from.String()), " "), text)
-			if over && !found {
-				p.t.Fatalf("%s ended without saying %q:\n%s", p.cmd, text, from)
-			}
-			return found
-		})
-	}
+	p.driver.AwaitText(from, texts...)
 	return p
 }
 
-func (p *process) over() bool {
-	select {
-	case <-p.exited:
-		return true
-	default:
-		return false
-	}
-}
+func (p *process) over() bool { return p.driver.HasExited() }
 
 // agent is a running whorl agent.
 type agent struct {
@@ -287,20 +231,13 @@ func (m *machine) start() *agent {
 	return a
 }
 
-func (m *machine) client() *api.Client {
-	c, err := api.New(api.Config{Address: "unix://" + m.path("run/whorl.sock")})
-	testenv.Must(m.t, err)
-	m.t.Cleanup(c.Close)
-	return c
-}
+func (m *machine) client() *api.Client { return drive.Connect(m.t, m.path("run/whorl.sock")) }
 
 func (a *agent) hangUp() { a.t.Helper(); a.signal(syscall.SIGHUP) }
 
 func (a *agent) node() *client.Node {
 	a.t.Helper()
-	node, err := a.api.Node(a.t.Context())
-	testenv.Must(a.t, err)
-	return node
+	return drive.Node(a.t, a.api)
 }
 
 func (a *agent) reload() client.Report {
@@ -314,18 +251,7 @@ func (a *agent) reload() client.Report {
 // "key~part of the value", or "!prefix" for no fact that starts so.
 func (a *agent) expect(conditions ...string) *client.Node {
 	a.t.Helper()
-	ctx, cancel := context.WithTimeout(a.t.Context(), testenv.Patience)
-	defer cancel()
-	for node := a.node(); ; {
-		unmet := firstUnmet(node.Attributes, conditions)
-		if unmet == "" {
-			return node
-		}
-		var err error
-		if node, err = a.api.WaitNode(ctx, node.Index, time.Minute); err != nil {
-			a.t.Fatalf("waiting for %s: %v", unmet, err)
-		}
-	}
+	return drive.AwaitFacts(a.t, a.api, conditions...)
 }
 
 // expectNow is expect for what must hold already.
@@ -337,31 +263,13 @@ func (a *agent) expectNow(conditions ...string) {
 }
 
 func firstUnmet(facts map[string]string, conditions []string) string {
-	for _, condition := range conditions {
-		if prefix, absent := strings.CutPrefix(condition, "!"); absent {
-			for key := range facts {
-				if strings.HasPrefix(key, prefix) {
-					return fmt.Sprintf("%s (there is %s)", condition, key)
-				}
-			}
-			continue
-		}
-		at := strings.IndexAny(condition, "=~")
-		value, found := facts[condition[:at]]
-		if want := condition[at+1:]; !found || value != want && (condition[at] == '=' || !strings.Contains(value, want)) {
-			return fmt.Sprintf("%s (it is %q)", condition, value)
-		}
-	}
-	return ""
+	return drive.FirstUnmet(facts, conditions)
 }
 
 // expectState waits for a fingerprinter's state, which does not move the index.
 func (a *agent) expectState(name string, state client.State, cause string) {
 	a.t.Helper()
-	testenv.Eventually(a.t, fmt.Sprintf("%s is %s with %q", name, state, cause), func() bool {
-		status := a.node().Fingerprinters[name]
-		return status.State == state && strings.Contains(status.Error+strings.Join(status.Warnings, "\n"), cause)
-	})
+	drive.AwaitState(a.t, a.api, name, state, cause)
 }
 
 // changesTo returns every value that a key took after an index, with "(none)" for a deletion.
