@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -13,10 +14,12 @@ import (
 func settingNames(t *testing.T) []string {
 	m := newMachine(t)
 	m.start()
-	const word = `^[a-z][a-z_.]+$`
+	packages := productPackages(t)
+	words := slices.Concat(literals(packages, `^([a-z][a-z0-9_.]+)$`), literals(packages, `\bhcl:"([a-z0-9_.]+)`))
+	words = slices.Compact(slices.Sorted(slices.Values(words)))
 	return slices.Concat(
-		settingsProbe{m, []string{"validate", "-config"}, literals(t, "internal/config", word)}.walk(nil),
-		settingsProbe{m, []string{"rollout", "apply", "-dry-run", "-config", m.path("whorl.d")}, literals(t, "internal/rollout", word)}.walk(nil))
+		settingsProbe{m, []string{"validate", "-config"}, words}.walk(nil),
+		settingsProbe{m, []string{"rollout", "apply", "-dry-run", "-config", m.path("whorl.d")}, words}.walk(nil))
 }
 
 // settingsProbe gives each candidate a value that no setting takes. The complaint
@@ -27,13 +30,19 @@ type settingsProbe struct {
 	candidates []string
 }
 
-const anyLabel = "NAME"
+const (
+	anyLabel       = "NAME"
+	undeclaredName = "no_block_has_this"
+)
 
 func (p settingsProbe) walk(blocks []string) (lines []string) {
 	if len(blocks) > 6 {
 		p.t.Fatalf("no setting is this deep, so a complaint was misread: %q", blocks)
 	}
-	complaints := p.complaints(blocks)
+	complaints := map[string]string{}
+	for names := range slices.Chunk(append([]string{undeclaredName}, p.candidates...), 900) { // whorl reports 1000 errors at most
+		maps.Copy(complaints, p.complaints(blocks, names))
+	}
 	_, choices, limited := strings.Cut(complaints[""], "use one of: ")
 	if limited && blocks[len(blocks)-1] == anyLabel && !strings.Contains(choices, anyLabel) { // the label is refused
 		for label := range strings.SplitSeq(choices, ", ") {
@@ -41,9 +50,12 @@ func (p settingsProbe) walk(blocks []string) (lines []string) {
 		}
 		return lines
 	}
+	if isDeclared(complaints[undeclaredName]) { // the keys are the user's own
+		return nil
+	}
 	for _, name := range p.candidates {
 		complaint, path := complaints[name], append(slices.Clone(blocks), name)
-		if complaint == "" || strings.HasPrefix(complaint, "unknown ") || strings.Contains(complaint, "has no effect here") {
+		if !isDeclared(complaint) {
 			continue
 		}
 		lines = append(lines, "setting "+strings.Join(path, " "))
@@ -53,25 +65,29 @@ func (p settingsProbe) walk(blocks []string) (lines []string) {
 			lines = append(lines, p.walk(path)...)
 		}
 	}
-	if len(lines) == len(p.candidates) { // the keys are the user's own
-		return nil
-	}
 	return lines
 }
 
-// complaints returns the first for each candidate, and under "" for the blocks themselves.
-func (p settingsProbe) complaints(blocks []string) map[string]string {
+func isDeclared(complaint string) bool {
+	return complaint != "" && !strings.HasPrefix(complaint, "unknown ") && !strings.Contains(complaint, "has no effect here")
+}
+
+// complaints returns the first for each name, and under "" for the blocks themselves.
+func (p settingsProbe) complaints(blocks, names []string) map[string]string {
 	var text strings.Builder
 	for _, block := range blocks {
 		fmt.Fprintf(&text, "%q { ", block)
 	}
-	for _, name := range p.candidates {
+	for _, name := range names {
 		fmt.Fprintf(&text, "\n%q = [[1]]", name)
 	}
 	path := p.write("probe.hcl", text.String()+"\n"+strings.Repeat("}", len(blocks)))
 	output := p.spawn(append(slices.Clone(p.check), path)...).exits(1).stderr.String()
+	if strings.Contains(output, "to see the rest") {
+		p.t.Fatalf("some complaints about %q were left out; try fewer names at once", blocks)
+	}
 
-	complaints, byLine := map[string]string{}, append([]string{""}, p.candidates...)
+	complaints, byLine := map[string]string{}, append([]string{""}, names...)
 	for _, match := range slices.Backward(regexp.MustCompile(`probe\.hcl:(\d+): (.*)`).FindAllStringSubmatch(output, -1)) {
 		line, _ := strconv.Atoi(match[1])
 		complaints[byLine[line-1]] = match[2]

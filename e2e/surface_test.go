@@ -1,10 +1,9 @@
 package e2e
 
 import (
-	"cmp"
 	"encoding/json"
 	"flag"
-	"path/filepath"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -88,22 +87,33 @@ func commandsAndFlags(t *testing.T) []string {
 	return slices.Concat(m.commands(nil), m.commands([]string{"man"}), m.commands([]string{"nvml-helper"}), []string{"flag whorl -version"})
 }
 
-// settingsSection is the part of the manual that must name a block's settings.
+// settingsSection is the part of the reference that must name a block's settings: the
+// sections whose headings start with its name, and the page of a source of that name.
 func settingsSection(t *testing.T, block string) string {
-	page, heading := "configuration.md", "`"+block+"[` ]"
+	heading := "`" + regexp.QuoteMeta(block) + "[` ]"
 	if block == "package" {
-		page, heading = "rollouts.md", "The package file"
+		heading = "The package file"
 	}
-	text := testenv.Read(t, "../docs/reference/"+page)
-	sources, _ := filepath.Glob("../docs/reference/sources/*.md") // a source's own block is on its page
-	for _, path := range sources {
-		text += "\n## \n" + testenv.Read(t, path)
+	own, _ := os.ReadFile("../docs/reference/sources/" + block + ".md")
+	if text := referenceSections(t, heading) + string(own); text != "" {
+		return text
 	}
-	text += "\n## "
-	section := func(heading string) string {
-		return regexp.MustCompile(`(?s)\n## ` + heading + `.*?\n## `).FindString(text)
+	return referenceSections(t, "Top level")
+}
+
+// referenceSections joins the sections of all reference pages whose headings start with a pattern.
+func referenceSections(t *testing.T, heading string) (text string) {
+	wanted := regexp.MustCompile("^" + heading)
+	for _, path := range manualPaths(t) {
+		if strings.HasPrefix(path, "../docs/reference/") {
+			for _, section := range strings.Split(testenv.Read(t, path), "\n## ")[1:] {
+				if wanted.MatchString(section) {
+					text += section
+				}
+			}
+		}
 	}
-	return cmp.Or(section(heading), section("Top level"))
+	return text
 }
 
 // commands walks the help pages, each of which must have an example.
