@@ -2,8 +2,10 @@ package agent_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"log"
 	"os"
 
@@ -16,6 +18,10 @@ type licence struct{ path string }
 
 func (l licence) Fingerprint(context.Context) (fingerprint.Result, error) {
 	_, err := os.Stat(l.path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		// It could not tell. The agent keeps the last answer, and marks it stale.
+		return fingerprint.Result{}, err
+	}
 	return fingerprint.Result{Facts: map[string]string{"licence.present": fmt.Sprint(err == nil)}}, nil
 }
 
@@ -40,6 +46,12 @@ func Example() {
 		_ = os.WriteFile(dir+"/licence.key", nil, 0o600)
 		_, _ = a.Reload(ctx)
 		fmt.Println("after:", a.Store().Node().Attributes["licence.present"])
+
+		_ = os.Remove(dir + "/licence.key")
+		_ = os.Symlink("licence.key", dir+"/licence.key") // a loop, so that Stat fails
+		_, _ = a.Reload(ctx)
+		node := a.Store().Node()
+		fmt.Println("unreadable:", node.Attributes["licence.present"], node.Fingerprinters["licence"].State)
 	}()
 	if err := a.Run(ctx); err != nil {
 		log.Panic(err)
@@ -47,4 +59,5 @@ func Example() {
 	// Output:
 	// before: false
 	// after: true
+	// unreadable: true stale
 }
