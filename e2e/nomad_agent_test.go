@@ -57,6 +57,11 @@ func (n *nomadAgent) start() {
 	t.Helper()
 	cmd := exec.Command(testenv.Program(t, "nomad"), "agent",
 		"-config", testenv.NomadConfig(), "-config", n.m.path("nomad.d"))
+	if !testenv.IsRoot() {
+		// As root Nomad would give each task's files to the user nobody, who does not exist here.
+		ordinary := []syscall.SysProcIDMap{{ContainerID: 1000, HostID: 0, Size: 1}}
+		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER, UidMappings: ordinary, GidMappings: ordinary}
+	}
 	n.process = startProcess(t, cmd).prints("Nomad agent started!")
 }
 

@@ -30,13 +30,19 @@ func Skip(t testing.TB, reason string) {
 	t.Skip(reason)
 }
 
-// Root skips unless the test can become another user. In an ordinary user's
-// [Isolate] the test is root in name, but no other user exists.
-func Root(t testing.TB) {
-	t.Helper()
+// IsRoot reports whether the test can become another user. In an ordinary user's
+// [Isolate] the test has user id 0, but no other user exists.
+func IsRoot() bool {
 	idMap, _ := os.ReadFile("/proc/self/uid_map")
 	fields := strings.Fields(string(idMap))
-	if os.Geteuid() != 0 || len(fields) == 3 && fields[2] == "1" {
+	onlyUser := len(fields) == 3 && fields[2] == "1"
+	return os.Geteuid() == 0 && !onlyUser
+}
+
+// Root skips unless [IsRoot].
+func Root(t testing.TB) {
+	t.Helper()
+	if !IsRoot() {
 		Skip(t, "needs root; run the tests as root")
 	}
 }
