@@ -21,7 +21,7 @@ linters:
         leaves:
           list-mode: lax
           files:
-            - "${base-path}/internal/config/*.go"
+            - "${base-path}/config/*.go"
             - "${base-path}/fingerprint/*.go"
             - "${base-path}/internal/{files,statefile,subprocess,hclfile,nvidia,own,pace,probe,retry,glob,printable,unixsock}/*.go"
             - "!$test"
@@ -35,9 +35,9 @@ linters:
           deny: &ours [{pkg: github.com/whorl-agent/whorl, desc: see the layout in docs/development/architecture.md}]
         fingerprinters:
           list-mode: lax
-          files: ["${base-path}/internal/fingerprint/**", "!$test"]
+          files: ["${base-path}/fingerprint/*/**", "!$test"]
           allow:
-            - github.com/whorl-agent/whorl/internal/config
+            - github.com/whorl-agent/whorl/config
             - github.com/whorl-agent/whorl/fingerprint
             - github.com/whorl-agent/whorl/internal/files
             - github.com/whorl-agent/whorl/internal/nvidia

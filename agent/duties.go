@@ -10,15 +10,15 @@ import (
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
-	"github.com/whorl-agent/whorl/internal/config"
 	"github.com/whorl-agent/whorl/internal/daemon"
 	"github.com/whorl-agent/whorl/internal/fleet"
+	"github.com/whorl-agent/whorl/internal/fleet/imexpeers"
+	"github.com/whorl-agent/whorl/internal/fleet/kv"
+	"github.com/whorl-agent/whorl/internal/fleet/rollout"
 	"github.com/whorl-agent/whorl/internal/httpapi"
-	"github.com/whorl-agent/whorl/internal/kv"
-	"github.com/whorl-agent/whorl/internal/peers"
 	"github.com/whorl-agent/whorl/internal/publish"
-	"github.com/whorl-agent/whorl/internal/rollout"
 )
 
 // The fingerprinters by which duties report on themselves.
@@ -35,7 +35,7 @@ type duties struct {
 	publishers *publish.Publishers
 	daemons    *daemon.Supervisor
 	member     *fleet.Member
-	peers      *peers.Keeper
+	peers      *imexpeers.Keeper
 	rollouts   *rollout.Worker
 	onEtcd     bool
 	stateDir   string
@@ -49,7 +49,7 @@ func (d *duties) open(a *Agent, cfg *config.Config) error {
 	refresh := func(source string) func() { return func() { a.manager.Refresh(source, "wake") } }
 	d.daemons, d.onEtcd = daemon.New(a.Store(), a.log, refresh(daemonSource)), len(cfg.Fleet.Endpoints) > 0
 	d.stateDir = cfg.StateDir
-	d.peers = peers.New(a.Store(), d.daemons, a.log, refresh(peersSource))
+	d.peers = imexpeers.New(a.Store(), d.daemons, a.log, refresh(peersSource))
 
 	var err error
 	if d.publishers, err = publish.Open(cfg.StateDir, a.Store(), a.log); err != nil {
@@ -111,7 +111,7 @@ func (d *duties) routes() []func(*http.ServeMux) {
 }
 
 func (d *duties) forget(ctx context.Context, node string) ([]string, error) {
-	slots, err := peers.Forget(ctx, d.member.KV(), node)
+	slots, err := imexpeers.Forget(ctx, d.member.KV(), node)
 	if err != nil {
 		return slots, err
 	}

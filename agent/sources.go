@@ -11,15 +11,15 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
-	"github.com/whorl-agent/whorl/internal/config"
-	"github.com/whorl-agent/whorl/internal/fingerprint/cni"
-	"github.com/whorl-agent/whorl/internal/fingerprint/dra"
-	"github.com/whorl-agent/whorl/internal/fingerprint/external"
-	"github.com/whorl-agent/whorl/internal/fingerprint/gpu"
-	"github.com/whorl-agent/whorl/internal/fingerprint/host"
-	"github.com/whorl-agent/whorl/internal/fingerprint/imex"
-	"github.com/whorl-agent/whorl/internal/fingerprint/network"
+	"github.com/whorl-agent/whorl/fingerprint/cni"
+	"github.com/whorl-agent/whorl/fingerprint/dra"
+	"github.com/whorl-agent/whorl/fingerprint/external"
+	"github.com/whorl-agent/whorl/fingerprint/gpu"
+	"github.com/whorl-agent/whorl/fingerprint/host"
+	"github.com/whorl-agent/whorl/fingerprint/imex"
+	"github.com/whorl-agent/whorl/fingerprint/network"
 	"github.com/whorl-agent/whorl/internal/nvidia"
 )
 

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/whorl-agent/whorl/internal/config"
-	"github.com/whorl-agent/whorl/internal/kv"
+	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/fleet/kv"
 )
 
 const (

@@ -13,12 +13,12 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
-	"github.com/whorl-agent/whorl/internal/config"
 	"github.com/whorl-agent/whorl/internal/daemon"
 	"github.com/whorl-agent/whorl/internal/fleet"
-	"github.com/whorl-agent/whorl/internal/kv"
-	"github.com/whorl-agent/whorl/internal/peers"
+	"github.com/whorl-agent/whorl/internal/fleet/imexpeers"
+	"github.com/whorl-agent/whorl/internal/fleet/kv"
 )
 
 const (

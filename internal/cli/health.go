@@ -11,8 +11,8 @@ import (
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/internal/config"
-	"github.com/whorl-agent/whorl/internal/fingerprint/dra"
+	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/fingerprint/dra"
 	"github.com/whorl-agent/whorl/internal/printable"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/whorl-agent/whorl/agent"
-	"github.com/whorl-agent/whorl/internal/config"
+	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/nvidia"
 )

@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/whorl-agent/whorl/internal/config"
+	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/statefile"
 	"github.com/whorl-agent/whorl/internal/subprocess"
 )

@@ -16,8 +16,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
-	"github.com/whorl-agent/whorl/internal/config"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 

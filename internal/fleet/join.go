@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/whorl-agent/whorl/internal/kv"
+	"github.com/whorl-agent/whorl/internal/fleet/kv"
 	"github.com/whorl-agent/whorl/internal/retry"
 )
 

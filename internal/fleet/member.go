@@ -18,8 +18,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/internal/config"
-	"github.com/whorl-agent/whorl/internal/kv"
+	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/fleet/kv"
 	"github.com/whorl-agent/whorl/internal/own"
 	"github.com/whorl-agent/whorl/internal/reconcile"
 )

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/whorl-agent/whorl/internal/kv"
+	"github.com/whorl-agent/whorl/internal/fleet/kv"
 )
 
 const (

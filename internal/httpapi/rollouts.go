@@ -8,8 +8,8 @@ import (
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/internal/files"
-	"github.com/whorl-agent/whorl/internal/kv"
-	"github.com/whorl-agent/whorl/internal/rollout"
+	"github.com/whorl-agent/whorl/internal/fleet/kv"
+	"github.com/whorl-agent/whorl/internal/fleet/rollout"
 )
 
 // maxRolloutRequest holds the largest file that can be read, even if JSON doubles it.

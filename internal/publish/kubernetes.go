@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/whorl-agent/whorl/internal/config"
+	"github.com/whorl-agent/whorl/config"
 )
 
 // fieldManager is how the API server knows whorl's labels, so it must never change.

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/whorl-agent/whorl/internal/config"
+	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/files"
 )
 

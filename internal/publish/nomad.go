@@ -13,7 +13,7 @@ import (
 	nomadapi "github.com/hashicorp/nomad/api"
 	"golang.org/x/text/unicode/rangetable"
 
-	"github.com/whorl-agent/whorl/internal/config"
+	"github.com/whorl-agent/whorl/config"
 )
 
 const (

@@ -17,7 +17,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/whorl-agent/whorl/internal/config"
+	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/reconcile"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )

@@ -13,7 +13,7 @@ import (
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/internal/config"
+	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/glob"
 	"github.com/whorl-agent/whorl/internal/own"
 	"github.com/whorl-agent/whorl/internal/reconcile"

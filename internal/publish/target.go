@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/whorl-agent/whorl/api"
-	"github.com/whorl-agent/whorl/internal/config"
+	"github.com/whorl-agent/whorl/config"
 )
 
 // A target is a place that holds facts. Making one does no I/O and cannot fail:

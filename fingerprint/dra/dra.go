@@ -1,0 +1,120 @@
+// Package dra checks the kubelet's Dynamic Resource Allocation drivers over their
+// own gRPC protocol.
+//
+// An instance is healthy when GetInfo and then a NodePrepareResources with no
+// claims both succeed. A driver is healthy while any of its instances is.
+package dra
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/files"
+)
+
+const (
+	// A driver that crashes or hangs changes no file, so only asking finds out.
+	recheckInterval = 10 * time.Second
+	// maxParallel is far more than a node has drivers, and spares descriptors.
+	maxParallel = 64
+)
+
+// New returns the fingerprinter of the drivers in cfg.KubeletDir.
+func New(cfg *config.Config) fingerprint.Watcher {
+	k := kubelet{dir: cfg.KubeletDir, root: cfg.Root, timeout: callTimeout}
+	// The drivers' own folders are not watched: each check makes a driver open a
+	// lock file there, which would set off the next check.
+	return fingerprint.WithHints(k, fingerprint.Hints{Paths: []string{k.registry()}})
+}
+
+// Fingerprint checks every registration socket at once.
+func (k kubelet) Fingerprint(ctx context.Context) (fingerprint.Result, error) {
+	sockets, err := k.registrationSockets()
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		return fingerprint.Result{Warnings: []string{err.Error() + "; " + needsRoot}}, nil
+	case err != nil || len(sockets) == 0:
+		return fingerprint.Result{}, err
+	}
+
+	instances := make([]instance, len(sockets))
+	var group errgroup.Group
+	group.SetLimit(maxParallel)
+	for i, socket := range sockets {
+		group.Go(func() error {
+			if instances[i] = k.examine(ctx, socket); files.Exhausted(instances[i].err) {
+				return instances[i].err
+			}
+			return ctx.Err()
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return fingerprint.Result{}, err
+	}
+	return k.describe(instances), nil
+}
+
+func (k kubelet) describe(instances []instance) fingerprint.Result {
+	result := fingerprint.Result{Facts: map[string]string{}, RecheckAfter: recheckInterval}
+	var owners map[string]string
+	if slices.ContainsFunc(instances, func(i instance) bool { return !i.answered }) {
+		owners = k.ownersBySocket()
+	}
+	drivers := map[string][]instance{}
+	for _, i := range instances {
+		if !i.answered {
+			i.driver = owners[i.socket]
+		}
+		switch {
+		case i.otherType, errors.Is(i.err, errGone) && !i.answered: // the latter has just shut down
+		case errors.Is(i.err, fs.ErrPermission):
+			result.Warnings = append(result.Warnings, i.summary()+"; "+needsRoot)
+		case i.driver != "":
+			drivers[i.driver] = append(drivers[i.driver], i)
+		case !i.leftover():
+			result.Warnings = append(result.Warnings, i.summary())
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(drivers)) {
+		describeDriver(&result, name, drivers[name])
+	}
+	return result
+}
+
+func describeDriver(result *fingerprint.Result, name string, instances []instance) {
+	running, healthy := 0, false
+	var faults []string
+	for _, i := range instances {
+		if i.answered {
+			running++
+		}
+		if i.err == nil {
+			healthy = true
+		} else if !i.leftover() {
+			faults = append(faults, i.summary())
+		}
+	}
+	prefix := "dra.driver." + name + "."
+	result.Facts[prefix+"healthy"] = strconv.FormatBool(healthy)
+	result.Facts[prefix+"instances"] = strconv.Itoa(running)
+	switch {
+	case !healthy && len(faults) == 0:
+		result.Facts[prefix+"reason"] = "no instance is running, and its sockets were left behind"
+		return
+	case !healthy:
+		result.Facts[prefix+"reason"], faults = faults[0], faults[1:]
+	}
+	for _, fault := range faults {
+		result.Warnings = append(result.Warnings, fmt.Sprintf("an instance of %s fails: %s", name, fault))
+	}
+}

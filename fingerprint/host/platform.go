@@ -1,0 +1,67 @@
+package host
+
+import (
+	"strings"
+
+	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/files"
+)
+
+// Platform reports platform.* from what the firmware says. It never asks a
+// cloud's metadata service.
+func Platform(cfg *config.Config) fingerprint.Fingerprinter {
+	return reading(cfg, func(tree *files.Tree, r *report) error {
+		vendor, product := dmi(tree, "sys_vendor"), dmi(tree, "product_name")
+		if product == "" {
+			product = strings.TrimRight(tree.Value("sys/firmware/devicetree/base/model"), "\x00")
+		}
+		r.set("platform.vendor", vendor)
+		r.set("platform.product", product)
+		r.set("platform.cloud", cloud(tree, vendor, product))
+		if vendor == "Amazon EC2" {
+			r.set("platform.aws.instance-type", product)
+		}
+		return nil
+	})
+}
+
+// dmi returns a field, unless the board's maker left a placeholder in it.
+func dmi(tree *files.Tree, field string) string {
+	value := strings.ToValidUTF8(tree.Value("sys/class/dmi/id", field), "")
+	switch strings.ToLower(value) {
+	case "to be filled by o.e.m.", "default string", "system manufacturer", "system product name",
+		"not specified", "not applicable", "none", "unknown":
+		return ""
+	}
+	return value
+}
+
+// cloud uses Nomad's name for each cloud that Nomad knows.
+func cloud(tree *files.Tree, vendor, product string) string {
+	// Hyper-V elsewhere has Azure's vendor and product, but not this tag.
+	const azureAssetTag = "7783-7084-3265-9085-8269-3286-77"
+	switch dmi(tree, "chassis_asset_tag") {
+	case azureAssetTag:
+		return "azure"
+	case "OracleCloud.com":
+		return "oracle"
+	}
+	switch vendor {
+	case "Amazon EC2":
+		return "aws"
+	case "Alibaba Cloud":
+		return "alibaba"
+	case "DigitalOcean", "Hetzner", "Scaleway", "Vultr":
+		return strings.ToLower(vendor)
+	}
+	switch {
+	case product == "Google Compute Engine":
+		return "gce"
+	case strings.HasPrefix(product, "OpenStack"):
+		return "openstack"
+	case vendor == "Xen" && strings.HasSuffix(dmi(tree, "bios_version"), ".amazon"):
+		return "aws"
+	}
+	return ""
+}

@@ -1,0 +1,96 @@
+package host
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/files"
+)
+
+// Storage reports unique.storage.* for the volume that holds alloc_dir, else
+// data_dir's alloc folder, else the root.
+func Storage(cfg *config.Config) fingerprint.Fingerprinter {
+	return reading(cfg, func(tree *files.Tree, r *report) error {
+		dir := cfg.Client.AllocDir
+		if dir == "" && cfg.DataDir != "" {
+			dir = filepath.Join(cfg.DataDir, "alloc")
+		}
+		dir, err := nearestExisting(cmp.Or(dir, cfg.Root))
+		if err != nil {
+			return err
+		}
+		var stat unix.Stat_t
+		var volume unix.Statfs_t
+		if err := cmp.Or(unix.Stat(dir, &stat), unix.Statfs(dir, &volume)); err != nil {
+			return fmt.Errorf("%s: cannot measure its volume: %w", dir, err)
+		}
+		device := fmt.Sprintf("%d:%d", unix.Major(stat.Dev), unix.Minor(stat.Dev))
+		mount := findMount(tree.Value("proc/self/mountinfo"), dir, device)
+		r.set("unique.storage.volume", mount.source)
+
+		total := uint64(cfg.Client.DiskTotalMB) * mebibyte
+		// The size of a ZFS dataset shrinks whenever another in its pool grows.
+		if total == 0 && mount.fsType != "zfs" {
+			total = volume.Blocks * uint64(volume.Frsize)
+		}
+		if total > 0 {
+			r.set("unique.storage.bytestotal", strconv.FormatUint(total, 10))
+		}
+		return nil
+	})
+}
+
+// nearestExisting returns the real path of dir or of its closest ancestor that
+// can be seen: Nomad may not have made its folders yet, and keeps them private.
+func nearestExisting(dir string) (string, error) {
+	path, err := filepath.Abs(dir)
+	if err != nil {
+		return "", err
+	}
+	for ; ; path = filepath.Dir(path) {
+		resolved, err := filepath.EvalSymlinks(path)
+		if err == nil {
+			return resolved, nil
+		}
+		if path == "/" || !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
+			return "", fmt.Errorf("%s: %w; check alloc_dir and data_dir", dir, files.Cause(err))
+		}
+	}
+}
+
+type mount struct {
+	point, fsType, source string
+	sameDevice            bool
+}
+
+// findMount returns the deepest and latest mount above dir. One on dir's own
+// device wins, since a deeper one may be hidden. The device alone would not do:
+// a btrfs subvolume has a number that mountinfo does not show.
+func findMount(mountinfo, dir, device string) mount {
+	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace
+	var best mount
+	for line := range strings.Lines(mountinfo) {
+		head, tail, _ := strings.Cut(line, " - ")
+		place, origin := strings.SplitN(head, " ", 6), strings.SplitN(tail, " ", 3)
+		if len(place) < 6 || len(origin) < 3 {
+			continue
+		}
+		m := mount{point: unescape(place[4]), fsType: origin[0], source: unescape(origin[1]), sameDevice: place[2] == device}
+		if m.point != "/" && !strings.HasPrefix(dir+"/", m.point+"/") {
+			continue
+		}
+		if m.sameDevice && !best.sameDevice || m.sameDevice == best.sameDevice && len(m.point) >= len(best.point) {
+			best = m
+		}
+	}
+	return best
+}

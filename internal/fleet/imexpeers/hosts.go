@@ -1,0 +1,53 @@
+package imexpeers
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+const (
+	beginMarker = "# BEGIN whorl IMEX peers"
+	endMarker   = "# END whorl IMEX peers"
+	namePrefix  = "whorl-imex-"
+	// nobody answers for an empty slot, or the daemon would flood DNS with its name.
+	nobody = "127.0.0.2"
+)
+
+func slotName(slot int) string { return fmt.Sprintf("%s%04d", namePrefix, slot) }
+
+func isSlotName(name string) bool {
+	slot, err := strconv.Atoi(strings.TrimPrefix(name, namePrefix))
+	return err == nil && name == slotName(slot)
+}
+
+// withBlock returns a hosts file with whorl's block in place, and whether a slot
+// gained or changed its address. A line is whorl's by its own look rather than by
+// its place, so a lost marker cannot cost anyone else's lines.
+func withBlock(hosts string, addresses []string) (string, bool) {
+	var before, after strings.Builder
+	held, others := map[string]string{}, &before
+	for line := range strings.Lines(hosts) {
+		fields, text := strings.Fields(line), strings.TrimSpace(line)
+		switch {
+		case len(fields) == 2 && isSlotName(fields[1]) && text[0] != '#':
+			held[fields[1]], others = fields[0], &after
+		case text == beginMarker || text == endMarker:
+			others = &after
+		default:
+			others.WriteString(line)
+		}
+	}
+
+	if text := before.String(); text != "" && !strings.HasSuffix(text, "\n") {
+		before.WriteString("\n")
+	}
+	gained := false
+	before.WriteString(beginMarker + "\n")
+	for slot, address := range addresses {
+		gained = gained || address != "" && address != held[slotName(slot)]
+		fmt.Fprintf(&before, "%s\t%s\n", cmp.Or(address, nobody), slotName(slot))
+	}
+	return before.String() + endMarker + "\n" + after.String(), gained
+}

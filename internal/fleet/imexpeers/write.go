@@ -1,0 +1,186 @@
+package imexpeers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/files"
+)
+
+// plan is what the files should say. Without a layout they are left alone.
+type plan struct {
+	settings *config.IMEX
+	layout   layout
+}
+
+func (k *Keeper) wantedPlan() (plan, <-chan struct{}) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	l, _ := k.layout()
+	return plan{k.settings, l}, k.moved.Wait()
+}
+
+// layout needs the lock held. If there is none, it may say what stands in the way.
+func (k *Keeper) layout() (layout, string) {
+	if k.settings == nil || !k.group.chosen {
+		return layout{}, ""
+	}
+	if k.address == "" {
+		return layout{}, "this node has no address; set imex.address or client.network_interface"
+	}
+	l := layout{Addresses: make([]string, k.settings.Slots)}
+	if k.settings.Peers != nil {
+		copy(l.Addresses, k.settings.Peers)
+		if l.Own = slices.Index(l.Addresses, k.address); l.Own < 0 {
+			return layout{}, fmt.Sprintf("this node's address %s is not in imex.peers; add it, or set imex.address", k.address)
+		}
+		return l, ""
+	}
+
+	identity, _ := k.fleet.Identity()
+	g := k.group
+	switch {
+	case g.prefix == "":
+		return layout{}, "this node is in no NVLink clique yet; wait for the fabric, or set imex.clique"
+	case g.prefix != k.state.Group:
+		return layout{}, ""
+	case !g.seen && g.lost != "" && len(k.state.Written.Addresses) == len(l.Addresses):
+		return k.state.Written, "" // a start while etcd is away
+	}
+	for slot, holder := range g.holders[:min(len(g.holders), len(l.Addresses))] {
+		l.Addresses[slot] = g.live[holder].Address
+		// Its daemon may well be running. After a move, what was written is the old group's.
+		if last := k.state.Written.Addresses; g.unreadable[holder] != "" && slot < len(last) && (k.current || k.resuming) {
+			l.Addresses[slot] = last[slot]
+		}
+	}
+	l.Own = -1
+	if last := k.state.Written; identity.Name != "" {
+		l.Own = slices.Index(g.holders, identity.Name)
+	} else if last.Addresses != nil && slices.Index(l.Addresses, k.address) == last.Own {
+		l.Own = last.Own // a restart has yet to adopt the lease that holds it
+	}
+	if l.Own < 0 || l.Own >= len(l.Addresses) || l.Addresses[l.Own] == "" {
+		return layout{}, "this node has no slot yet"
+	}
+	return l, ""
+}
+
+func (k *Keeper) write(_ context.Context, p plan) error {
+	if p.layout.Addresses == nil {
+		return nil
+	}
+	if err := k.writeFiles(p); err != nil {
+		return err
+	}
+	k.daemons.Admit(p.settings.Daemon)
+	return nil
+}
+
+// writeFiles holds the lock throughout, so that the daemon is not told half way.
+func (k *Keeper) writeFiles(p plan) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+
+	nodes := nodesFile(p)
+	heldNodes, err := readIfThere(p.settings.NodesFile)
+	if err != nil {
+		return err
+	}
+	var hosts, heldHosts string
+	gained := false
+	if p.settings.Mode == "dns" {
+		if heldHosts, err = readIfThere(p.settings.HostsFile); err != nil {
+			return err
+		}
+		hosts, gained = withBlock(heldHosts, p.layout.Addresses)
+	}
+	moved := k.state.Written.Addresses != nil && k.state.Written.Own != p.layout.Own
+	if nodes == heldNodes && hosts == heldHosts && reflect.DeepEqual(k.state.Written, p.layout) {
+		if !k.current {
+			k.current = true
+			k.moved.Ring() // the last run may have left a debt
+		}
+		return nil
+	}
+
+	// The debt is noted before the write in case of a crash, and again after it,
+	// since only a process started after that is sure to have the new files.
+	owe := func() {
+		if gained {
+			k.state.SignalOwed = time.Now()
+		}
+		if moved || nodes != heldNodes {
+			k.state.RestartOwed = time.Now()
+		}
+		k.save()
+	}
+	before := k.state
+	owe()
+	if err := overwrite(p.settings.HostsFile, heldHosts, hosts); err != nil {
+		k.state = before
+		return err
+	}
+	if err := overwrite(p.settings.NodesFile, heldNodes, nodes); err != nil {
+		k.state.RestartOwed = before.RestartOwed
+		return err
+	}
+	k.state.Written, k.current = p.layout, true
+	owe()
+	k.log.Info("peers written", "slot", p.layout.Own, "peers", strings.Join(p.layout.occupied(), ","))
+	return nil
+}
+
+func nodesFile(p plan) string {
+	lines := p.layout.occupied()
+	if p.settings.Mode == "dns" {
+		lines = make([]string, len(p.layout.Addresses))
+		for slot := range lines {
+			lines[slot] = slotName(slot)
+		}
+	}
+	return strings.Join(lines, "\n") + "\n"
+}
+
+func readIfThere(path string) (string, error) {
+	data, err := files.Read(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	return string(data), err
+}
+
+// overwrite keeps the file's inode, because a bind mount, such as a container's
+// /etc/hosts, cannot be renamed over.
+func overwrite(path, held, content string) error {
+	if content == held {
+		return nil
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o644)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	// The file is never empty or cut short. It grows by blank lines first, so that a
+	// full disk stops this before anything is changed, and shrinks last.
+	blank := func(n int) string { return strings.Repeat("\n", max(0, n)) }
+	if _, err := file.WriteAt([]byte(blank(len(content)-len(held))), int64(len(held))); err != nil {
+		return errors.Join(err, file.Truncate(int64(len(held))))
+	}
+	if _, err := file.WriteAt([]byte(content+blank(len(held)-len(content))), 0); err != nil {
+		return err
+	}
+	return errors.Join(file.Truncate(int64(len(content))), file.Sync())
+}

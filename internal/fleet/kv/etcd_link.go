@@ -1,0 +1,188 @@
+package kv
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/files"
+)
+
+const (
+	// pingEvery is the least that gRPC allows. With callLimit, it is how long a watch
+	// can sit on a dead connection.
+	pingEvery = 10 * time.Second
+	// lastRedial replaces gRPC's two minutes, which would outlast a lease.
+	lastRedial = 3 * time.Second
+)
+
+// link keeps a connection that matches what the TLS and password files hold now.
+type link struct {
+	settings config.Fleet
+
+	mu      sync.Mutex
+	current *connection
+	unread  error // why the files were no use when last read
+	closed  bool
+}
+
+// secrets is the content of the files.
+type secrets struct{ authority, certificate, key, password string }
+
+type connection struct {
+	*clientv3.Client
+	secrets  secrets
+	username string
+
+	mu       sync.Mutex // held while signing in, which costs etcd a bcrypt hash
+	signedIn bool
+	token    string
+}
+
+// connection reads the files each time, which is cheap beside a request. While they
+// are broken, as in the middle of a rotation, the last connection serves on.
+func (l *link) connection() (*connection, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed {
+		return nil, errors.New("the connection to etcd is closed")
+	}
+	if l.unread = l.refresh(); l.current == nil {
+		return nil, l.unread
+	}
+	return l.current, nil
+}
+
+func (l *link) unreadFiles() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.unread
+}
+
+func (l *link) refresh() error {
+	now, err := readSecrets(l.settings)
+	if err != nil || l.current != nil && l.current.secrets == now {
+		return err
+	}
+	security, err := now.tls(l.settings)
+	if err != nil {
+		return err
+	}
+	redial := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 2, Jitter: 0.2, MaxDelay: lastRedial}
+	client, err := clientv3.New(clientv3.Config{
+		Endpoints: l.settings.Endpoints, TLS: security, Logger: zap.NewNop(),
+		DialKeepAliveTime: pingEvery, DialKeepAliveTimeout: callLimit, MaxUnaryRetries: 1,
+		DialOptions: []grpc.DialOption{
+			grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: callLimit}),
+			grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
+		},
+	})
+	if err != nil {
+		return fmt.Errorf("fleet.endpoints: %w", err)
+	}
+	l.hangUp()
+	l.current = &connection{Client: client, secrets: now, username: l.settings.Username}
+	return nil
+}
+
+func (l *link) close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.closed = true
+	l.hangUp()
+}
+
+func (l *link) hangUp() {
+	if l.current != nil {
+		_ = l.current.Close()
+		l.current = nil
+	}
+}
+
+func readSecrets(settings config.Fleet) (secrets, error) {
+	var s secrets
+	for _, file := range []struct {
+		setting, path string
+		content       *string
+	}{
+		{"tls_ca_file", settings.TLSCAFile, &s.authority},
+		{"tls_cert_file", settings.TLSCertFile, &s.certificate},
+		{"tls_key_file", settings.TLSKeyFile, &s.key},
+	} {
+		if file.path == "" {
+			continue
+		}
+		text, err := files.ReadText(file.path)
+		if err != nil {
+			return s, fmt.Errorf("fleet.%s: %w", file.setting, err)
+		}
+		*file.content = string(text)
+	}
+	if settings.PasswordFile != "" {
+		var err error
+		if s.password, err = files.ReadSecret(settings.PasswordFile); err != nil {
+			return s, fmt.Errorf("fleet.password_file: %w", err)
+		}
+	}
+	return s, nil
+}
+
+// tls is for https endpoints; the client ignores it for others.
+func (s secrets) tls(settings config.Fleet) (*tls.Config, error) {
+	security := &tls.Config{MinVersion: tls.VersionTLS12}
+	if settings.TLSCAFile != "" {
+		security.RootCAs = x509.NewCertPool()
+		if !security.RootCAs.AppendCertsFromPEM([]byte(s.authority)) {
+			return nil, fmt.Errorf("fleet.tls_ca_file: %s holds no PEM certificate", settings.TLSCAFile)
+		}
+	}
+	if settings.TLSCertFile != "" {
+		pair, err := tls.X509KeyPair([]byte(s.certificate), []byte(s.key))
+		if err != nil {
+			return nil, fmt.Errorf("fleet TLS: %s and %s are not a PEM certificate and its key: %w", settings.TLSCertFile, settings.TLSKeyFile, err)
+		}
+		security.Certificates = []tls.Certificate{pair}
+	}
+	return security, nil
+}
+
+// signIn adds a token to ctx. The client's own sign-in sends the expired token along
+// when it asks for the next, which etcd 3.4 refuses.
+func (c *connection) signIn(ctx context.Context) (context.Context, string, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.username != "" && !c.signedIn {
+		reply, err := pb.NewAuthClient(c.ActiveConnection()).Authenticate(ctx, &pb.AuthenticateRequest{Name: c.username, Password: c.secrets.password})
+		if err != nil && !errors.Is(rpctypes.Error(err), rpctypes.ErrAuthNotEnabled) {
+			return ctx, "", err
+		}
+		c.signedIn, c.token = true, reply.GetToken()
+	}
+	if c.token == "" {
+		return ctx, "", nil
+	}
+	return metadata.AppendToOutgoingContext(ctx, rpctypes.TokenFieldNameGRPC, c.token), c.token, nil
+}
+
+// signOut drops a token, unless another request has replaced it already.
+func (c *connection) signOut(token string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.token == token {
+		c.signedIn = false
+	}
+}

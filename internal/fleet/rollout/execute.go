@@ -1,0 +1,169 @@
+package rollout
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/own"
+	"github.com/whorl-agent/whorl/internal/subprocess"
+)
+
+// A step may print any amount. Its end is kept on the node, and less of it in the fleet.
+const (
+	keptOutput   = 1 << 20
+	sharedOutput = 4 << 10
+)
+
+// Daemons is what an interrupt needs of the daemon supervisor.
+type Daemons interface {
+	Restart(ctx context.Context, name string, progress func(string)) error
+}
+
+func (w *Worker) settings() *config.Config {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.config
+}
+
+func (w *Worker) self() self {
+	cfg := w.settings()
+	identity, _ := w.fleet.Identity()
+	bootID := files.NewTree(cfg.Root).Value("proc/sys/kernel/random/boot_id")
+	return self{identity, cfg.Fleet.AllowRollouts, own.MachineFacts(w.store.Node().Attributes), bootID}
+}
+
+// Hold keeps any step from beginning until release is called. It fails while one runs.
+func (w *Worker) Hold() (release func(), err error) {
+	select {
+	case w.turn <- struct{}{}:
+		return func() { <-w.turn }, nil
+	default:
+		return nil, errors.New("a rollout's step is running on this node; wait for it, or pause the rollout")
+	}
+}
+
+func (w *Worker) packageDir(name string) string {
+	return filepath.Join(w.settings().StateDir, "packages", name)
+}
+
+func (w *Worker) run(ctx context.Context, spec Spec, p Progress) (string, error) {
+	select {
+	case w.turn <- struct{}{}:
+		defer func() { <-w.turn }()
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
+	action, _ := spec.action(p.Running)
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer w.cancelIfSuperseded(spec.Name, p, cancel)()
+	ctx, stop := context.WithTimeoutCause(ctx, action.Timeout, fmt.Errorf("not done within %s", action.Timeout))
+	defer stop()
+
+	log := w.log.With("package", spec.Name, "version", spec.Version, "revision", p.Revision, "step", p.Running)
+	log.Info("running a step")
+	dir, output := w.packageDir(spec.Name), &tail{}
+	err := w.perform(ctx, dir, spec, action, p, output)
+
+	if saveErr := files.Replace(filepath.Join(dir, string(p.Running)+".log"), output.last(keptOutput), 0o600); saveErr != nil {
+		log.Warn("cannot keep the step's output", "error", saveErr)
+	}
+	if err != nil {
+		log.Warn("the step did not succeed", "error", err)
+	}
+	return strings.ToValidUTF8(string(output.last(sharedOutput)), "\uFFFD"), err
+}
+
+// cancelIfSuperseded returns a function that ends the watch.
+func (w *Worker) cancelIfSuperseded(pkg string, p Progress, cancel context.CancelCauseFunc) func() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.running = func() {
+		// The mirror may be behind the read that this run began on.
+		if r := w.rollouts[pkg]; r.Revision > p.Revision && cancels(r.Rollout, p) {
+			cancel(errSuperseded)
+		}
+	}
+	w.running()
+	return func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.running = nil
+	}
+}
+
+func (w *Worker) perform(ctx context.Context, dir string, spec Spec, action Action, p Progress, output *tail) error {
+	folder := filepath.Join(dir, "files")
+	if err := writeFiles(folder, spec.Files); err != nil {
+		return fmt.Errorf("cannot write the package's files: %w", err)
+	}
+	identity, _ := w.fleet.Identity()
+	env := append(os.Environ(), "WHORL_FILES="+folder, "WHORL_NODE="+identity.Name, "WHORL_PACKAGE="+spec.Name, "WHORL_VERSION="+spec.Version)
+	execute := func(argv []string) error {
+		if len(argv) == 0 {
+			return nil
+		}
+		return w.step.run(ctx, subprocess.Command{Argv: argv, Env: env, Dir: folder, Stream: output})
+	}
+
+	for _, name := range action.Daemons {
+		if err := w.daemons.Restart(ctx, name, func(line string) { fmt.Fprintln(output, line) }); err != nil {
+			return err
+		}
+	}
+	if action.Reboot {
+		if p.RebootFrom == "" {
+			return errors.New("the boot id cannot be read, so a reboot could not be told from a restart; mount /proc")
+		}
+		if err := execute(w.settings().Fleet.RebootCommand); err != nil {
+			return err
+		}
+		<-ctx.Done() // success is the next agent's to find
+		return fmt.Errorf("the machine has not rebooted: %w", context.Cause(ctx))
+	}
+	if err := execute(action.Command); err != nil {
+		return err
+	}
+	if err := execute(action.Check); err != nil {
+		return fmt.Errorf("its check failed: %w", err)
+	}
+	return nil
+}
+
+// writeFiles gives each run a fresh folder, whatever an earlier step did to it.
+func writeFiles(folder string, contents map[string]string) error {
+	if err := errors.Join(os.RemoveAll(folder), os.MkdirAll(folder, 0o755)); err != nil {
+		return err
+	}
+	// Parse has checked the names, but a record can be written by other means.
+	root, err := os.OpenRoot(folder)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	for name, content := range contents {
+		if err := errors.Join(root.MkdirAll(filepath.Dir(name), 0o755), root.WriteFile(name, []byte(content), 0o644)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// tail keeps at least the last keptOutput bytes.
+type tail struct{ data []byte }
+
+func (t *tail) Write(p []byte) (int, error) {
+	if t.data = append(t.data, p...); len(t.data) > 2*keptOutput {
+		t.data = slices.Clone(t.last(keptOutput))
+	}
+	return len(p), nil
+}
+
+func (t *tail) last(n int) []byte { return t.data[max(0, len(t.data)-n):] }

@@ -1,0 +1,182 @@
+package rollout
+
+import (
+	"bytes"
+	"context"
+	"time"
+
+	"github.com/whorl-agent/whorl/api"
+	"github.com/whorl-agent/whorl/internal/fleet"
+	"github.com/whorl-agent/whorl/internal/fleet/kv"
+	"github.com/whorl-agent/whorl/internal/retry"
+)
+
+// host is the machine that a participant acts on.
+type host interface {
+	// self is asked before every decision.
+	self() self
+	// run carries out the record's running step.
+	run(ctx context.Context, spec Spec, p Progress) (output string, err error)
+	// report is given each record that is read or stored.
+	report(pkg string, p Progress)
+}
+
+type self struct {
+	fleet.Identity
+	allowed bool
+	facts   map[string]string
+	bootID  string
+}
+
+// participant takes one node through one package. All that it keeps may be lost at
+// any moment: the records alone say how to go on.
+type participant struct {
+	store kv.Store
+	host  host
+	pkg   string
+
+	encoded []byte
+	decoded Rollout
+
+	unrecorded outcome
+	// tended is false while this node may have left shared work undone.
+	tended bool
+
+	backoff retry.Backoff
+	retryAt time.Time
+	// retryFor is the rollout's last write. Any other, as by "rollout retry", ends the wait.
+	retryFor int64
+	// backingOff is true if the last decision was to wait for retryAt, which may since have passed.
+	backingOff bool
+}
+
+func newParticipant(store kv.Store, host host, pkg string) *participant {
+	return &participant{store: store, host: host, pkg: pkg, backoff: retry.Backoff{First: time.Second, Max: 5 * time.Minute}}
+}
+
+// advance goes on until the node is complete or has to wait.
+func (n *participant) advance(ctx context.Context) error {
+	for {
+		if more, err := n.move(ctx); err != nil || !more {
+			return err
+		}
+	}
+}
+
+// move stores one decision, and carries it out.
+func (n *participant) move(ctx context.Context) (more bool, err error) {
+	n.backingOff = false
+	me := n.host.self()
+	if me.Lease == 0 {
+		return false, nil
+	}
+	s, read, err := n.look(ctx, me)
+	if err != nil {
+		return false, err
+	}
+	next, needsPlace := Progress{}, false
+	if read.rollout.Revision != 0 {
+		next, needsPlace = decide(s)
+	}
+
+	if ops := n.changes(me, s, read, next, needsPlace); ops != nil {
+		// Only a step that simply follows another leaves the shared work as it was.
+		n.tended = n.tended && s.hasPlace && next.Running != ""
+		guards := []kv.Guard{read.rollout.Unchanged(), read.progress.Unchanged(), read.place.Unchanged()}
+		if stored, err := n.store.Commit(ctx, guards, ops...); err != nil || !stored {
+			return true, err
+		}
+	}
+	n.host.report(n.pkg, next)
+
+	if !n.tended {
+		if err := tend(ctx, n.store, n.pkg, next.failedOnConfig() || s.rollout.Paused && s.hasPlace); err != nil {
+			return false, err
+		}
+		n.tended = true
+	}
+	if next.Running == "" {
+		n.backingOff = next.State == api.RolloutErroring && !s.retryDue
+		return false, nil
+	}
+
+	output, err := n.host.run(ctx, s.rollout.Spec, next)
+	if ctx.Err() != nil { // the agent is stopping, which is no failure of the step
+		return false, ctx.Err()
+	}
+	n.unrecorded = outcome{run: next.Runs}
+	if next.State != api.RolloutErroring {
+		n.backoff.Reset()
+	}
+	if n.retryAt = (time.Time{}); err != nil {
+		n.unrecorded.error, n.unrecorded.output = err.Error(), output
+		n.retryAt, n.retryFor = time.Now().Add(n.backoff.Next()), read.rollout.Revision
+	}
+	return true, nil
+}
+
+type entries struct{ rollout, progress, place, queue kv.Entry }
+
+func (n *participant) look(ctx context.Context, me self) (s situation, read entries, err error) {
+	if s.rollout, read.rollout, err = n.readRollout(ctx); err != nil {
+		return s, read, err
+	}
+	if s.progress, read.progress, err = kv.Read[Progress](ctx, n.store, progressKey(n.pkg, me.Name)); err != nil {
+		return s, read, err
+	}
+	if read.place, err = n.store.Get(ctx, placeKey(me.Name, n.pkg)); err != nil {
+		return s, read, err
+	}
+	if s.hasPlace = read.place.Revision != 0; s.hasPlace && !s.progress.Working {
+		// The budget may have been lowered since the place was given.
+		holders, _, err := kv.Read[[]string](ctx, n.store, budgetKey(n.pkg))
+		if err != nil {
+			return s, read, err
+		}
+		s.hasPlace = len(holders) <= s.rollout.Places
+	}
+	if !s.hasPlace {
+		read.queue, err = n.store.Get(ctx, queueKey(n.pkg, me.Name))
+	}
+	if s.progress.Running == "" { // so that it cannot meet a later run of the same number
+		n.unrecorded = outcome{}
+	}
+	s.outcome, s.bootID, s.allowed, s.selected = n.unrecorded, me.bootID, me.allowed, s.rollout.Spec.selects(me.facts)
+	s.retryDue = !time.Now().Before(n.retryAt) || n.retryFor != read.rollout.Revision && s.progress.Running == ""
+	return s, read, err
+}
+
+// readRollout decodes a record once, since it may hold a megabyte of files.
+func (n *participant) readRollout(ctx context.Context) (Rollout, kv.Entry, error) {
+	entry, err := n.store.Get(ctx, rolloutKey(n.pkg))
+	if err != nil || bytes.Equal(entry.Value, n.encoded) {
+		return n.decoded, entry, err
+	}
+	r, err := kv.Decode[Rollout](entry)
+	if err == nil {
+		n.encoded, n.decoded = entry.Value, r
+	}
+	return r, entry, err
+}
+
+func (n *participant) changes(me self, s situation, read entries, next Progress, needsPlace bool) []kv.Op {
+	var ops []kv.Op
+	switch next {
+	case s.progress:
+	case Progress{}:
+		ops = append(ops, kv.Delete(read.progress.Key))
+	default:
+		ops = append(ops, kv.Put(read.progress.Key, next, 0))
+	}
+	if read.place.Revision != 0 && (!s.hasPlace || !needsPlace) {
+		ops = append(ops, giveUpPlace(n.pkg, me.Name)...)
+	}
+	switch {
+	case s.hasPlace:
+	case needsPlace && read.queue.Lease != me.Lease:
+		ops = append(ops, kv.Put(read.queue.Key, mark{}, me.Lease))
+	case !needsPlace && read.queue.Revision != 0:
+		ops = append(ops, kv.Delete(read.queue.Key))
+	}
+	return ops
+}
