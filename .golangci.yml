@@ -23,7 +23,7 @@ linters:
           files:
             - "${base-path}/config/*.go"
             - "${base-path}/fingerprint/*.go"
-            - "${base-path}/internal/{files,statefile,subprocess,hclfile,nvidia,own,pace,probe,retry,glob,printable,unixsock}/*.go"
+            - "${base-path}/internal/{files,statefile,subprocess,hclfile,nvidia,catalog,ratelimit,probe,retry,glob,printable,unixsock}/*.go"
             - "!$test"
           allow:
             - github.com/whorl-agent/whorl/internal/files
@@ -53,8 +53,8 @@ linters:
           allow:
             - github.com/whorl-agent/whorl/fingerprint
             - github.com/whorl-agent/whorl/internal/files
-            - github.com/whorl-agent/whorl/internal/own
-            - github.com/whorl-agent/whorl/internal/pace
+            - github.com/whorl-agent/whorl/internal/catalog
+            - github.com/whorl-agent/whorl/internal/ratelimit
             - github.com/whorl-agent/whorl/internal/statefile
           deny: *ours
         api:

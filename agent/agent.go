@@ -78,11 +78,11 @@ type Agent struct {
 	manager    *client.FingerprintManager
 	watcher    *watch.Watcher
 	server     *httpapi.Server
-	doors      *instance.Doors
+	listeners  *instance.Listeners
 
-	// These are set while the agent is active. Only Run's goroutine uses the claim.
-	claim  *instance.Claim
-	duties atomic.Pointer[duties]
+	// These are set while the agent is active. Only Run's goroutine uses the lock.
+	lock        *instance.Lock
+	controllers atomic.Pointer[controllers]
 
 	ran                  atomic.Bool
 	requested            chan string   // the trigger of a reload that nobody waits for
@@ -119,19 +119,19 @@ func New(options Options) (*Agent, error) {
 		requested: make(chan string, 1), started: make(chan struct{}), ready: make(chan struct{}), stopping: make(chan struct{}),
 		successors: make(chan *net.UnixConn), handedOver: make(chan int, 1), startSuccessor: options.StartSuccessor,
 	}
-	a.doors = &instance.Doors{RunDir: cfg.RunDir, Serve: func(l net.Listener) { a.server.Serve(l) }}
+	a.listeners = &instance.Listeners{RunDir: cfg.RunDir, Serve: func(l net.Listener) { a.server.Serve(l) }}
 	if cfg.SeamlessUpgrades {
-		a.doors.ID = cmp.Or(options.InstanceID, strings.ToLower(rand.Text()[:10]))
+		a.listeners.ID = cmp.Or(options.InstanceID, strings.ToLower(rand.Text()[:10]))
 	}
 	a.manager = client.NewFingerprintManager(a.log)
 	a.watcher = watch.New(a.log, a.manager.Refresh)
 	a.server = httpapi.New(httpapi.Backend{
 		Store: a.Store(), Reload: a.Reload, Ready: a.ready, Log: a.log, Stats: a.stats,
-		Publishers:   func() map[string]client.PublisherStatus { return a.duties.Load().statuses() },
-		Published:    func() map[string][]api.Published { return a.duties.Load().published() },
-		ActiveSocket: instance.SocketPath(cfg.RunDir, ""), HasName: a.doors.HasName, Handover: a.onSuccessor, Upgrade: a.upgrade,
+		Publishers:   func() map[string]client.PublisherStatus { return a.controllers.Load().statuses() },
+		Published:    func() map[string][]api.Published { return a.controllers.Load().published() },
+		ActiveSocket: instance.SocketPath(cfg.RunDir, ""), HasName: a.listeners.HasName, Handover: a.onSuccessor, Upgrade: a.upgrade,
 	})
-	return a, instance.CheckID(a.doors.ID)
+	return a, instance.CheckID(a.listeners.ID)
 }
 
 // Store returns the agent's facts. Read it once [Agent.Ready] has closed.
@@ -142,7 +142,7 @@ func (a *Agent) Store() *client.Store { return a.manager.Store() }
 func (a *Agent) Ready() <-chan struct{} { return a.ready }
 
 // SocketPath returns where this instance serves its API.
-func (a *Agent) SocketPath() string { return instance.SocketPath(a.doors.RunDir, a.doors.ID) }
+func (a *Agent) SocketPath() string { return instance.SocketPath(a.listeners.RunDir, a.listeners.ID) }
 
 func (a *Agent) stats() httpapi.Stats {
 	// Read in this order, so that a reload in between cannot make the parts outgrow the whole.

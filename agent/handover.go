@@ -18,12 +18,12 @@ import (
 const (
 	// lockPoll is how soon a standby or a successor sees that the active agent is gone.
 	lockPoll = 20 * time.Millisecond
-	// handoverPatience outlasts an agent that is itself still starting or handing over.
-	handoverPatience = time.Minute
-	// returnPatience is how long one instance waits for another to take or free a socket.
-	returnPatience = 5 * time.Second
-	// rereadPatience keeps a dead mount from leaving the machine with no active agent.
-	rereadPatience = 2 * time.Second
+	// handoverTimeout outlasts an agent that is itself still starting or handing over.
+	handoverTimeout = time.Minute
+	// returnTimeout is how long one instance waits for another to take or free a socket.
+	returnTimeout = 5 * time.Second
+	// rereadTimeout keeps a dead mount from leaving the machine with no active agent.
+	rereadTimeout = 2 * time.Second
 )
 
 func (a *Agent) succeed(ctx context.Context, plan client.Plan) error {
@@ -34,11 +34,11 @@ func (a *Agent) succeed(ctx context.Context, plan client.Plan) error {
 	}
 
 	var session *handover.Session
-	for giveUp := time.Now().Add(handoverPatience); ; retry.Sleep(ctx, lockPoll) {
+	for giveUp := time.Now().Add(handoverTimeout); ; retry.Sleep(ctx, lockPoll) {
 		var err error
 		// The old agent may have died meanwhile.
-		if a.claim, err = instance.TryAcquire(cfg.StateDir, cfg.RunDir); errors.Is(err, instance.ErrInUse) {
-			session, a.claim, err = handover.Take(ctx, a.doors, cfg.StateDir, cfg.API.Listen, a.server.Hold)
+		if a.lock, err = instance.TryAcquire(cfg.StateDir, cfg.RunDir); errors.Is(err, instance.ErrInUse) {
+			session, a.lock, err = handover.Take(ctx, a.listeners, cfg.StateDir, cfg.API.Listen, a.server.Hold)
 		}
 		if err == nil {
 			break
@@ -64,7 +64,7 @@ func (a *Agent) succeed(ctx context.Context, plan client.Plan) error {
 
 // catchUp reads the config again, since the last active agent may have been reloaded.
 func (a *Agent) catchUp(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, rereadPatience)
+	ctx, cancel := context.WithTimeout(ctx, rereadTimeout)
 	defer cancel()
 	reloads := a.reloads.Load()
 	next, err := files.Interruptibly(ctx, a.load)
@@ -86,11 +86,11 @@ func (a *Agent) catchUp(ctx context.Context) {
 
 // handBack keeps a failed successor's socket open until the old agent has the link again.
 func (a *Agent) handBack(ctx context.Context, session *handover.Session) {
-	a.endTerm()
-	a.claim.Release()
-	a.claim = nil
+	a.deactivate()
+	a.lock.Release()
+	a.lock = nil
 	session.Close()
-	for giveUp := time.Now().Add(returnPatience); a.doors.HasName() && time.Now().Before(giveUp); {
+	for giveUp := time.Now().Add(returnTimeout); a.listeners.HasName() && time.Now().Before(giveUp); {
 		if !retry.Sleep(ctx, lockPoll) {
 			return
 		}
@@ -108,33 +108,33 @@ func (a *Agent) onSuccessor(conn *net.UnixConn) {
 
 func (a *Agent) handOver(session *handover.Session) (yielded bool, err error) {
 	defer session.Close()
-	// Ending the duties would kill a rollout's step, perhaps a package manager.
-	release, err := a.duties.Load().rollouts.Hold()
+	// Ending the controllers would kill a rollout's step, perhaps a package manager.
+	release, err := a.controllers.Load().rollouts.Hold()
 	if err != nil {
 		session.Refuse(err)
 		return false, nil
 	}
 	defer release()
-	if err := session.Offer(a.doors, a.stateDir); err != nil {
+	if err := session.Offer(a.listeners, a.stateDir); err != nil {
 		a.log.Warn("a successor gave up; staying active", "error", err)
-		return false, a.doors.ClaimName()
+		return false, a.listeners.TakeName()
 	}
 	a.log.Info("handing over to a successor")
-	a.doors.PauseTCP()
+	a.listeners.PauseTCP()
 	a.server.StandBy()
 
 	a.swapping.Lock()
-	a.endTerm()
-	pid, err := session.Yield(a.claim)
-	a.claim = nil
-	a.refingerprint("standby", a.lastGoodPlan()) // without the duties, whose facts are the successor's now
+	a.deactivate()
+	pid, err := session.Yield(a.lock)
+	a.lock = nil
+	a.refingerprint("standby", a.lastGoodPlan()) // without the controllers, whose facts are the successor's now
 	a.swapping.Unlock()
 	if err != nil {
 		a.log.Warn("the successor did not take over", "error", err)
 		return true, nil
 	}
 
-	a.doors.CloseTCP()
+	a.listeners.CloseTCP()
 	a.log.Info("handed over; standing by until SIGTERM", "successor", pid)
 	select {
 	case a.handedOver <- pid:
@@ -147,24 +147,24 @@ func (a *Agent) handOver(session *handover.Session) (yielded bool, err error) {
 func (a *Agent) standBy(ctx context.Context) error {
 	var blocked time.Time // since when the lock has been free, and the TCP address taken
 	for ; ctx.Err() == nil; retry.Sleep(ctx, lockPoll) {
-		claim, err := instance.TryAcquire(a.stateDir, a.doors.RunDir)
+		lock, err := instance.TryAcquire(a.stateDir, a.listeners.RunDir)
 		if err != nil {
 			blocked = time.Time{}
 			continue
 		}
 		// An instance that still has the TCP socket is about to take over, or to exit.
-		if err := a.doors.OpenTCP(a.listen, nil); err != nil {
-			claim.Unlock()
+		if err := a.listeners.OpenTCP(a.listen, nil); err != nil {
+			lock.Unlock()
 			if blocked.IsZero() {
 				a.log.Warn("no agent is active, but this one cannot listen yet", "error", err)
 				blocked = time.Now()
 			}
-			if time.Since(blocked) > returnPatience {
+			if time.Since(blocked) > returnTimeout {
 				return err
 			}
 			continue
 		}
-		a.claim = claim
+		a.lock = lock
 		a.log.Warn("the active agent is gone; taking over again")
 		a.server.Hold()
 		_, err = a.activate(ctx, true)
@@ -183,7 +183,7 @@ func (a *Agent) upgrade(ctx context.Context) (int, error) {
 	}
 	defer a.upgrading.Unlock()
 	select {
-	case <-a.handedOver: // from an earlier term
+	case <-a.handedOver: // from an earlier active period
 	default:
 	}
 	return a.startSuccessor(ctx, a.handedOver)

@@ -97,7 +97,7 @@ func (a *Agent) swap(next setup, refusal error) (client.Plan, error) {
 }
 
 func (a *Agent) plan(cfg *config.Config) (client.Plan, error) {
-	return a.sources.plan(cfg, a.duties.Load().sources(cfg))
+	return a.sources.plan(cfg, a.controllers.Load().sources(cfg))
 }
 
 func (a *Agent) lastGoodPlan() client.Plan {
@@ -138,7 +138,7 @@ func (a *Agent) beginReload(trigger string) reload {
 	}
 
 	cfg, restartRequired, round := next.config, next.restartRequired, a.refingerprint(trigger, plan)
-	a.duties.Load().configure(cfg)
+	a.controllers.Load().configure(cfg)
 	a.logConfigWarnings(cfg)
 	if _, err := os.Stat(instance.SocketPath(cfg.RunDir, "")); err != nil {
 		a.log.Warn("the API's socket has been removed; restart the agent to get it back", "error", err)

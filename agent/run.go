@@ -23,7 +23,7 @@ func (a *Agent) Run(ctx context.Context) error {
 
 	err := a.takeOver(ctx)
 	for err == nil {
-		if err = a.serveTerm(ctx); err == nil {
+		if err = a.serveActive(ctx); err == nil {
 			err = a.standBy(ctx)
 		}
 	}
@@ -46,10 +46,10 @@ func (a *Agent) takeOver(ctx context.Context) error {
 	if instance.OthersCanWrite(cfg.StateDir) {
 		a.log.Warn("others can write in state_dir, and so make the agent run commands; give it to the agent's user, with mode 700", "state_dir", cfg.StateDir)
 	}
-	if a.doors.ID == "" {
-		a.claim, err = instance.Acquire(cfg.StateDir, cfg.RunDir)
-	} else if err = a.doors.OpenOwn(); err == nil {
-		if a.claim, err = instance.TryAcquire(cfg.StateDir, cfg.RunDir); errors.Is(err, instance.ErrInUse) {
+	if a.listeners.ID == "" {
+		a.lock, err = instance.Acquire(cfg.StateDir, cfg.RunDir)
+	} else if err = a.listeners.OpenOwn(); err == nil {
+		if a.lock, err = instance.TryAcquire(cfg.StateDir, cfg.RunDir); errors.Is(err, instance.ErrInUse) {
 			return a.succeed(ctx, plan)
 		}
 	}
@@ -67,10 +67,10 @@ func (a *Agent) takeOver(ctx context.Context) error {
 	return err
 }
 
-// activate takes up the state, the duties and the API, once the agent has the claim.
+// activate takes up the state, the controllers and the API, once the agent has the lock.
 // An agent that has fingerprinted the machine before is ready at once.
 func (a *Agent) activate(ctx context.Context, warm bool) (*client.Round, error) {
-	if err := errors.Join(a.doors.ClaimName(), a.doors.OpenTCP(a.listen, nil)); err != nil {
+	if err := errors.Join(a.listeners.TakeName(), a.listeners.OpenTCP(a.listen, nil)); err != nil {
 		return nil, err
 	}
 	if err := a.sources.plugins.Persist(a.stateDir, a.log); err != nil {
@@ -82,8 +82,8 @@ func (a *Agent) activate(ctx context.Context, warm bool) (*client.Round, error) 
 
 	a.swapping.Lock()
 	defer a.swapping.Unlock()
-	cfg, d := a.config, &duties{begun: make(chan struct{})}
-	a.duties.Store(d)
+	cfg, d := a.config, &controllers{begun: make(chan struct{})}
+	a.controllers.Store(d)
 	round := a.refingerprint("start", a.lastGoodPlan())
 	if err := a.manager.Persist(cfg.StateDir); err != nil {
 		return nil, err
@@ -92,8 +92,8 @@ func (a *Agent) activate(ctx context.Context, warm bool) (*client.Round, error) 
 		return nil, err
 	}
 	d.configure(cfg)
-	a.claim.Announce()
-	a.doors.Sweep()
+	a.lock.WritePIDFile()
+	a.listeners.RemoveStale()
 
 	a.startOnce.Do(func() { close(a.started) })
 	if warm {
@@ -109,8 +109,8 @@ func (a *Agent) announceReady() {
 	a.log.Info("agent ready", "name", node.Name, "pid", os.Getpid(), "socket", a.SocketPath(), "facts", len(node.Attributes), "index", node.Index)
 }
 
-// serveTerm returns nil once the agent has given up the claim.
-func (a *Agent) serveTerm(ctx context.Context) error {
+// serveActive returns nil once the agent has given up the lock.
+func (a *Agent) serveActive(ctx context.Context) error {
 	for {
 		select {
 		case <-ctx.Done():
@@ -123,11 +123,11 @@ func (a *Agent) serveTerm(ctx context.Context) error {
 	}
 }
 
-// endTerm stops all that writes or acts. The state goes first, so that the ending
-// of the duties is not recorded as a change.
-func (a *Agent) endTerm() {
+// deactivate stops all that writes or acts. The state goes first, so that the ending
+// of the controllers is not recorded as a change.
+func (a *Agent) deactivate() {
 	a.manager.Release()
-	if d := a.duties.Swap(nil); d != nil {
+	if d := a.controllers.Swap(nil); d != nil {
 		d.close()
 	}
 	a.sources.plugins.Release()
@@ -140,13 +140,13 @@ func (a *Agent) shutDown() {
 	if a.server.Active() {
 		a.server.Close()
 	}
-	a.endTerm()
-	a.doors.Withdraw()
-	if a.claim != nil {
-		a.claim.Release()
+	a.deactivate()
+	a.listeners.Withdraw()
+	if a.lock != nil {
+		a.lock.Release()
 	}
 	// A standby or a failed successor passes its last requests to whoever is active.
-	a.doors.Close()
+	a.listeners.Close()
 	a.server.Drain()
 	a.sources.close(a.log)
 	close(a.stopping)

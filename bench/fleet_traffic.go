@@ -32,7 +32,7 @@ const (
 type simulated struct {
 	*fleet.Member
 	manager *client.FingerprintManager
-	keeper  *peers.Keeper
+	keeper  *imexpeers.Keeper
 	facts   map[string]string
 	hosts   string
 	updates atomic.Int64 // that its watches brought
@@ -58,7 +58,7 @@ func simulate(dir string, etcd etcdCluster, number int, facts map[string]string)
 	if s.Member, err = fleet.Open(cfg, s.manager.Store(), hclog.NewNullLogger()); err != nil {
 		return nil, err
 	}
-	s.keeper = peers.New(s.manager.Store(), stoppedDaemon{}, hclog.NewNullLogger(), func() {})
+	s.keeper = imexpeers.New(s.manager.Store(), stoppedDaemon{}, hclog.NewNullLogger(), func() {})
 	if err := s.keeper.Open(dir, s); err != nil {
 		return nil, err
 	}

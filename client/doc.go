@@ -1,5 +1,5 @@
 // Package client keeps the description of one machine: a [FingerprintManager]
-// runs fingerprinters, and their facts land in a [Store] as a [Node].
+// runs fingerprinters, and their facts go into a [Store] as a [Node].
 //
 // These always hold:
 //
@@ -11,8 +11,8 @@
 //     deadline, with panics recovered. A run that hangs is not started again
 //     until it returns, and one begun before a reload is discarded and repeated.
 //   - Snapshots are immutable, and the index rises only when a fact changes. On a
-//     reload the quick sources land as one snapshot, waiting 250 ms at most, and
-//     the slow ones land as they finish.
+//     reload the quick sources share one snapshot, which waits 250 ms at most, and
+//     each slow one gets its own when it finishes.
 //   - Once the manager persists, the index never goes back, though it jumps at a
 //     start.
 //   - "Not read yet" is not "gone": a source that has not answered since the

@@ -14,10 +14,10 @@ import (
 )
 
 const (
-	// landingWait is how long a reload holds quick sources back for each other.
-	landingWait = 250 * time.Millisecond
-	// slowDelay lets the landing reach its readers before slow sources take the cores.
-	slowDelay = time.Millisecond
+	// batchWait is how long a reload holds quick sources back for each other.
+	batchWait = 250 * time.Millisecond
+	// slowStart lets readers see the quick sources' snapshot before slow sources take the cores.
+	slowStart = time.Millisecond
 	// closeWait lets cancelled runs kill their children, well inside the second
 	// that a stop may take.
 	closeWait = 400 * time.Millisecond
@@ -34,8 +34,8 @@ type Source struct {
 	Fingerprinter fingerprint.Fingerprinter
 	// Timeout bounds one run. The default is 30 s.
 	Timeout time.Duration
-	// Slow is for a source that runs other programs: a reload lands the others
-	// without waiting for it.
+	// Slow is for a source that runs other programs: a reload publishes the others'
+	// facts without waiting for it.
 	Slow bool
 }
 
@@ -58,15 +58,15 @@ type FingerprintManager struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
-	reloading sync.Mutex // held until a reload's quick sources have landed
+	reloading sync.Mutex // held until a reload's quick sources are in the store
 
 	mu      sync.Mutex
 	plan    Plan
-	slots   map[string]*slot // also removed sources, until their last run returns
-	visible []*slot          // what snapshots are made of; follows plan at a landing
-	landing chan struct{}    // set while quick results are held back; signalled when all are in
-	settled *settlement      // set while a reload waits for answers
-	saver   *saver           // set while persisting
+	sources map[string]*sourceState // also removed sources, until their last run returns
+	visible []*sourceState          // what snapshots are made of; follows plan when a batch is committed
+	batch   chan struct{}           // set while quick results are held back; signalled when all are in
+	result  *reloadResult           // set while a reload waits for answers
+	saver   *saver                  // set while persisting
 
 	persisted bool // ever
 }
@@ -78,10 +78,10 @@ func NewFingerprintManager(log hclog.Logger) *FingerprintManager {
 		log = hclog.NewNullLogger()
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	return &FingerprintManager{log: log, store: newStore(), ctx: ctx, stop: cancel, slots: map[string]*slot{}}
+	return &FingerprintManager{log: log, store: newStore(), ctx: ctx, stop: cancel, sources: map[string]*sourceState{}}
 }
 
-// Store returns where the facts land.
+// Store returns the store of the manager's facts.
 func (m *FingerprintManager) Store() *Store { return m.store }
 
 // Durations returns how long each source's last run took.
@@ -98,21 +98,21 @@ func (m *FingerprintManager) Durations() map[string]time.Duration {
 }
 
 // Reload swaps the plan in and runs every source again. It returns when the
-// quick ones have landed; [Round.Wait] waits for all. The trigger is recorded in
+// quick ones' facts are in the store; [Round.Wait] waits for all. The trigger is recorded in
 // the history.
 func (m *FingerprintManager) Reload(trigger string, plan Plan) *Round {
 	m.reloading.Lock()
 	defer m.reloading.Unlock()
 
 	round, allIn := m.begin(trigger, plan)
-	limit := time.NewTimer(landingWait)
+	limit := time.NewTimer(batchWait)
 	defer limit.Stop()
 	select {
 	case <-allIn:
 	case <-limit.C:
 	case <-m.ctx.Done():
 	}
-	m.land(trigger)
+	m.commitBatch(trigger)
 	return round
 }
 
@@ -121,7 +121,7 @@ func (m *FingerprintManager) Reload(trigger string, plan Plan) *Round {
 func (m *FingerprintManager) Close() {
 	m.mu.Lock()
 	m.stop()
-	for _, s := range m.slots {
+	for _, s := range m.sources {
 		s.stopTimers()
 	}
 	m.mu.Unlock()
@@ -143,18 +143,18 @@ func (m *FingerprintManager) begin(trigger string, plan Plan) (*Round, <-chan st
 	defer m.mu.Unlock()
 
 	m.plan = plan
-	m.landing = make(chan struct{}, 1)
-	if m.settled == nil {
-		m.settled = &settlement{done: make(chan struct{})}
+	m.batch = make(chan struct{}, 1)
+	if m.result == nil {
+		m.result = &reloadResult{done: make(chan struct{})}
 	}
-	for _, s := range m.slots {
+	for _, s := range m.sources {
 		s.abandon()
 	}
 	for _, source := range plan.Sources {
-		s := m.slots[source.Name]
+		s := m.sources[source.Name]
 		if s == nil {
-			s = &slot{}
-			m.slots[source.Name] = s
+			s = &sourceState{}
+			m.sources[source.Name] = s
 		}
 		s.Source = source
 		if source.Fingerprinter == nil {
@@ -163,37 +163,37 @@ func (m *FingerprintManager) begin(trigger string, plan Plan) (*Round, <-chan st
 		if m.visible != nil {
 			m.log.Info("reloading fingerprinter", "name", s.Name)
 		}
-		s.owed, s.announce = true, true
+		s.pending, s.logWarnings = true, true
 	}
 	for _, source := range plan.Sources {
-		// A slow source starts after the landing, and leaves the cores to the quick ones.
+		// A slow source starts after the batch is committed, and leaves the cores to the quick ones.
 		if !source.Slow || m.visible == nil {
-			m.request(m.slots[source.Name], trigger)
+			m.request(m.sources[source.Name], trigger)
 		}
 	}
 	m.checkProgress()
-	return &Round{before: m.store.Node(), settled: m.settled, closed: m.ctx.Done()}, m.landing
+	return &Round{before: m.store.Node(), result: m.result, closed: m.ctx.Done()}, m.batch
 }
 
-func (m *FingerprintManager) land(trigger string) {
+func (m *FingerprintManager) commitBatch(trigger string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.landing = nil
+	m.batch = nil
 	if m.ctx.Err() != nil {
 		return
 	}
 
 	first := m.visible == nil
-	m.visible = make([]*slot, 0, len(m.plan.Sources))
+	m.visible = make([]*sourceState, 0, len(m.plan.Sources))
 	for _, source := range m.plan.Sources {
-		m.visible = append(m.visible, m.slots[source.Name])
+		m.visible = append(m.visible, m.sources[source.Name])
 	}
-	for name, s := range m.slots {
+	for name, s := range m.sources {
 		switch {
 		case s.Fingerprinter == nil:
 			s.forget()
 			if s.run == nil && !slices.Contains(m.visible, s) {
-				delete(m.slots, name)
+				delete(m.sources, name)
 			}
 		case s.staged != nil:
 			m.apply(s, *s.staged)
@@ -202,14 +202,14 @@ func (m *FingerprintManager) land(trigger string) {
 	}
 	if changes := m.commit(trigger); !first {
 		m.logChanges(trigger, changes)
-		m.after(slowDelay, func() { m.startSlow(trigger) })
+		m.after(slowStart, func() { m.startSlow(trigger) })
 	}
 	m.checkProgress()
 }
 
 func (m *FingerprintManager) startSlow(trigger string) {
 	for _, s := range m.visible {
-		if s.Slow && s.owed && (s.run == nil || s.run.discarded) {
+		if s.Slow && s.pending && (s.run == nil || s.run.discarded) {
 			m.request(s, trigger)
 		}
 	}
@@ -217,22 +217,22 @@ func (m *FingerprintManager) startSlow(trigger string) {
 
 // checkProgress wakes a reload whose quick sources, or whose last source, have answered.
 func (m *FingerprintManager) checkProgress() {
-	quickOwed, anyOwed := false, false
-	for _, s := range m.slots {
-		anyOwed = anyOwed || s.owed
-		quickOwed = quickOwed || s.owed && !s.Slow
+	quickPending, anyPending := false, false
+	for _, s := range m.sources {
+		anyPending = anyPending || s.pending
+		quickPending = quickPending || s.pending && !s.Slow
 	}
 	switch {
-	case m.landing != nil && !quickOwed:
-		signal(m.landing)
-	case m.landing == nil && !anyOwed && m.settled != nil:
-		m.settled.node = m.store.Node()
-		close(m.settled.done)
-		m.settled = nil
+	case m.batch != nil && !quickPending:
+		signal(m.batch)
+	case m.batch == nil && !anyPending && m.result != nil:
+		m.result.node = m.store.Node()
+		close(m.result.done)
+		m.result = nil
 	}
 }
 
-// signal leaves a note in a channel with room for one.
+// signal sends on a channel with room for one, and never blocks.
 func signal(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
@@ -242,13 +242,13 @@ func signal(c chan<- struct{}) {
 
 // Round is a reload under way.
 type Round struct {
-	before  *Node
-	settled *settlement
-	closed  <-chan struct{}
+	before *Node
+	result *reloadResult
+	closed <-chan struct{}
 }
 
-// settlement is shared by reloads that overlap: each ends with the newest.
-type settlement struct {
+// reloadResult is shared by reloads that overlap: each ends with the newest.
+type reloadResult struct {
 	done chan struct{}
 	node *Node
 }
@@ -268,13 +268,13 @@ type Report struct {
 // Wait blocks until every source has answered or missed its deadline.
 func (r *Round) Wait(ctx context.Context) (Report, error) {
 	select {
-	case <-r.settled.done:
+	case <-r.result.done:
 	case <-r.closed:
 		return Report{}, errClosed
 	case <-ctx.Done():
 		return Report{}, ctx.Err()
 	}
-	node := r.settled.node
+	node := r.result.node
 	report := Report{Index: node.Index, Changes: Diff(r.before.Attributes, node.Attributes), Warnings: []string{}, RestartRequired: []string{}}
 	for _, name := range slices.Sorted(maps.Keys(node.Fingerprinters)) {
 		status := node.Fingerprinters[name]

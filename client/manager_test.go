@@ -157,7 +157,7 @@ func TestNoSourceHoldsUpAnother(t *testing.T) {
 		}
 		start := time.Now()
 		m.Reload("test", plan(sources...))
-		if waited := time.Since(start); waited != landingWait {
+		if waited := time.Since(start); waited != batchWait {
 			t.Errorf("landed after %s", waited)
 		}
 		wantFacts(t, m, facts{"good.x": "1"})

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// indexBlock is how many changes one fsync pays for.
+	// indexBlock is how many indexes one fsync reserves.
 	indexBlock = 1000
 	// saveDelay keeps the disk out of the way of those who are waiting for a
 	// change, and makes a burst cost one write.
@@ -96,10 +96,10 @@ func (m *FingerprintManager) Persist(dir string) error {
 }
 
 // restore hands saved facts to the sources that lack any, and returns them all.
-func (m *FingerprintManager) restore(sources []savedSource) map[string]string {
+func (m *FingerprintManager) restore(saved []savedSource) map[string]string {
 	all := map[string]string{}
-	for _, source := range sources {
-		if s := m.slots[source.Name]; s != nil && s.Fingerprinter != nil && s.facts == nil {
+	for _, source := range saved {
+		if s := m.sources[source.Name]; s != nil && s.Fingerprinter != nil && s.facts == nil {
 			s.facts = source.Facts
 		}
 		for key, value := range source.Facts {
@@ -137,8 +137,8 @@ func (m *FingerprintManager) Release() {
 	}
 }
 
-// reserve puts an index on disk before it is served. If the disk refuses, true
-// facts matter more than the promise: the next change tries again.
+// reserve puts an index on disk before it is served. If the disk refuses, the
+// facts are served anyway, and the next change tries again.
 func (sv *saver) reserve(index uint64) {
 	if sv == nil || index <= sv.reserved {
 		return

@@ -10,15 +10,15 @@ import (
 // says when they are back.
 const exhaustedRetry = 2 * time.Second
 
-// Under lasting churn a source rests between runs, for long enough that it takes
-// at most a fifth of a core. The first few runs of a burst do not rest, since one
+// Under lasting churn a source is delayed between runs, for long enough that it takes
+// at most a fifth of a core. The first few runs of a burst are not delayed, since one
 // save of a file is several events.
 const (
-	restFactor  = 5
-	minRest     = 25 * time.Millisecond
-	maxRest     = time.Second
-	maxSlowRest = 10 * time.Second
-	burstRuns   = 8
+	delayFactor  = 5
+	minDelay     = 25 * time.Millisecond
+	maxDelay     = time.Second
+	maxSlowDelay = 10 * time.Second
+	burstRuns    = 8
 )
 
 // Refresh has one source run again soon, and returns at once. Calls collapse, but
@@ -26,31 +26,31 @@ const (
 func (m *FingerprintManager) Refresh(name, trigger string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if s := m.slots[name]; s != nil {
+	if s := m.sources[name]; s != nil {
 		m.request(s, trigger)
 	}
 }
 
-// rest holds back the next run of a source that has had many.
-func (m *FingerprintManager) rest(s *slot) {
+// rateLimit holds back the next run of a source that has had many.
+func (m *FingerprintManager) rateLimit(s *sourceState) {
 	// A quick source that took long was waiting, not working, and must stay prompt.
-	limit := maxRest
+	limit := maxDelay
 	if s.Slow {
-		limit = maxSlowRest
+		limit = maxSlowDelay
 	}
-	pause := min(s.pacer.Charge(max(restFactor*s.took, minRest), burstRuns), limit)
+	pause := min(s.limiter.Delay(max(delayFactor*s.took, minDelay), burstRuns), limit)
 	if pause == 0 {
 		return
 	}
-	s.resting = true
-	s.restEnd = m.after(pause, func() {
-		s.resting = false
+	s.delayed = true
+	s.delayEnd = m.after(pause, func() {
+		s.delayed = false
 		m.resume(s)
 	})
 }
 
 // resume starts the run that was asked for meanwhile.
-func (m *FingerprintManager) resume(s *slot) {
+func (m *FingerprintManager) resume(s *sourceState) {
 	if trigger := s.again; trigger != "" {
 		s.again = ""
 		m.request(s, trigger)
@@ -58,13 +58,13 @@ func (m *FingerprintManager) resume(s *slot) {
 }
 
 // recheck honours [fingerprint.Result.RecheckAfter].
-func (m *FingerprintManager) recheck(s *slot, o outcome) {
+func (m *FingerprintManager) recheck(s *sourceState, o runResult) {
 	stop(s.recheck)
 	// A failed run could not say when, so one that had a schedule keeps it.
 	if o.err == nil {
 		s.recheckAfter = o.RecheckAfter
 	} else if s.recheckAfter > 0 {
-		s.recheckAfter = max(s.recheckAfter, maxRest)
+		s.recheckAfter = max(s.recheckAfter, maxDelay)
 	}
 	wait := s.recheckAfter
 	if files.Exhausted(o.err) {

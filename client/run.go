@@ -12,14 +12,14 @@ import (
 	"time"
 
 	"github.com/whorl-agent/whorl/fingerprint"
-	"github.com/whorl-agent/whorl/internal/pace"
+	"github.com/whorl-agent/whorl/internal/ratelimit"
 )
 
 // hangGrace lets a run that honours its deadline give its own, better, error.
 const hangGrace = time.Second
 
-// slot is what the manager knows of one source. The manager's lock guards it.
-type slot struct {
+// sourceState is what the manager knows of one source. The manager's lock guards it.
+type sourceState struct {
 	Source
 
 	facts        map[string]string // the last good ones; nil if there never were any
@@ -29,16 +29,16 @@ type slot struct {
 	failingSince time.Time
 	expiry       *time.Timer
 
-	run      *run
-	again    string   // the trigger of a run to start when this one returns
-	owed     bool     // a reload is waiting for an answer
-	announce bool     // log the warnings of that answer even if they are old
-	staged   *outcome // an answer held back for the landing
+	run         *run
+	again       string     // the trigger of a run to start when this one returns
+	pending     bool       // a reload is waiting for an answer
+	logWarnings bool       // log the warnings of that answer even if they are old
+	staged      *runResult // an answer held back until the batch is committed
 
 	took         time.Duration // the last run
-	pacer        pace.Pacer
-	resting      bool
-	restEnd      *time.Timer
+	limiter      ratelimit.Limiter
+	delayed      bool
+	delayEnd     *time.Timer
 	recheckAfter time.Duration
 	recheck      *time.Timer
 }
@@ -51,19 +51,19 @@ type run struct {
 	hung      error // set once it is past its deadline
 }
 
-type outcome struct {
+type runResult struct {
 	fingerprint.Result
 	err error
 }
 
-// abandon makes nothing that the previous plan began count.
-func (s *slot) abandon() {
-	s.Fingerprinter, s.owed, s.again, s.resting = nil, false, "", false
-	stop(s.restEnd, s.recheck)
+// abandon discards the run and the timers of the previous plan.
+func (s *sourceState) abandon() {
+	s.Fingerprinter, s.pending, s.again, s.delayed = nil, false, "", false
+	stop(s.delayEnd, s.recheck)
 	if s.run != nil {
 		s.run.discarded = true
-		// A quick source is let finish, so that reloads in a row cannot starve it
-		// of what it learns on the way, such as that a CNI plugin hangs.
+		// A quick source is not cancelled. Otherwise reloads in a row could keep it
+		// from ever caching what it finds, such as that a CNI plugin hangs.
 		if s.Slow {
 			s.run.cancel()
 		}
@@ -71,28 +71,28 @@ func (s *slot) abandon() {
 }
 
 // forget drops all that a removed or disabled source found.
-func (s *slot) forget() {
+func (s *sourceState) forget() {
 	s.stopTimers()
-	*s = slot{Source: s.Source, run: s.run}
+	*s = sourceState{Source: s.Source, run: s.run}
 }
 
-func (s *slot) stopTimers() { stop(s.expiry, s.restEnd, s.recheck) }
+func (s *sourceState) stopTimers() { stop(s.expiry, s.delayEnd, s.recheck) }
 
-// request starts a run, or has one follow the run or the rest under way.
-func (m *FingerprintManager) request(s *slot, trigger string) {
+// request starts a run, or has one follow the run or the delay under way.
+func (m *FingerprintManager) request(s *sourceState, trigger string) {
 	switch {
 	case s.Fingerprinter == nil || m.ctx.Err() != nil:
-	case s.run == nil && !s.resting:
+	case s.run == nil && !s.delayed:
 		m.start(s, trigger)
 	default:
 		s.again = cmp.Or(s.again, trigger)
-		if s.run != nil && s.run.hung != nil && s.owed {
-			m.deliver(s, trigger, outcome{err: s.run.hung})
+		if s.run != nil && s.run.hung != nil && s.pending {
+			m.deliver(s, trigger, runResult{err: s.run.hung})
 		}
 	}
 }
 
-func (m *FingerprintManager) start(s *slot, trigger string) {
+func (m *FingerprintManager) start(s *sourceState, trigger string) {
 	source, timeout := s.Source, cmp.Or(s.Timeout, defaultTimeout)
 	late := fmt.Errorf("no answer within %s", timeout)
 	ctx, cancel := context.WithTimeoutCause(m.ctx, timeout, late)
@@ -102,14 +102,14 @@ func (m *FingerprintManager) start(s *slot, trigger string) {
 	watchdog := m.after(timeout+hangGrace, func() {
 		if s.run == r {
 			r.hung, r.discarded = fmt.Errorf("%w; it is not run again until it returns", late), true
-			m.deliver(s, trigger, outcome{err: r.hung})
+			m.deliver(s, trigger, runResult{err: r.hung})
 		}
 	})
 	m.running.Go(func() {
-		o := outcome{err: errors.New("its goroutine exited without an answer")}
+		o := runResult{err: errors.New("its goroutine exited without an answer")}
 		defer func() {
 			if cause := recover(); cause != nil {
-				o = outcome{err: fmt.Errorf("panic: %v", cause)}
+				o = runResult{err: fmt.Errorf("panic: %v", cause)}
 				m.log.Error("fingerprinter panicked", "name", source.Name, "stack", string(debug.Stack()))
 			}
 			watchdog.Stop()
@@ -123,7 +123,7 @@ func (m *FingerprintManager) start(s *slot, trigger string) {
 		if err = cmp.Or(err, oversized(result)); err != nil {
 			result = fingerprint.Result{RecheckAfter: result.RecheckAfter}
 		}
-		o = outcome{detached(result), err}
+		o = runResult{detached(result), err}
 	})
 }
 
@@ -157,7 +157,7 @@ func detached(result fingerprint.Result) fingerprint.Result {
 	return result
 }
 
-func (m *FingerprintManager) finish(s *slot, r *run, o outcome) {
+func (m *FingerprintManager) finish(s *sourceState, r *run, o runResult) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s.run = nil
@@ -165,26 +165,26 @@ func (m *FingerprintManager) finish(s *slot, r *run, o outcome) {
 		m.deliver(s, r.trigger, o)
 		m.recheck(s, o)
 		s.took = time.Since(r.began)
-		m.rest(s)
+		m.rateLimit(s)
 	}
 	m.resume(s)
 }
 
-func (m *FingerprintManager) deliver(s *slot, trigger string, o outcome) {
+func (m *FingerprintManager) deliver(s *sourceState, trigger string, o runResult) {
 	if s.Fingerprinter == nil || m.ctx.Err() != nil {
 		return
 	}
-	s.owed = false
-	if m.landing != nil && (!s.Slow || !slices.Contains(m.visible, s)) {
+	s.pending = false
+	if m.batch != nil && (!s.Slow || !slices.Contains(m.visible, s)) {
 		s.staged = &o
-	} else if m.apply(s, o) || s.announce {
+	} else if m.apply(s, o) || s.logWarnings {
 		m.logChanges(trigger, m.commit(trigger))
 	}
 	m.checkProgress()
 }
 
-// apply reports whether the outcome says anything new.
-func (m *FingerprintManager) apply(s *slot, o outcome) bool {
+// apply reports whether the runResult says anything new.
+func (m *FingerprintManager) apply(s *sourceState, o runResult) bool {
 	stop(s.expiry)
 	first := !s.answered
 	s.answered = true
@@ -208,7 +208,7 @@ func (m *FingerprintManager) apply(s *slot, o outcome) bool {
 	return s.failure != previous
 }
 
-func (m *FingerprintManager) expire(s *slot) {
+func (m *FingerprintManager) expire(s *sourceState) {
 	// The timer may have fired just as it was being stopped.
 	if s.failure == "" || m.plan.StaleAfter == 0 || time.Since(s.failingSince) < m.plan.StaleAfter {
 		return

@@ -6,13 +6,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/whorl-agent/whorl/internal/own"
+	"github.com/whorl-agent/whorl/internal/catalog"
 )
 
 // maxLoggedChanges keeps a thousand new networks from flooding the log.
 const maxLoggedChanges = 50
 
-// commit publishes a snapshot of the slots, if it differs from the last.
+// commit publishes a snapshot of the sources, if it differs from the last.
 func (m *FingerprintManager) commit(trigger string) []Change {
 	last, node := m.store.Node(), m.merge()
 	m.logProblems(last, node)
@@ -56,20 +56,20 @@ func (m *FingerprintManager) merge() *Node {
 }
 
 func (m *FingerprintManager) owner(key string) string {
-	at := slices.IndexFunc(m.visible, func(s *slot) bool {
+	at := slices.IndexFunc(m.visible, func(s *sourceState) bool {
 		_, has := s.facts[key]
 		return has
 	})
 	return m.visible[at].Name
 }
 
-func (s *slot) status(conflicts []string) Status {
+func (s *sourceState) status(conflicts []string) Status {
 	status := Status{Warnings: append(append([]string{}, s.warnings...), conflicts...), Error: s.failure}
 	switch {
 	case s.Fingerprinter == nil && !s.answered:
 		status.State = StateDisabled
 	case !s.answered:
-		status.State, status.Error = StateStale, own.NotReadYet
+		status.State, status.Error = StateStale, catalog.NotReadYet
 	case s.failure != "":
 		status.State = StateStale
 	case len(status.Warnings) > 0:
@@ -88,8 +88,8 @@ func (m *FingerprintManager) logProblems(last, node *Node) {
 	for _, s := range m.visible {
 		was, is := last.Fingerprinters[s.Name], node.Fingerprinters[s.Name]
 		known := map[string]bool{}
-		if s.announce && !s.owed && s.staged == nil {
-			s.announce, was.Error = false, ""
+		if s.logWarnings && !s.pending && s.staged == nil {
+			s.logWarnings, was.Error = false, ""
 		} else {
 			for _, warning := range was.Warnings {
 				known[warning] = true

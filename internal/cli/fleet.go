@@ -11,8 +11,8 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/whorl-agent/whorl/api"
+	"github.com/whorl-agent/whorl/internal/catalog"
 	"github.com/whorl-agent/whorl/internal/fleet"
-	"github.com/whorl-agent/whorl/internal/own"
 )
 
 const (
@@ -79,7 +79,7 @@ func (a *app) fleetNodes(ctx context.Context, cmd *cli.Command, agent *api.Clien
 	if len(nodes) == 0 {
 		a.err.line(fmt.Sprintf("No node matches; the fleet has %s.", count(total, "node")))
 		for _, key := range unknown {
-			if own.IsDutyFact(key) {
+			if catalog.IsControllerFact(key) {
 				a.err.warn("no node's record has " + key + "; records leave out the facts about daemons, IMEX peers and packages")
 			} else {
 				a.err.warn("no node's record has " + key)

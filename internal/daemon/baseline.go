@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/internal/catalog"
 	"github.com/whorl-agent/whorl/internal/glob"
-	"github.com/whorl-agent/whorl/internal/own"
 )
 
 // baseline is the matched facts that one process is known to have. It holds them
@@ -22,7 +22,7 @@ type baseline struct {
 }
 
 func matching(facts map[string]string, globs []string) map[string]string {
-	matched := own.MachineFacts(facts)
+	matched := catalog.MachineFacts(facts)
 	maps.DeleteFunc(matched, func(key, _ string) bool { return !glob.Any(globs, key) })
 	return matched
 }
@@ -69,16 +69,16 @@ func (b baseline) rebased(node *client.Node, history []client.Event, process Sta
 }
 
 func isUnread(node *client.Node, key string) bool {
-	return node.Fingerprinters[own.SourceOf(key)].Unread
+	return node.Fingerprinters[catalog.SourceOf(key)].Unread
 }
 
 // firstUnanswered names a fingerprinter that the globs may match, and whose first
 // run is not over. Its deadline bounds the wait.
 func firstUnanswered(node *client.Node, globs []string) string {
 	for _, name := range slices.Sorted(maps.Keys(node.Fingerprinters)) {
-		if status := node.Fingerprinters[name]; status.Unread && status.Error == own.NotReadYet &&
+		if status := node.Fingerprinters[name]; status.Unread && status.Error == catalog.NotReadYet &&
 			slices.ContainsFunc(globs, func(pattern string) bool {
-				source := own.SourceOf(pattern)
+				source := catalog.SourceOf(pattern)
 				head, _, wild := strings.Cut(source, "*")
 				return source == name || wild && strings.HasPrefix(name, head)
 			}) {

@@ -122,7 +122,7 @@ func (d *daemon) update(change func()) {
 			d.logState()
 		}
 		if d.reactor != nil {
-			d.reactor.loop.Poke()
+			d.reactor.loop.Trigger()
 		}
 		return true
 	})

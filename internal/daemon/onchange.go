@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/internal/pace"
+	"github.com/whorl-agent/whorl/internal/ratelimit"
 	"github.com/whorl-agent/whorl/internal/reconcile"
 	"github.com/whorl-agent/whorl/internal/retry"
 )
@@ -32,7 +32,7 @@ type reactor struct {
 	*daemon
 	globs     []string
 	loop      *reconcile.Loop[view]
-	pacer     pace.Pacer
+	limiter   ratelimit.Limiter
 	restUntil time.Time
 }
 
@@ -87,7 +87,7 @@ func (r *reactor) apply(ctx context.Context) error {
 	}
 	action := r.settings.OnChange.Action
 	r.log.Info("facts changed", "action", action, "count", len(keys), "keys", strings.Join(keys[:min(len(keys), maxLoggedKeys)], ","))
-	r.restUntil = time.Now().Add(r.pacer.Charge(actionRest, actionBurst))
+	r.restUntil = time.Now().Add(r.limiter.Delay(actionRest, actionBurst))
 
 	var err error
 	switch action {

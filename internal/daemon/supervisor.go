@@ -66,7 +66,7 @@ type Supervisor struct {
 
 	mu       sync.Mutex // also guards the fields of each daemon that say so
 	daemons  map[string]*daemon
-	changed  reconcile.Bell
+	changed  reconcile.Notifier
 	gated    string
 	admitted map[string]bool
 	cleared  chan struct{} // closes when every child of an earlier config or agent is gone
@@ -182,7 +182,7 @@ func (s *Supervisor) update(change func() bool) {
 	s.mu.Lock()
 	differs := change()
 	if differs {
-		s.changed.Ring()
+		s.changed.Broadcast()
 	}
 	s.mu.Unlock()
 	if differs {

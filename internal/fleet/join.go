@@ -106,7 +106,7 @@ func (m *Member) keepLease(ctx context.Context, ttl time.Duration) {
 			m.lose(identity.Lease)
 		}
 		if expired || (err == nil) != (m.loop.Status().Err == nil) {
-			m.loop.Poke()
+			m.loop.Trigger()
 		}
 		if wait = period; err == nil {
 			backoff.Reset()

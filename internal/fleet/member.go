@@ -19,8 +19,8 @@ import (
 
 	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/catalog"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
-	"github.com/whorl-agent/whorl/internal/own"
 	"github.com/whorl-agent/whorl/internal/reconcile"
 )
 
@@ -94,7 +94,7 @@ func (m *Member) Configure(cfg *config.Config) {
 	defer m.mu.Unlock()
 	if m.name != cfg.Name || m.allowRollouts != cfg.Fleet.AllowRollouts {
 		m.name, m.allowRollouts = cfg.Name, cfg.Fleet.AllowRollouts
-		m.loop.Poke()
+		m.loop.Trigger()
 	}
 }
 
@@ -134,7 +134,7 @@ func (m *Member) want() (Record, <-chan struct{}) {
 	node, changed := m.facts.Watch()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return Record{Name: m.name, AllowRollouts: m.allowRollouts, Facts: own.MachineFacts(node.Attributes)}, changed
+	return Record{Name: m.name, AllowRollouts: m.allowRollouts, Facts: catalog.MachineFacts(node.Attributes)}, changed
 }
 
 func sameRecord(a, b Record) bool {

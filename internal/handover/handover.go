@@ -74,20 +74,20 @@ func (s *Session) Close() {
 
 // Take is the successor's side, up to the lock. It calls hold before callers can
 // reach it. Once it is active, it calls [Session.Done].
-func Take(ctx context.Context, doors *instance.Doors, stateDir, listen string, hold func()) (*Session, *instance.Claim, error) {
-	conn, err := unixsock.Dial(ctx, instance.SocketPath(doors.RunDir, ""))
+func Take(ctx context.Context, listeners *instance.Listeners, stateDir, listen string, hold func()) (*Session, *instance.Lock, error) {
+	conn, err := unixsock.Dial(ctx, instance.SocketPath(listeners.RunDir, ""))
 	if err != nil {
 		return nil, nil, err
 	}
 	s := NewSession(ctx, conn.(*net.UnixConn))
-	claim, err := s.take(doors, stateDir, listen, hold)
+	claim, err := s.take(listeners, stateDir, listen, hold)
 	if err != nil {
 		s.Close()
 	}
 	return s, claim, err
 }
 
-func (s *Session) take(doors *instance.Doors, stateDir, listen string, hold func()) (*instance.Claim, error) {
+func (s *Session) take(listeners *instance.Listeners, stateDir, listen string, hold func()) (*instance.Lock, error) {
 	if _, err := s.conn.Write([]byte(request)); err != nil {
 		return nil, err
 	}
@@ -111,10 +111,10 @@ func (s *Session) take(doors *instance.Doors, stateDir, listen string, hold func
 		inherited = sockets[0]
 	}
 	// A new address that overlaps the old one is free only once the old agent is gone.
-	if err := doors.OpenTCP(listen, inherited); err != nil {
+	if err := listeners.OpenTCP(listen, inherited); err != nil {
 		return nil, Fatal{err}
 	}
-	if err := doors.ClaimName(); err != nil {
+	if err := listeners.TakeName(); err != nil {
 		return nil, Fatal{err}
 	}
 	reached("link moved")
@@ -128,7 +128,7 @@ func (s *Session) take(doors *instance.Doors, stateDir, listen string, hold func
 		return nil, err
 	}
 	reached("locks received")
-	return instance.Adopt(doors.RunDir, locks), nil
+	return instance.Adopt(listeners.RunDir, locks), nil
 }
 
 func (s *Session) hungUp() bool {
@@ -161,8 +161,8 @@ func (s *Session) Refuse(reason error) {
 
 // Offer is the old agent's first step. After an error it is still active, but must
 // claim the socket's name again.
-func (s *Session) Offer(doors *instance.Doors, stateDir string) error {
-	listen, socket := doors.TCP()
+func (s *Session) Offer(listeners *instance.Listeners, stateDir string) error {
+	listen, socket := listeners.TCP()
 	if err := s.send(accepted, message{Step: "offer", Listen: listen, StateLock: instance.StateLockID(stateDir)}, socket...); err != nil {
 		return err
 	}
@@ -176,9 +176,9 @@ func (s *Session) Offer(doors *instance.Doors, stateDir string) error {
 
 // Yield gives the claim up, once the old agent has ended its duties. It returns the
 // successor's pid when that is active.
-func (s *Session) Yield(claim *instance.Claim) (int, error) {
+func (s *Session) Yield(claim *instance.Lock) (int, error) {
 	reached("stepped down")
-	err := s.send("", message{Step: "locks"}, claim.Locks()...)
+	err := s.send("", message{Step: "locks"}, claim.Files()...)
 	claim.Unlock()
 	if err != nil {
 		return 0, err

@@ -80,7 +80,7 @@ func (s *Server) become(r role, t *term) (previous *term) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	previous, s.role, s.term = s.term, r, t
-	s.moved.Ring()
+	s.moved.Broadcast()
 	return previous
 }
 

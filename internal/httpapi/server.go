@@ -64,7 +64,7 @@ type Server struct {
 	mu    sync.Mutex
 	role  role
 	term  *term // set while active
-	moved reconcile.Bell
+	moved reconcile.Notifier
 }
 
 // New returns a server with no listeners.

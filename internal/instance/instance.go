@@ -32,14 +32,14 @@ var ErrInUse = errors.New("is in use by another whorl agent")
 
 func pidPath(runDir string) string { return filepath.Join(runDir, "whorl.pid") }
 
-// Claim is the right to write in a state_dir and a run_dir.
-type Claim struct {
+// Lock is the right to write in a state_dir and a run_dir.
+type Lock struct {
 	runDir string
 	locks  []*os.File
 }
 
 // Acquire makes the folders and locks them.
-func Acquire(stateDir, runDir string) (*Claim, error) {
+func Acquire(stateDir, runDir string) (*Lock, error) {
 	for deadline := time.Now().Add(lockPatience); ; time.Sleep(5 * time.Millisecond) {
 		if claim, err := TryAcquire(stateDir, runDir); !errors.Is(err, ErrInUse) || time.Now().After(deadline) {
 			return claim, err
@@ -48,8 +48,8 @@ func Acquire(stateDir, runDir string) (*Claim, error) {
 }
 
 // TryAcquire is [Acquire] without the wait.
-func TryAcquire(stateDir, runDir string) (*Claim, error) {
-	claim := &Claim{runDir: runDir}
+func TryAcquire(stateDir, runDir string) (*Lock, error) {
+	claim := &Lock{runDir: runDir}
 	// The names differ because the two folders may be one. Others need to enter
 	// run_dir, so it is made first.
 	for _, folder := range []struct {
@@ -63,19 +63,19 @@ func TryAcquire(stateDir, runDir string) (*Claim, error) {
 		}
 		claim.locks = append(claim.locks, file)
 	}
-	claim.sign()
+	claim.writeHolder()
 	return claim, nil
 }
 
 // Adopt makes a claim of the locks that another agent handed over.
-func Adopt(runDir string, locks []*os.File) *Claim {
-	claim := &Claim{runDir, locks}
-	claim.sign()
+func Adopt(runDir string, locks []*os.File) *Lock {
+	claim := &Lock{runDir, locks}
+	claim.writeHolder()
 	return claim
 }
 
-// Locks are for handing over. A flock lasts until every copy is closed.
-func (c *Claim) Locks() []*os.File { return c.locks }
+// Files are for handing over. A flock lasts until every copy is closed.
+func (c *Lock) Files() []*os.File { return c.locks }
 
 // StateLockID is the same for two agents only if they share a state_dir, at whatever paths.
 func StateLockID(stateDir string) string {
@@ -86,16 +86,16 @@ func StateLockID(stateDir string) string {
 
 func pidLine() []byte { return []byte(strconv.Itoa(os.Getpid()) + "\n") }
 
-// sign is for a refusal to name. A full or read-only disk costs only the pid.
-func (c *Claim) sign() {
+// writeHolder is for a refusal to name. A full or read-only disk costs only the pid.
+func (c *Lock) writeHolder() {
 	for _, file := range c.locks {
 		_, _ = file.WriteAt(pidLine(), 0)
 		_ = file.Truncate(int64(len(pidLine())))
 	}
 }
 
-// Announce replaces the pid file. It need not survive a power cut, so there is no fsync.
-func (c *Claim) Announce() {
+// WritePIDFile replaces the pid file. It need not survive a power cut, so there is no fsync.
+func (c *Lock) WritePIDFile() {
 	temp := filepath.Join(c.runDir, ".whorl.pid.new")
 	_ = os.Remove(temp)
 	if errors.Join(os.WriteFile(temp, pidLine(), 0o644), os.Chmod(temp, 0o644), os.Rename(temp, pidPath(c.runDir))) != nil {
@@ -104,13 +104,13 @@ func (c *Claim) Announce() {
 }
 
 // Release removes the pid file, and gives the folders up.
-func (c *Claim) Release() {
+func (c *Lock) Release() {
 	_ = os.Remove(pidPath(c.runDir))
 	c.Unlock()
 }
 
 // Unlock closes this process's copies of the locks.
-func (c *Claim) Unlock() {
+func (c *Lock) Unlock() {
 	for _, file := range c.locks {
 		_ = file.Close()
 	}

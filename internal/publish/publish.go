@@ -117,7 +117,7 @@ func (ps *Publishers) Configure(cfg *config.Config) {
 	for destination, settings := range all {
 		_, kept := blocks[destination]
 		if p := ps.running[destination]; p != nil && p.withdrawing != kept && reflect.DeepEqual(p.settings, settings) {
-			p.loop.Poke()
+			p.loop.Trigger()
 		} else {
 			ps.start(destination, settings, !kept)
 		}

@@ -14,8 +14,8 @@ import (
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/catalog"
 	"github.com/whorl-agent/whorl/internal/glob"
-	"github.com/whorl-agent/whorl/internal/own"
 	"github.com/whorl-agent/whorl/internal/reconcile"
 )
 
@@ -67,9 +67,9 @@ func (p *publisher) selectFrom(node *client.Node) wanted {
 	}
 	for _, source := range slices.Sorted(maps.Keys(node.Fingerprinters)) {
 		if node.Fingerprinters[source].Unread {
-			want.unread = append(want.unread, own.KeyPrefixes(source)...)
+			want.unread = append(want.unread, catalog.KeyPrefixes(source)...)
 		} else {
-			want.answered = append(want.answered, own.KeyPrefixes(source)...)
+			want.answered = append(want.answered, catalog.KeyPrefixes(source)...)
 		}
 	}
 	return want

@@ -21,7 +21,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/whorl-agent/whorl/internal/pace"
+	"github.com/whorl-agent/whorl/internal/ratelimit"
 	"github.com/whorl-agent/whorl/internal/retry"
 )
 
@@ -55,9 +55,9 @@ type Loop[T any] struct {
 	// Changed, if set, is called after each Apply, once Status reflects it.
 	Changed func()
 
-	mu     sync.Mutex
-	status Status
-	poked  Bell
+	mu        sync.Mutex
+	status    Status
+	triggered Notifier
 }
 
 // Status is how a loop is doing.
@@ -85,21 +85,21 @@ func (l *Loop[T]) Status() Status {
 	return l.status
 }
 
-// Poke has the loop check its target now, even in the middle of a backoff.
-func (l *Loop[T]) Poke() {
+// Trigger has the loop check its target now, even in the middle of a backoff.
+func (l *Loop[T]) Trigger() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.poked.Ring()
+	l.triggered.Broadcast()
 }
 
 // Run reconciles until ctx ends. It undoes nothing then.
 func (l *Loop[T]) Run(ctx context.Context) {
 	backoff := retry.Backoff{First: firstRetry, Max: lastRetry}
-	var pacer pace.Pacer
+	var limiter ratelimit.Limiter
 	var restUntil time.Time
 	for ctx.Err() == nil {
 		l.mu.Lock()
-		poked := l.poked.Wait()
+		triggered := l.triggered.Wait()
 		l.mu.Unlock()
 		want, _ := l.Want()
 		l.fallBehind()
@@ -121,14 +121,14 @@ func (l *Loop[T]) Run(ctx context.Context) {
 			pause = max(min(backoff.Next(), firstRetry+time.Since(l.Status().BehindSince)), asked.Wait)
 			restUntil = time.Now().Add(max(min(pause, l.Damp), asked.Wait))
 		}
-		if l.awaitChange(ctx, want, pause, poked) {
+		if l.awaitChange(ctx, want, pause, triggered) {
 			l.fallBehind()
 			select {
 			case <-time.After(time.Until(restUntil)):
-			case <-poked:
+			case <-triggered:
 			case <-ctx.Done():
 			}
-			restUntil = time.Now().Add(pacer.Charge(l.Damp, dampBurst))
+			restUntil = time.Now().Add(limiter.Delay(l.Damp, dampBurst))
 		}
 	}
 }
@@ -145,7 +145,7 @@ func (l *Loop[T]) apply(ctx context.Context, want T) error {
 }
 
 // awaitChange returns false if it is time for a check instead.
-func (l *Loop[T]) awaitChange(ctx context.Context, applied T, pause time.Duration, poked <-chan struct{}) bool {
+func (l *Loop[T]) awaitChange(ctx context.Context, applied T, pause time.Duration, triggered <-chan struct{}) bool {
 	var resync <-chan time.Time
 	if pause > 0 {
 		resync = time.After(pause)
@@ -158,7 +158,7 @@ func (l *Loop[T]) awaitChange(ctx context.Context, applied T, pause time.Duratio
 		select {
 		case <-changed:
 			continue
-		case <-poked:
+		case <-triggered:
 		case <-resync:
 		case <-ctx.Done():
 		}

@@ -101,7 +101,7 @@ func TestReloadsDuringAShortOutageDoNotDelayRecovery(t *testing.T) {
 	running(t, func(t *testing.T, r *rig) {
 		r.set(1, func(context.Context) error { return errors.New("down") })
 		for range 20 {
-			r.Poke()
+			r.Trigger()
 			r.pass(50 * time.Millisecond)
 		}
 		r.set(1, nil)
@@ -138,7 +138,7 @@ func TestRetryAfterTimeoutAndPoke(t *testing.T) {
 			t.Errorf("applied %v before the time asked for", applied)
 		}
 		r.set(1, func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
-		r.Poke()
+		r.Trigger()
 		if r.pass(defaultTimeout); !strings.Contains(r.Status().Err.Error(), "no answer within 15s") {
 			t.Errorf("status %+v", r.Status())
 		}

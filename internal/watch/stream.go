@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/whorl-agent/whorl/internal/pace"
+	"github.com/whorl-agent/whorl/internal/ratelimit"
 )
 
 const (
@@ -45,11 +45,11 @@ func (w *Watcher) listen(kind string, open func() (int, error), handle handler) 
 	go func() {
 		defer close(s.closed)
 		buffer := make([]byte, 16<<10)
-		var pacer pace.Pacer
+		var limiter ratelimit.Limiter
 		for s.await() {
 			start := time.Now()
 			w.drain(kind, s.fd, buffer, handle)
-			time.Sleep(pacer.Charge(min(max(batchRest, 9*time.Since(start)), 20*batchRest), batchBurst))
+			time.Sleep(limiter.Delay(min(max(batchRest, 9*time.Since(start)), 20*batchRest), batchBurst))
 		}
 	}()
 	return s

@@ -21,7 +21,7 @@ type debt struct {
 	signal, restart time.Time
 }
 
-func (k *Keeper) owedDebt() (debt, <-chan struct{}) {
+func (k *Controller) owedDebt() (debt, <-chan struct{}) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.settings == nil || !k.current {
@@ -31,7 +31,7 @@ func (k *Keeper) owedDebt() (debt, <-chan struct{}) {
 	return debt{k.settings.Daemon, status, k.state.SignalOwed, k.state.RestartOwed}, k.moved.Wait()
 }
 
-func (k *Keeper) nudge(ctx context.Context, d debt) error {
+func (k *Controller) nudge(ctx context.Context, d debt) error {
 	if d.status.Started.IsZero() {
 		return nil // there is no process, and its next start reads the files
 	}
@@ -51,7 +51,7 @@ func (k *Keeper) nudge(ctx context.Context, d debt) error {
 	return nil
 }
 
-func (k *Keeper) signal(ctx context.Context) error {
+func (k *Controller) signal(ctx context.Context) error {
 	k.mu.Lock()
 	deafFor := min(time.Until(k.state.LastSignal.Add(signalSpacing)), signalSpacing)
 	k.mu.Unlock()
@@ -81,7 +81,7 @@ func (k *Keeper) signal(ctx context.Context) error {
 }
 
 // settle clears a debt, unless the files have changed again.
-func (k *Keeper) settle(d debt) {
+func (k *Controller) settle(d debt) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if d.signal.IsZero() && d.restart.IsZero() {

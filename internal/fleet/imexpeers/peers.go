@@ -69,8 +69,8 @@ type state struct {
 // resumeLimit outlasts a request to an etcd that does not answer.
 const resumeLimit = 10 * time.Second
 
-// Keeper does nothing until it is given an imex block.
-type Keeper struct {
+// Controller does nothing until it is given an imex block.
+type Controller struct {
 	log     hclog.Logger
 	store   *client.Store
 	daemons Daemons
@@ -91,16 +91,16 @@ type Keeper struct {
 	group    group
 	current  bool // the files have been written or checked in this run
 	resuming bool // until they are, the last run's facts stand
-	moved    reconcile.Bell
+	moved    reconcile.Notifier
 }
 
 // New does no I/O. changed is called when the keeper's facts may have changed.
-func New(store *client.Store, daemons Daemons, log hclog.Logger, changed func()) *Keeper {
-	return &Keeper{log: log.Named("imex"), store: store, daemons: daemons, changed: changed}
+func New(store *client.Store, daemons Daemons, log hclog.Logger, changed func()) *Controller {
+	return &Controller{log: log.Named("imex"), store: store, daemons: daemons, changed: changed}
 }
 
 // Open reads the state. The caller holds state_dir.
-func (k *Keeper) Open(stateDir string, fleet Fleet) error {
+func (k *Controller) Open(stateDir string, fleet Fleet) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.fleet, k.file = fleet, statefile.File[state]{Path: filepath.Join(stateDir, "imex.json"), Format: 1, Log: k.log}
@@ -110,20 +110,20 @@ func (k *Keeper) Open(stateDir string, fleet Fleet) error {
 }
 
 // Configure takes up a config, and does not wait.
-func (k *Keeper) Configure(cfg *config.Config) {
+func (k *Controller) Configure(cfg *config.Config) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.settings = cfg.IMEX
-	k.moved.Ring()
+	k.moved.Broadcast()
 	if k.stop != nil {
-		k.claims.Poke()
-		k.writes.Poke()
+		k.claims.Trigger()
+		k.writes.Trigger()
 	} else if cfg.IMEX != nil || k.state.Group != "" { // a slot may be left to give up
 		k.start()
 	}
 }
 
-func (k *Keeper) start() {
+func (k *Controller) start() {
 	// A rack of trays joins within moments, and each join need not be a write.
 	const damp, resync = 100 * time.Millisecond, 30 * time.Second
 	k.claims = &reconcile.Loop[seat]{Want: k.wantedSeat, Same: same[seat], Apply: k.claim, Damp: damp, Log: k.log.Named("slot"), Changed: k.changed}
@@ -137,7 +137,7 @@ func (k *Keeper) start() {
 	}
 }
 
-func (k *Keeper) limitResuming(ctx context.Context) {
+func (k *Controller) limitResuming(ctx context.Context) {
 	if retry.Sleep(ctx, resumeLimit) {
 		k.mu.Lock()
 		k.resuming = false
@@ -149,7 +149,7 @@ func (k *Keeper) limitResuming(ctx context.Context) {
 func same[T seat | plan | debt](a, b T) bool { return reflect.DeepEqual(a, b) }
 
 // Close leaves the slot, the files and the daemon as they are.
-func (k *Keeper) Close() {
+func (k *Controller) Close() {
 	k.mu.Lock()
 	stop := k.stop
 	k.mu.Unlock()
@@ -161,7 +161,7 @@ func (k *Keeper) Close() {
 
 // observe turns every outside change into one bell for the loops, and keeps the
 // mirror on the group that this node belongs in.
-func (k *Keeper) observe(ctx context.Context) {
+func (k *Controller) observe(ctx context.Context) {
 	stopMirror := func() {}
 	defer func() { stopMirror() }()
 	for ctx.Err() == nil {
@@ -178,7 +178,7 @@ func (k *Keeper) observe(ctx context.Context) {
 			k.group = group{prefix: prefix, chosen: true}
 			stopMirror = k.mirror(ctx, prefix)
 		}
-		k.moved.Ring()
+		k.moved.Broadcast()
 		moved := k.moved.Wait()
 		k.mu.Unlock()
 
@@ -193,15 +193,15 @@ func (k *Keeper) observe(ctx context.Context) {
 }
 
 // save needs the lock held. A full disk must not keep peers apart, so it only warns.
-func (k *Keeper) save() {
+func (k *Controller) save() {
 	if err := k.file.Save(k.state); err != nil {
 		k.log.Warn("cannot save the state, so a restart of whorl may miss a signal", "error", err)
 	}
-	k.moved.Ring()
+	k.moved.Broadcast()
 }
 
 // Fingerprint gives imex.peers and imex.ready.
-func (k *Keeper) Fingerprint(context.Context) (fingerprint.Result, error) {
+func (k *Controller) Fingerprint(context.Context) (fingerprint.Result, error) {
 	last := k.store.Node().Attributes
 	k.mu.Lock()
 	defer k.mu.Unlock()

@@ -32,12 +32,12 @@ type tray struct {
 	identity fleet.Identity
 	facts    *client.FingerprintManager
 	settings config.IMEX
-	keeper   *Keeper
+	keeper   *Controller
 	admitted sync.Once
 
 	mu     sync.Mutex
 	status daemon.Status
-	bell   reconcile.Bell
+	bell   reconcile.Notifier
 	refuse error
 	events []string
 	last   time.Time
@@ -92,7 +92,7 @@ func (n *tray) change(f func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	f()
-	n.bell.Ring()
+	n.bell.Broadcast()
 }
 
 func newTray(t *testing.T, shared kv.Store, name string, peers ...string) *tray {

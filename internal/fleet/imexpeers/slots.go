@@ -45,7 +45,7 @@ func livePath(prefix, name string) string { return prefix + liveKey + url.PathEs
 
 // groupPrefix keeps the last group while the clique is unknown, as it is when the
 // fabric retrains.
-func (k *Keeper) groupPrefix(node *client.Node) string {
+func (k *Controller) groupPrefix(node *client.Node) string {
 	if k.settings == nil || k.settings.Peers != nil {
 		return ""
 	}
@@ -59,7 +59,7 @@ func (k *Keeper) groupPrefix(node *client.Node) string {
 	return ""
 }
 
-func (k *Keeper) mirror(ctx context.Context, prefix string) context.CancelFunc {
+func (k *Controller) mirror(ctx context.Context, prefix string) context.CancelFunc {
 	ctx, stop := context.WithCancel(ctx)
 	if prefix == "" {
 		return stop
@@ -68,7 +68,7 @@ func (k *Keeper) mirror(ctx context.Context, prefix string) context.CancelFunc {
 		k.mu.Lock()
 		if ctx.Err() == nil {
 			change(&k.group)
-			k.moved.Ring()
+			k.moved.Broadcast()
 		}
 		k.mu.Unlock()
 		k.changed()
@@ -142,7 +142,7 @@ type seat struct {
 	unseated *group
 }
 
-func (k *Keeper) wantedSeat() (seat, <-chan struct{}) {
+func (k *Controller) wantedSeat() (seat, <-chan struct{}) {
 	identity, _ := k.fleet.Identity()
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -156,7 +156,7 @@ func (k *Keeper) wantedSeat() (seat, <-chan struct{}) {
 	return s, k.moved.Wait()
 }
 
-func (k *Keeper) claim(ctx context.Context, s seat) error {
+func (k *Controller) claim(ctx context.Context, s seat) error {
 	if !s.known {
 		return nil
 	}
@@ -174,7 +174,7 @@ func (k *Keeper) claim(ctx context.Context, s seat) error {
 		k.state.Group, preferred = s.prefix, 0
 		if s.prefix != "" { // a static list may have been written already
 			k.current, k.resuming = false, false
-			k.writes.Poke() // the new group's layout may equal the old one's
+			k.writes.Trigger() // the new group's layout may equal the old one's
 		}
 		k.save()
 		k.mu.Unlock()

@@ -22,7 +22,7 @@ type plan struct {
 	layout   layout
 }
 
-func (k *Keeper) wantedPlan() (plan, <-chan struct{}) {
+func (k *Controller) wantedPlan() (plan, <-chan struct{}) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	l, _ := k.layout()
@@ -30,7 +30,7 @@ func (k *Keeper) wantedPlan() (plan, <-chan struct{}) {
 }
 
 // layout needs the lock held. If there is none, it may say what stands in the way.
-func (k *Keeper) layout() (layout, string) {
+func (k *Controller) layout() (layout, string) {
 	if k.settings == nil || !k.group.chosen {
 		return layout{}, ""
 	}
@@ -75,7 +75,7 @@ func (k *Keeper) layout() (layout, string) {
 	return l, ""
 }
 
-func (k *Keeper) write(_ context.Context, p plan) error {
+func (k *Controller) write(_ context.Context, p plan) error {
 	if p.layout.Addresses == nil {
 		return nil
 	}
@@ -87,7 +87,7 @@ func (k *Keeper) write(_ context.Context, p plan) error {
 }
 
 // writeFiles holds the lock throughout, so that the daemon is not told half way.
-func (k *Keeper) writeFiles(p plan) error {
+func (k *Controller) writeFiles(p plan) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 
@@ -108,7 +108,7 @@ func (k *Keeper) writeFiles(p plan) error {
 	if nodes == heldNodes && hosts == heldHosts && reflect.DeepEqual(k.state.Written, p.layout) {
 		if !k.current {
 			k.current = true
-			k.moved.Ring() // the last run may have left a debt
+			k.moved.Broadcast() // the last run may have left a debt
 		}
 		return nil
 	}

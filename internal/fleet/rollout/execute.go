@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/catalog"
 	"github.com/whorl-agent/whorl/internal/files"
-	"github.com/whorl-agent/whorl/internal/own"
 	"github.com/whorl-agent/whorl/internal/subprocess"
 )
 
@@ -36,7 +36,7 @@ func (w *Worker) self() self {
 	cfg := w.settings()
 	identity, _ := w.fleet.Identity()
 	bootID := files.NewTree(cfg.Root).Value("proc/sys/kernel/random/boot_id")
-	return self{identity, cfg.Fleet.AllowRollouts, own.MachineFacts(w.store.Node().Attributes), bootID}
+	return self{identity, cfg.Fleet.AllowRollouts, catalog.MachineFacts(w.store.Node().Attributes), bootID}
 }
 
 // Hold keeps any step from beginning until release is called. It fails while one runs.

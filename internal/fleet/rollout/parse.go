@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/mod/semver"
 
+	"github.com/whorl-agent/whorl/internal/catalog"
 	"github.com/whorl-agent/whorl/internal/hclfile"
-	"github.com/whorl-agent/whorl/internal/own"
 )
 
 const (
@@ -64,7 +64,7 @@ func (s *Spec) decode(block hclfile.Value) {
 		"version": hclfile.Parsed(&s.Version, parseVersion),
 		"budget":  hclfile.Parsed(&s.Budget, parseBudget),
 		"selector": hclfile.Flattened(func(fact hclfile.Value) {
-			if own.IsDutyFact(fact.Key) {
+			if catalog.IsControllerFact(fact.Key) {
 				fact.Errorf("selector %q would never match, since the fleet's records leave out facts about daemons, IMEX peers and packages; select by a fact of the machine", fact.Key)
 			}
 			s.Selector[fact.Key], _ = fact.Text()

@@ -18,9 +18,9 @@ import (
 	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/catalog"
 	"github.com/whorl-agent/whorl/internal/fleet"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
-	"github.com/whorl-agent/whorl/internal/own"
 	"github.com/whorl-agent/whorl/internal/reconcile"
 )
 
@@ -64,7 +64,7 @@ type Worker struct {
 	lost     error
 	records  map[string]Progress // nil until they are first read
 	running  func()              // cancels the step in flight if it is superseded
-	moved    reconcile.Bell
+	moved    reconcile.Notifier
 }
 
 type seen struct {
@@ -105,7 +105,7 @@ func (w *Worker) Configure(cfg *config.Config) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.config = cfg
-	w.moved.Ring()
+	w.moved.Broadcast()
 	if w.stop == nil {
 		ctx, stop := context.WithCancel(context.Background())
 		w.stop = stop
@@ -135,7 +135,7 @@ func (w *Worker) mirror(ctx context.Context, prefix string, update func([]kv.Ent
 		defer w.mu.Unlock()
 		if ctx.Err() == nil {
 			w.lost = change()
-			w.moved.Ring()
+			w.moved.Broadcast()
 		}
 	}
 	kv.Mirror(ctx, w.fleet.KV(), prefix,
@@ -180,7 +180,7 @@ func (w *Worker) observe(ctx context.Context) {
 			w.workers.Go(func() { w.mirror(following, placeKey(identity.Name, ""), w.onPlaces) })
 		}
 		w.mu.Lock()
-		w.moved.Ring()
+		w.moved.Broadcast()
 		w.mu.Unlock()
 		select {
 		case <-facts:
@@ -196,7 +196,7 @@ func (w *Worker) inputs() (inputs, <-chan struct{}) {
 	identity, _ := w.fleet.Identity()
 	in := inputs{identity, w.config.Fleet.AllowRollouts, w.rollouts != nil && identity.Lease != 0, map[string]packageInputs{}}
 	if len(w.rollouts) > 0 {
-		facts := own.MachineFacts(w.store.Node().Attributes)
+		facts := catalog.MachineFacts(w.store.Node().Attributes)
 		for name, r := range w.rollouts {
 			in.packages[name] = packageInputs{r.written, w.places[name], r.Spec.selects(facts)}
 		}
@@ -240,7 +240,7 @@ func (w *Worker) pass(ctx context.Context, in inputs) error {
 		w.retry.Stop()
 	}
 	if len(retries) > 0 {
-		w.retry = time.AfterFunc(time.Until(slices.MinFunc(retries, time.Time.Compare)), w.loop.Poke)
+		w.retry = time.AfterFunc(time.Until(slices.MinFunc(retries, time.Time.Compare)), w.loop.Trigger)
 	}
 	return errors.Join(failures...)
 }
@@ -264,7 +264,7 @@ func (w *Worker) survey(ctx context.Context, in inputs) (map[string]Progress, er
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.records = maps.Clone(records)
-	w.moved.Ring()
+	w.moved.Broadcast()
 	return records, nil
 }
 

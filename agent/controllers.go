@@ -21,21 +21,21 @@ import (
 	"github.com/whorl-agent/whorl/internal/publish"
 )
 
-// The fingerprinters by which duties report on themselves.
+// The fingerprinters by which controllers report on themselves.
 const (
 	daemonSource  = "daemon"
 	packageSource = "package"
 	peersSource   = "imex_peers"
 )
 
-// duties are what acts on the facts. Only the active agent has any: a standby's are nil.
-type duties struct {
+// controllers are what acts on the facts. Only the active agent has any: a standby's are nil.
+type controllers struct {
 	begun chan struct{} // closes once the rest is set and configured
 
 	publishers *publish.Publishers
 	daemons    *daemon.Supervisor
 	member     *fleet.Member
-	peers      *imexpeers.Keeper
+	peers      *imexpeers.Controller
 	rollouts   *rollout.Worker
 	onEtcd     bool
 	stateDir   string
@@ -44,8 +44,8 @@ type duties struct {
 	configured, closed bool
 }
 
-// open reads the duties' state. Nothing acts on the machine before configure.
-func (d *duties) open(a *Agent, cfg *config.Config) error {
+// open reads the controllers' state. Nothing acts on the machine before configure.
+func (d *controllers) open(a *Agent, cfg *config.Config) error {
 	refresh := func(source string) func() { return func() { a.manager.Refresh(source, "wake") } }
 	d.daemons, d.onEtcd = daemon.New(a.Store(), a.log, refresh(daemonSource)), len(cfg.Fleet.Endpoints) > 0
 	d.stateDir = cfg.StateDir
@@ -72,7 +72,7 @@ func (d *duties) open(a *Agent, cfg *config.Config) error {
 
 // configure follows the landing of a reload, so that the new settings meet the
 // facts that go with them. It waits for no target.
-func (d *duties) configure(cfg *config.Config) {
+func (d *controllers) configure(cfg *config.Config) {
 	if d == nil {
 		return
 	}
@@ -93,7 +93,7 @@ func (d *duties) configure(cfg *config.Config) {
 }
 
 // close stops publishing first, so that the stop itself is not published.
-func (d *duties) close() {
+func (d *controllers) close() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.closed = true; !d.configured {
@@ -106,11 +106,11 @@ func (d *duties) close() {
 	d.daemons.Close()
 }
 
-func (d *duties) routes() []func(*http.ServeMux) {
+func (d *controllers) routes() []func(*http.ServeMux) {
 	return []func(*http.ServeMux){httpapi.DaemonRoutes(d.daemons), httpapi.FleetRoutes(d.member, d.forget), httpapi.RolloutRoutes(d.member.KV())}
 }
 
-func (d *duties) forget(ctx context.Context, node string) ([]string, error) {
+func (d *controllers) forget(ctx context.Context, node string) ([]string, error) {
 	slots, err := imexpeers.Forget(ctx, d.member.KV(), node)
 	if err != nil {
 		return slots, err
@@ -120,8 +120,8 @@ func (d *duties) forget(ctx context.Context, node string) ([]string, error) {
 }
 
 // statuses counts the fleet as a publisher, since it holds this node's facts too.
-func (d *duties) statuses() map[string]client.PublisherStatus {
-	if d == nil { // a request has outlasted the term
+func (d *controllers) statuses() map[string]client.PublisherStatus {
+	if d == nil { // a request has outlasted the active period
 		return map[string]client.PublisherStatus{}
 	}
 	statuses := d.publishers.Statuses()
@@ -131,25 +131,25 @@ func (d *duties) statuses() map[string]client.PublisherStatus {
 	return statuses
 }
 
-func (d *duties) published() map[string][]api.Published {
+func (d *controllers) published() map[string][]api.Published {
 	if d == nil {
 		return map[string][]api.Published{}
 	}
 	return d.publishers.Published()
 }
 
-// sources returns the duties that a config uses, as fingerprinters. Until the
-// duties have begun these do not answer, so their last facts stand.
-func (d *duties) sources(cfg *config.Config) []client.Source {
+// sources returns the controllers that a config uses, as fingerprinters. Until the
+// controllers have begun these do not answer, so their last facts stand.
+func (d *controllers) sources(cfg *config.Config) []client.Source {
 	if d == nil {
 		return nil
 	}
 	var sources []client.Source
-	add := func(name string, duty func() fingerprint.Fingerprinter) {
+	add := func(name string, controller func() fingerprint.Fingerprinter) {
 		sources = append(sources, client.Source{Name: name, Slow: true, Fingerprinter: fingerprint.Func(func(ctx context.Context) (fingerprint.Result, error) {
 			select {
 			case <-d.begun:
-				return duty().Fingerprint(ctx)
+				return controller().Fingerprint(ctx)
 			case <-ctx.Done():
 				return fingerprint.Result{}, ctx.Err()
 			}
@@ -169,7 +169,7 @@ func (d *duties) sources(cfg *config.Config) []client.Source {
 
 // packages also says when a fleet of one has lost its rollouts, which would
 // otherwise look like never having had any.
-func (d *duties) packages(ctx context.Context) (fingerprint.Result, error) {
+func (d *controllers) packages(ctx context.Context) (fingerprint.Result, error) {
 	result, err := d.rollouts.Fingerprint(ctx)
 	if d.onEtcd {
 		result.Warnings = append(result.Warnings, d.leftBehind(ctx)...)
@@ -179,7 +179,7 @@ func (d *duties) packages(ctx context.Context) (fingerprint.Result, error) {
 }
 
 // leftBehind warns of the rollouts that this node had as a fleet of one.
-func (d *duties) leftBehind(ctx context.Context) (warnings []string) {
+func (d *controllers) leftBehind(ctx context.Context) (warnings []string) {
 	local, err := kv.OpenLocal(d.stateDir, hclog.NewNullLogger())
 	if err != nil {
 		return []string{err.Error()}

@@ -1,6 +1,6 @@
-// Package own says whose a fact is: which fingerprinter's, and whether it is about
+// Package catalog says whose a fact is: which fingerprinter's, and whether it is about
 // the machine or about whorl's own doings.
-package own
+package catalog
 
 import (
 	"maps"
@@ -15,11 +15,11 @@ const NotReadYet = "not read yet"
 // no loop can form.
 func MachineFacts(facts map[string]string) map[string]string {
 	machine := maps.Clone(facts)
-	maps.DeleteFunc(machine, func(key, _ string) bool { return IsDutyFact(key) })
+	maps.DeleteFunc(machine, func(key, _ string) bool { return IsControllerFact(key) })
 	return machine
 }
 
-// IsDutyFact reports whether [MachineFacts] leaves a key out.
-func IsDutyFact(key string) bool {
+// IsControllerFact reports whether [MachineFacts] leaves a key out.
+func IsControllerFact(key string) bool {
 	return strings.HasPrefix(key, "daemon.") || strings.HasPrefix(key, "package.") || key == "imex.peers" || key == "imex.ready"
 }

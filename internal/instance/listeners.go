@@ -34,8 +34,8 @@ func CheckID(id string) error {
 	return nil
 }
 
-// Doors are an instance's listeners. One goroutine opens and closes them; any may call HasName.
-type Doors struct {
+// Listeners are an instance's listeners. One goroutine opens and closes them; any may call HasName.
+type Listeners struct {
 	RunDir string
 	// ID is empty without seamless upgrades. The socket is then whorl.sock itself.
 	ID string
@@ -50,7 +50,7 @@ type Doors struct {
 }
 
 // OpenOwn listens on the socket that bears the instance's id.
-func (d *Doors) OpenOwn() error {
+func (d *Listeners) OpenOwn() error {
 	path := SocketPath(d.RunDir, d.ID)
 	if err := makeFolder(d.RunDir, runDirMode); err != nil {
 		return fmt.Errorf("run_dir %s: %w; create the folder for this user", d.RunDir, files.Cause(err))
@@ -62,8 +62,8 @@ func (d *Doors) OpenOwn() error {
 	return d.listen(path)
 }
 
-// ClaimName makes whorl.sock lead here, with no moment in which it leads nowhere.
-func (d *Doors) ClaimName() error {
+// TakeName makes whorl.sock lead here, with no moment in which it leads nowhere.
+func (d *Listeners) TakeName() error {
 	if d.HasName() {
 		return nil
 	}
@@ -87,13 +87,13 @@ func (d *Doors) ClaimName() error {
 }
 
 // HasName reports whether whorl.sock leads here.
-func (d *Doors) HasName() bool {
+func (d *Listeners) HasName() bool {
 	info, err := os.Stat(SocketPath(d.RunDir, ""))
 	own := d.socket.Load()
 	return err == nil && own != nil && os.SameFile(info, *own)
 }
 
-func (d *Doors) listen(path string) error {
+func (d *Listeners) listen(path string) error {
 	listener, err := unixsock.Listen(path, 0o660)
 	if err != nil {
 		return fmt.Errorf("run_dir: %w", err)
@@ -109,7 +109,7 @@ func (d *Doors) listen(path string) error {
 }
 
 // OpenTCP accepts at an address, if there is one, on the inherited socket or a new one.
-func (d *Doors) OpenTCP(address string, inherited *os.File) error {
+func (d *Listeners) OpenTCP(address string, inherited *os.File) error {
 	if address == "" || d.remote != nil {
 		return nil
 	}
@@ -134,7 +134,7 @@ func (d *Doors) OpenTCP(address string, inherited *os.File) error {
 }
 
 // TCP returns the address and its socket, if there is one.
-func (d *Doors) TCP() (string, []*os.File) {
+func (d *Listeners) TCP() (string, []*os.File) {
 	if d.spare == nil {
 		return "", nil
 	}
@@ -142,7 +142,7 @@ func (d *Doors) TCP() (string, []*os.File) {
 }
 
 // PauseTCP stops accepting, and leaves new callers to a successor or in the queue.
-func (d *Doors) PauseTCP() {
+func (d *Listeners) PauseTCP() {
 	if d.remote != nil {
 		_ = d.remote.Close()
 		d.remote = nil
@@ -150,15 +150,15 @@ func (d *Doors) PauseTCP() {
 }
 
 // CloseTCP lets go of the address.
-func (d *Doors) CloseTCP() {
+func (d *Listeners) CloseTCP() {
 	if d.PauseTCP(); d.spare != nil {
 		_ = d.spare.Close()
 		d.spare = nil
 	}
 }
 
-// Sweep removes the sockets of dead instances.
-func (d *Doors) Sweep() {
+// RemoveStale removes the sockets of dead instances.
+func (d *Listeners) RemoveStale() {
 	entries, _ := files.ReadDir(d.RunDir)
 	for _, entry := range entries {
 		if entry.Type()&os.ModeSocket == 0 || !strings.HasPrefix(entry.Name(), "whorl-") {
@@ -174,7 +174,7 @@ func (d *Doors) Sweep() {
 }
 
 // Withdraw removes this instance's names, and leaves its successor's.
-func (d *Doors) Withdraw() {
+func (d *Listeners) Withdraw() {
 	if d.HasName() {
 		_ = os.Remove(SocketPath(d.RunDir, ""))
 	}
@@ -184,7 +184,7 @@ func (d *Doors) Withdraw() {
 }
 
 // Close stops accepting.
-func (d *Doors) Close() {
+func (d *Listeners) Close() {
 	if d.local != nil {
 		_ = d.local.Close()
 	}
