@@ -20,6 +20,7 @@ import (
 	"context"
 	"crypto/rand"
 	"io"
+	"maps"
 	"net"
 	"slices"
 	"strings"
@@ -50,7 +51,11 @@ type Options struct {
 	LogLevel         string
 	SeamlessUpgrades *bool
 
-	// Fingerprinters run beside the built-in ones, under these names.
+	// Plugins are sources that run beside the built-in ones.
+	Plugins []fingerprint.Plugin
+
+	// Fingerprinters also run beside them, under these names. They take no settings, may
+	// report any key, and are not published by default.
 	Fingerprinters map[string]fingerprint.Fingerprinter
 
 	// NVMLHelper is the command line of "whorl nvml-helper". Without it, GPUs are
@@ -107,7 +112,8 @@ type Agent struct {
 
 // New loads the config. It touches nothing until [Agent.Run].
 func New(options Options) (*Agent, error) {
-	loading := config.Options{Paths: slices.Clone(options.ConfigPaths), Root: options.Root, LogLevel: options.LogLevel, SeamlessUpgrades: options.SeamlessUpgrades}
+	loading := config.Options{Paths: slices.Clone(options.ConfigPaths), Root: options.Root, LogLevel: options.LogLevel, SeamlessUpgrades: options.SeamlessUpgrades,
+		Plugins: slices.Clone(options.Plugins), Fingerprinters: maps.Clone(options.Fingerprinters), NVMLHelper: options.NVMLHelper}
 	readConfig := func() (*config.Config, error) { return config.Load(loading) }
 	cfg, err := readConfig()
 	if err != nil {
@@ -115,7 +121,7 @@ func New(options Options) (*Agent, error) {
 	}
 	a := &Agent{
 		readConfig: readConfig, config: cfg, stateDir: cfg.StateDir, listen: cfg.API.Listen,
-		log: newLogger(cfg, options.LogOutput), sources: newSources(options, cfg.Root),
+		log:       newLogger(cfg, options.LogOutput),
 		requested: make(chan string, 1), started: make(chan struct{}), ready: make(chan struct{}), stopping: make(chan struct{}),
 		successors: make(chan *net.UnixConn), handedOver: make(chan int, 1), startSuccessor: options.StartSuccessor,
 	}
@@ -125,6 +131,7 @@ func New(options Options) (*Agent, error) {
 	}
 	a.manager = client.NewFingerprintManager(a.log)
 	a.watcher = watch.New(a.log, a.manager.Refresh)
+	a.sources = &sources{log: a.log, rewatch: a.watcher.Update, embedded: loading.Fingerprinters}
 	a.server = httpapi.New(httpapi.Backend{
 		Store: a.Store(), Reload: a.Reload, Ready: a.ready, Log: a.log, Stats: a.stats,
 		Publishers:   func() map[string]client.PublisherStatus { return a.controllers.Load().statuses() },

@@ -115,7 +115,7 @@ func TestAFingerprinterIsClosedOnceAtTheEnd(t *testing.T) {
 }
 
 func TestABuiltInNameIsRefused(t *testing.T) {
-	err := newAgent(t, "", map[string]fingerprint.Fingerprinter{"cni": fingerprint.Func(nothing)}).Run(t.Context())
+	_, err := New(Options{ConfigPaths: []string{t.TempDir()}, Fingerprinters: map[string]fingerprint.Fingerprinter{"cni": fingerprint.Func(nothing)}})
 	if err == nil || !strings.Contains(err.Error(), `two fingerprinters are named "cni"`) {
 		t.Errorf("error = %v", err)
 	}

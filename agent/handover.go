@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/handover"
 	"github.com/whorl-agent/whorl/internal/instance"
@@ -26,10 +25,10 @@ const (
 	rereadTimeout = 2 * time.Second
 )
 
-func (a *Agent) succeed(ctx context.Context, plan client.Plan) error {
+func (a *Agent) succeed(ctx context.Context) error {
 	cfg := a.config
 	a.log.Info("another agent is active; fingerprinting before taking over")
-	if _, err := a.refingerprint("start", plan).Wait(ctx); err != nil {
+	if _, err := a.refingerprint("start").Wait(ctx); err != nil {
 		return err
 	}
 
@@ -74,10 +73,11 @@ func (a *Agent) catchUp(ctx context.Context) {
 		return // a SIGHUP overtook it, and may have read newer files
 	}
 	known := a.config.Warnings
-	if _, err := a.swap(next, err); err != nil {
+	if err != nil {
 		a.log.Warn("cannot read the config again; taking over with the last good one", "error", err)
 		return
 	}
+	a.swap(next)
 	if !slices.Equal(known, next.config.Warnings) {
 		a.logConfigWarnings(next.config)
 	}
@@ -127,7 +127,7 @@ func (a *Agent) handOver(session *handover.Session) (yielded bool, err error) {
 	a.deactivate()
 	pid, err := session.Yield(a.lock)
 	a.lock = nil
-	a.refingerprint("standby", a.lastGoodPlan()) // without the controllers, whose facts are the successor's now
+	a.refingerprint("standby") // without the controllers, whose facts are the successor's now
 	a.swapping.Unlock()
 	if err != nil {
 		a.log.Warn("the successor did not take over", "error", err)

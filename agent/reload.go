@@ -13,6 +13,7 @@ import (
 	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/httpapi"
 	"github.com/whorl-agent/whorl/internal/instance"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 // Reload reads the config again, runs every fingerprinter and waits for them. A
@@ -29,7 +30,7 @@ func (a *Agent) Reload(ctx context.Context) (client.Report, error) {
 }
 
 // RequestReload is [Agent.Reload] for a signal handler: it returns at once, and
-// the outcome goes to the log. The trigger is recorded in the history.
+// the result goes to the log. The trigger is recorded in the history.
 func (a *Agent) RequestReload(trigger string) {
 	select {
 	case a.requested <- trigger:
@@ -75,42 +76,33 @@ func (a *Agent) load() (setup, error) {
 		return setup{}, err
 	}
 	a.swapping.Lock()
-	restartRequired := keepUntilRestart(a.config, cfg)
+	restartRequired := setting.KeepUntilRestart(&a.config.All, &cfg.All)
 	a.swapping.Unlock()
 	security, err := httpapi.LoadSecurity(cfg.API)
 	return setup{cfg, security, restartRequired}, err
 }
 
-// swap puts a config into effect whole or not at all, and returns the plan of the one
-// that is then in effect. A refusal so far is passed through.
-func (a *Agent) swap(next setup, refusal error) (client.Plan, error) {
-	if refusal == nil {
-		var plan client.Plan
-		if plan, refusal = a.plan(next.config); refusal == nil {
-			a.config = next.config
-			a.log.SetLevel(hclog.LevelFromString(next.config.LogLevel))
-			a.server.SetSecurity(next.security)
-			return plan, nil
-		}
-	}
-	return a.lastGoodPlan(), refusal
+// swap puts a config into effect.
+func (a *Agent) swap(next setup) {
+	a.config = next.config
+	a.log.SetLevel(hclog.LevelFromString(next.config.LogLevel))
+	a.server.SetSecurity(next.security)
 }
 
-func (a *Agent) plan(cfg *config.Config) (client.Plan, error) {
-	return a.sources.plan(cfg, a.controllers.Load().sources(cfg))
-}
-
-func (a *Agent) lastGoodPlan() client.Plan {
-	plan, _ := a.plan(a.config) // it was built before
+// plan lists the sources of the config in effect.
+func (a *Agent) plan() client.Plan {
+	plan := a.sources.configure(a.config)
+	plan.Sources = append(plan.Sources, a.controllers.Load().sources(a.config)...)
 	return plan
 }
 
-func (a *Agent) refingerprint(trigger string, plan client.Plan) *client.Round {
+func (a *Agent) refingerprint(trigger string) *client.Round {
+	plan := a.plan()
 	a.watcher.Set(watchHints(plan), a.config.Watch.PollInterval) // first, so that no change slips between
 	return a.manager.Reload(trigger, plan)
 }
 
-// reload is one whose quick sources have landed.
+// reload is one whose quick sources' facts are in the store.
 type reload struct {
 	round           *client.Round
 	refusal         error
@@ -126,7 +118,6 @@ func (a *Agent) beginReload(trigger string) reload {
 	next, err := a.load()
 	a.swapping.Lock()
 	defer a.swapping.Unlock()
-	plan, err := a.swap(next, err)
 	a.reloads.Add(1)
 	a.lastRefused.Store(err != nil)
 	if err != nil {
@@ -134,10 +125,11 @@ func (a *Agent) beginReload(trigger string) reload {
 		for line := range strings.SplitSeq(err.Error(), "\n") {
 			a.log.Error("config refused; keeping the last good one", "error", line)
 		}
-		return reload{round: a.refingerprint(trigger, plan), refusal: err}
+		return reload{round: a.refingerprint(trigger), refusal: err}
 	}
 
-	cfg, restartRequired, round := next.config, next.restartRequired, a.refingerprint(trigger, plan)
+	a.swap(next)
+	cfg, restartRequired, round := next.config, next.restartRequired, a.refingerprint(trigger)
 	a.controllers.Load().configure(cfg)
 	a.logConfigWarnings(cfg)
 	if _, err := os.Stat(instance.SocketPath(cfg.RunDir, "")); err != nil {
@@ -159,45 +151,6 @@ func (r reload) wait(ctx context.Context, log hclog.Logger) (client.Report, erro
 	}
 	log.Info("reload done", "changes", len(report.Changes), "warnings", len(report.Warnings), "index", report.Index)
 	return report, nil
-}
-
-// keepUntilRestart puts back the settings that a running agent cannot change, and
-// names those that differed.
-func keepUntilRestart(running, next *config.Config) []string {
-	var names []string
-	keep := func(name string, differs bool) {
-		if differs {
-			names = append(names, name)
-		}
-	}
-	keep("state_dir", next.StateDir != running.StateDir)
-	keep("run_dir", next.RunDir != running.RunDir)
-	keep("log_json", next.LogJSON != running.LogJSON)
-	keep("seamless_upgrades", next.SeamlessUpgrades != running.SeamlessUpgrades)
-	next.StateDir, next.RunDir, next.LogJSON, next.SeamlessUpgrades = running.StateDir, running.RunDir, running.LogJSON, running.SeamlessUpgrades
-
-	was, is := running.Fleet, next.Fleet
-	keep("fleet.endpoints", !slices.Equal(is.Endpoints, was.Endpoints))
-	keep("fleet.prefix", is.Prefix != was.Prefix)
-	keep("fleet.tls_ca_file", is.TLSCAFile != was.TLSCAFile)
-	keep("fleet.tls_cert_file", is.TLSCertFile != was.TLSCertFile)
-	keep("fleet.tls_key_file", is.TLSKeyFile != was.TLSKeyFile)
-	keep("fleet.username", is.Username != was.Username)
-	keep("fleet.password_file", is.PasswordFile != was.PasswordFile)
-	keep("fleet.lease_ttl", is.LeaseTTL != was.LeaseTTL)
-	next.Fleet = was
-	next.Fleet.AllowRollouts, next.Fleet.RebootCommand = is.AllowRollouts, is.RebootCommand
-
-	// The token and TLS were chosen for the new address, and may be too weak for
-	// the old one, so the whole block waits.
-	if next.API.Listen != running.API.Listen {
-		keep("api.listen", true)
-		keep("api.token_file", next.API.TokenFile != running.API.TokenFile)
-		keep("api.tls_cert_file", next.API.TLSCertFile != running.API.TLSCertFile)
-		keep("api.tls_key_file", next.API.TLSKeyFile != running.API.TLSKeyFile)
-		next.API = running.API
-	}
-	return names
 }
 
 func (a *Agent) logConfigWarnings(cfg *config.Config) {

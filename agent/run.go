@@ -37,9 +37,8 @@ func (a *Agent) Run(ctx context.Context) error {
 // takeOver makes this agent active: as the only one, or as a successor.
 func (a *Agent) takeOver(ctx context.Context) error {
 	cfg := a.config
-	plan, planErr := a.plan(cfg)
 	security, err := httpapi.LoadSecurity(cfg.API)
-	if err = errors.Join(planErr, err); err != nil {
+	if err != nil {
 		return err
 	}
 	a.server.SetSecurity(security)
@@ -50,7 +49,7 @@ func (a *Agent) takeOver(ctx context.Context) error {
 		a.lock, err = instance.Acquire(cfg.StateDir, cfg.RunDir)
 	} else if err = a.listeners.OpenOwn(); err == nil {
 		if a.lock, err = instance.TryAcquire(cfg.StateDir, cfg.RunDir); errors.Is(err, instance.ErrInUse) {
-			return a.succeed(ctx, plan)
+			return a.succeed(ctx)
 		}
 	}
 	if err != nil {
@@ -73,25 +72,26 @@ func (a *Agent) activate(ctx context.Context, warm bool) (*client.Round, error) 
 	if err := errors.Join(a.listeners.TakeName(), a.listeners.OpenTCP(a.listen, nil)); err != nil {
 		return nil, err
 	}
-	if err := a.sources.plugins.Persist(a.stateDir, a.log); err != nil {
-		return nil, err
-	}
 	if warm {
 		a.catchUp(ctx)
 	}
 
 	a.swapping.Lock()
 	defer a.swapping.Unlock()
-	cfg, d := a.config, &controllers{begun: make(chan struct{})}
-	a.controllers.Store(d)
-	round := a.refingerprint("start", a.lastGoodPlan())
+	cfg, c := a.config, &controllers{store: a.Store(), log: a.log, refresh: a.manager.Refresh, begun: make(chan struct{})}
+	a.controllers.Store(c)
+	a.sources.configure(cfg) // so that they have their saved state for the first run
+	if err := a.sources.persist(cfg.StateDir); err != nil {
+		return nil, err
+	}
+	round := a.refingerprint("start")
 	if err := a.manager.Persist(cfg.StateDir); err != nil {
 		return nil, err
 	}
-	if err := d.open(a, cfg); err != nil {
+	if err := c.open(cfg); err != nil {
 		return nil, err
 	}
-	d.configure(cfg)
+	c.configure(cfg)
 	a.lock.WritePIDFile()
 	a.listeners.RemoveStale()
 
@@ -99,7 +99,7 @@ func (a *Agent) activate(ctx context.Context, warm bool) (*client.Round, error) 
 	if warm {
 		a.announceReady()
 	}
-	a.server.Activate(d.routes()...)
+	a.server.Activate(c.routes()...)
 	return round, nil
 }
 
@@ -127,10 +127,10 @@ func (a *Agent) serveActive(ctx context.Context) error {
 // of the controllers is not recorded as a change.
 func (a *Agent) deactivate() {
 	a.manager.Release()
-	if d := a.controllers.Swap(nil); d != nil {
-		d.close()
+	if c := a.controllers.Swap(nil); c != nil {
+		c.close()
 	}
-	a.sources.plugins.Release()
+	a.sources.release()
 }
 
 // shutDown takes no lock that a reload could be holding.
@@ -148,6 +148,6 @@ func (a *Agent) shutDown() {
 	// A standby or a failed successor passes its last requests to whoever is active.
 	a.listeners.Close()
 	a.server.Drain()
-	a.sources.close(a.log)
+	a.sources.close()
 	close(a.stopping)
 }

@@ -1,70 +1,101 @@
 package agent
 
 import (
-	"context"
-	"fmt"
-	"io"
-	"maps"
-	"path/filepath"
-	"slices"
+	"errors"
+	"sync"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
-	"github.com/whorl-agent/whorl/fingerprint/cni"
-	"github.com/whorl-agent/whorl/fingerprint/dra"
-	"github.com/whorl-agent/whorl/fingerprint/external"
-	"github.com/whorl-agent/whorl/fingerprint/gpu"
-	"github.com/whorl-agent/whorl/fingerprint/host"
-	"github.com/whorl-agent/whorl/fingerprint/imex"
-	"github.com/whorl-agent/whorl/fingerprint/network"
-	"github.com/whorl-agent/whorl/internal/nvidia"
 )
 
-// sources holds what outlives a reload. Built-in fingerprinters do not: they are
-// made anew from each config.
+// sources holds a runner for each source that is enabled.
 type sources struct {
-	plugins *cni.Cache
-	nvidia  *nvidia.Query
-	extra   map[string]fingerprint.Fingerprinter
+	log hclog.Logger
+	// rewatch is called when a fingerprinter has taken new settings in place.
+	rewatch func(name string, hints fingerprint.Hints)
+	// embedded are the same under every config, and are closed only at the end.
+	embedded map[string]fingerprint.Fingerprinter
+
+	mu       sync.Mutex
+	runners  map[string]*runner
+	stateDir string // set while the agent is active
 }
 
-func newSources(options Options, root string) *sources {
-	return &sources{plugins: cni.NewCache(), nvidia: nvidia.NewQuery(root, options.NVMLHelper), extra: maps.Clone(options.Fingerprinters)}
+// A persister is a fingerprinter that keeps a file in state_dir while the agent is active.
+type persister interface {
+	Persist(stateDir string, log hclog.Logger) error
+	Release()
 }
 
-// builtIn lists whorl's own fingerprinters, and what makes each look again.
-func (s *sources) builtIn(cfg *config.Config) []client.Source {
-	onUevents := func(f fingerprint.Fingerprinter, subsystems ...string) fingerprint.Fingerprinter {
-		return fingerprint.WithHints(f, fingerprint.Hints{Subsystems: subsystems})
-	}
-	under := func(paths ...string) []string {
-		for i, path := range paths {
-			paths[i] = filepath.Join(cfg.Root, path)
+// configure hands each source its settings, and returns the plan to run them by.
+func (s *sources) configure(cfg *config.Config) client.Plan {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	plan := client.Plan{NodeName: cfg.Name, StaleAfter: cfg.StaleAfter, ReloadOnly: !cfg.Watch.Enabled}
+	removed := s.runners
+	s.runners = map[string]*runner{}
+	for _, source := range cfg.Sources {
+		plugin := source.Plugin
+		planned := client.Source{Name: plugin.Name, Prefixes: plugin.Prefixes, Slow: plugin.Slow, Timeout: source.Timeout}
+		if source.Fingerprinter != nil {
+			r := removed[plugin.Name]
+			delete(removed, plugin.Name)
+			if r == nil {
+				r = newRunner(source, s.embedded[plugin.Name] != nil, s.log, s.rewatch)
+				if err := s.persistOne(r); err != nil {
+					s.log.Warn("a fingerprinter cannot use its saved state", "name", plugin.Name, "error", err)
+				}
+			}
+			r.configure(source)
+			s.runners[plugin.Name], planned.Fingerprinter = r, r
 		}
-		return paths
+		plan.Sources = append(plan.Sources, planned)
 	}
-	// The driver sends no uevents of its own, but makes these files as it changes.
-	nvidiaHints := fingerprint.Hints{Subsystems: []string{"pci"}, Paths: under("dev/nvidiactl", "dev/nvidia-caps", "dev/nvidia-caps-imex-channels")}
-	networkHints := fingerprint.Hints{Network: true, Subsystems: []string{"infiniband"}}
-	hostHints := fingerprint.Hints{Paths: under("etc/os-release", "usr/lib/os-release", "etc/hostname")}
+	for _, r := range removed {
+		r.release()
+		go r.close()
+	}
+	return plan
+}
 
-	return []client.Source{
-		{Name: "cni", Fingerprinter: cni.New(cfg, s.plugins)},
-		{Name: "network", Fingerprinter: fingerprint.WithHints(network.New(cfg), networkHints)},
-		{Name: "gpu", Fingerprinter: fingerprint.WithHints(gpu.New(s.nvidia), nvidiaHints), Slow: true},
-		{Name: "imex", Fingerprinter: fingerprint.WithHints(imex.New(s.nvidia), nvidiaHints), Slow: true},
-		{Name: "dra", Fingerprinter: dra.New(cfg), Slow: true},
-		{Name: "cpu", Fingerprinter: onUevents(host.CPU(cfg), "cpu", "node")},
-		{Name: "memory", Fingerprinter: onUevents(host.Memory(cfg), "memory")},
-		{Name: "host", Fingerprinter: fingerprint.WithHints(host.System(cfg), hostHints)},
-		{Name: "storage", Fingerprinter: onUevents(host.Storage(cfg), "block")},
-		{Name: "cgroup", Fingerprinter: host.Cgroup(cfg)},
-		{Name: "pci", Fingerprinter: onUevents(host.PCI(cfg), "pci")},
-		{Name: "platform", Fingerprinter: host.Platform(cfg)},
-		{Name: "meta", Fingerprinter: host.Meta(cfg)},
+// persist lets the sources write in stateDir until release.
+func (s *sources) persist(stateDir string) (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stateDir = stateDir
+	for _, r := range s.runners {
+		err = errors.Join(err, s.persistOne(r))
+	}
+	return err
+}
+
+func (s *sources) persistOne(r *runner) error {
+	if r.persister == nil || s.stateDir == "" {
+		return nil
+	}
+	return r.persister.Persist(s.stateDir, s.log)
+}
+
+func (s *sources) release() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stateDir = ""
+	for _, r := range s.runners {
+		r.release()
+	}
+}
+
+func (s *sources) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range s.runners {
+		r.close()
+	}
+	for name, fingerprinter := range s.embedded {
+		closeFingerprinter(s.log, name, fingerprinter)
 	}
 }
 
@@ -72,70 +103,16 @@ func (s *sources) builtIn(cfg *config.Config) []client.Source {
 func watchHints(plan client.Plan) map[string]fingerprint.Hints {
 	hints := map[string]fingerprint.Hints{}
 	for _, source := range plan.Sources {
-		if plan.ReloadOnly || source.Fingerprinter == nil {
-			continue
-		}
-		hints[source.Name] = fingerprint.Hints{}
-		if watcher, ok := source.Fingerprinter.(fingerprint.Watcher); ok {
-			hints[source.Name] = watcher.Watch()
+		if !plan.ReloadOnly && source.Fingerprinter != nil {
+			hints[source.Name] = hintsOf(source.Fingerprinter)
 		}
 	}
 	return hints
 }
 
-// plan applies the allow and deny lists to all but the given sources.
-func (s *sources) plan(cfg *config.Config, always []client.Source) (client.Plan, error) {
-	all := s.builtIn(cfg)
-	for _, settings := range cfg.Externals {
-		all = append(all, client.Source{Name: settings.Name, Fingerprinter: external.New(settings, cfg.Root), Timeout: settings.Timeout, Slow: true})
+func hintsOf(f fingerprint.Fingerprinter) fingerprint.Hints {
+	if watcher, ok := f.(fingerprint.Watcher); ok {
+		return watcher.Watch()
 	}
-	for _, name := range slices.Sorted(maps.Keys(s.extra)) {
-		all = append(all, client.Source{Name: name, Fingerprinter: s.extra[name]})
-	}
-	for i, source := range all {
-		allowed := len(cfg.Client.Allowlist) == 0 || slices.Contains(cfg.Client.Allowlist, source.Name)
-		if !allowed || slices.Contains(cfg.Client.Denylist, source.Name) {
-			all[i].Fingerprinter = nil
-		}
-	}
-	for i, source := range all {
-		reserved := slices.Contains([]string{daemonSource, peersSource, packageSource}, source.Name)
-		if reserved || slices.ContainsFunc(all[:i], func(other client.Source) bool { return other.Name == source.Name }) {
-			return client.Plan{}, fmt.Errorf("two fingerprinters are named %q; rename one", source.Name)
-		}
-	}
-	return client.Plan{NodeName: cfg.Name, Sources: append(all, always...), StaleAfter: cfg.StaleAfter, ReloadOnly: !cfg.Watch.Enabled}, nil
-}
-
-func (s *sources) close(log hclog.Logger) {
-	for name, fingerprinter := range s.extra {
-		if closer, ok := fingerprinter.(io.Closer); ok {
-			if err := closer.Close(); err != nil {
-				log.Warn("closing a fingerprinter failed", "name", name, "error", err)
-			}
-		}
-	}
-}
-
-// Fingerprint describes the machine once. It needs no running agent and writes no
-// state. Problems are in the node's statuses; only the config's warnings are logged.
-func Fingerprint(ctx context.Context, options Options) (*client.Node, error) {
-	a, err := New(options)
-	if err != nil {
-		return nil, err
-	}
-	defer a.sources.close(a.log)
-	a.logConfigWarnings(a.config)
-	plan, err := a.sources.plan(a.config, nil)
-	if err != nil {
-		return nil, err
-	}
-	manager := client.NewFingerprintManager(nil)
-	defer manager.Close()
-	if _, err := manager.Reload("start", plan).Wait(ctx); err != nil {
-		return nil, err
-	}
-	node := *manager.Store().Node()
-	node.Index = 1 // how many steps the facts arrived in is chance
-	return &node, nil
+	return fingerprint.Hints{}
 }

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 const (
@@ -141,7 +141,7 @@ func (b *bench) measureJoins() (map[string]string, error) {
 
 // expire ends a dead node's lease, rather than wait for it.
 func (c etcdCluster) expire(name string) error {
-	store := kv.NewEtcd(config.Fleet{Endpoints: c.endpoints, Prefix: "/whorl"})
+	store := kv.NewEtcd(setting.Fleet{Endpoints: c.endpoints, Prefix: "/whorl"})
 	defer store.Close()
 	record, err := store.Get(context.Background(), "nodes/"+name)
 	if err != nil {

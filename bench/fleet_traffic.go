@@ -13,12 +13,12 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/daemon"
 	"github.com/whorl-agent/whorl/internal/fleet"
 	"github.com/whorl-agent/whorl/internal/fleet/imexpeers"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 const (
@@ -32,7 +32,7 @@ const (
 type simulated struct {
 	*fleet.Member
 	manager *client.FingerprintManager
-	keeper  *imexpeers.Keeper
+	keeper  *imexpeers.Controller
 	facts   map[string]string
 	hosts   string
 	updates atomic.Int64 // that its watches brought
@@ -42,10 +42,10 @@ func simulate(dir string, etcd etcdCluster, number int, facts map[string]string)
 	name := fmt.Sprint("node", number)
 	dir = filepath.Join(dir, name)
 	s := &simulated{manager: client.NewFingerprintManager(nil), facts: facts, hosts: dir + "/hosts"}
-	cfg := &config.Config{
+	cfg := &setting.All{
 		Root: "/", Name: name, StateDir: dir,
-		Fleet: config.Fleet{Endpoints: etcd.endpoints, Prefix: "/whorl", LeaseTTL: leaseTTL},
-		IMEX: &config.IMEX{
+		Fleet: setting.Fleet{Endpoints: etcd.endpoints, Prefix: "/whorl", LeaseTTL: leaseTTL},
+		IMEX: &setting.IMEX{
 			Daemon: "imex", Domain: fmt.Sprint("rack", number/domainSize), Clique: "rack", Mode: "dns", Slots: domainSize,
 			NodesFile: dir + "/nodes", HostsFile: s.hosts,
 		},

@@ -15,10 +15,10 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/fleet"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
 	"github.com/whorl-agent/whorl/internal/fleet/rollout"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 const (
@@ -101,7 +101,7 @@ func rollOut(size int) ([]rolloutCost, error) {
 		return nil, err
 	}
 	defer etcd.kill()
-	settings := config.Fleet{Endpoints: etcd.endpoints, Prefix: "/whorl", LeaseTTL: leaseTTL, AllowRollouts: true}
+	settings := setting.Fleet{Endpoints: etcd.endpoints, Prefix: "/whorl", LeaseTTL: leaseTTL, AllowRollouts: true}
 	operator := kv.NewEtcd(settings)
 	defer operator.Close()
 
@@ -113,7 +113,7 @@ func rollOut(size int) ([]rolloutCost, error) {
 	}()
 	for number := range size {
 		name := fmt.Sprintf("node%04d", number)
-		node, err := startRolloutNode(&config.Config{Root: "/", Name: name, StateDir: filepath.Join(dir, name), Fleet: settings})
+		node, err := startRolloutNode(&setting.All{Root: "/", Name: name, StateDir: filepath.Join(dir, name), Fleet: settings})
 		if err != nil {
 			return nil, err
 		}
@@ -195,7 +195,7 @@ type rolloutNode struct {
 	updates atomic.Int64 // that its watches brought
 }
 
-func startRolloutNode(cfg *config.Config) (*rolloutNode, error) {
+func startRolloutNode(cfg *setting.All) (*rolloutNode, error) {
 	err := os.Mkdir(cfg.StateDir, 0o700)
 	if err != nil {
 		return nil, err

@@ -37,6 +37,8 @@ type Source struct {
 	// Slow is for a source that runs other programs: a reload publishes the others'
 	// facts without waiting for it.
 	Slow bool
+	// Prefixes are what its keys start with. The default is its name and a dot.
+	Prefixes []string
 }
 
 // Plan is all that a reload tells a [FingerprintManager].

@@ -43,11 +43,14 @@ type Status struct {
 	// Unread marks a stale source that has not answered since the start, or has no
 	// last good facts to keep. The lack of one of its facts proves nothing.
 	Unread bool `json:"unread,omitempty"`
+
+	// Prefixes are what its keys start with, after any "unique.".
+	Prefixes []string `json:"prefixes,omitempty"`
 }
 
 func (s Status) equal(other Status) bool {
 	return s.State == other.State && s.Error == other.Error && s.Unread == other.Unread &&
-		slices.Equal(s.Warnings, other.Warnings)
+		slices.Equal(s.Warnings, other.Warnings) && slices.Equal(s.Prefixes, other.Prefixes)
 }
 
 // PublisherStatus is how a publisher's last attempt went.

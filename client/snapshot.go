@@ -5,8 +5,6 @@ import (
 	"maps"
 	"slices"
 	"time"
-
-	"github.com/whorl-agent/whorl/internal/catalog"
 )
 
 // maxLoggedChanges keeps a thousand new networks from flooding the log.
@@ -64,12 +62,15 @@ func (m *FingerprintManager) owner(key string) string {
 }
 
 func (s *sourceState) status(conflicts []string) Status {
-	status := Status{Warnings: append(append([]string{}, s.warnings...), conflicts...), Error: s.failure}
+	status := Status{Warnings: append(append([]string{}, s.warnings...), conflicts...), Error: s.failure, Prefixes: s.Prefixes}
+	if len(status.Prefixes) == 0 {
+		status.Prefixes = []string{s.Name + "."}
+	}
 	switch {
 	case s.Fingerprinter == nil && !s.answered:
 		status.State = StateDisabled
 	case !s.answered:
-		status.State, status.Error = StateStale, catalog.NotReadYet
+		status.State, status.Error = StateStale, "not read yet"
 	case s.failure != "":
 		status.State = StateStale
 	case len(status.Warnings) > 0:

@@ -6,22 +6,23 @@ import (
 	"strings"
 
 	"github.com/whorl-agent/whorl/internal/hclfile"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 func (l *loader) decodeAPI(block hclfile.Value) {
 	l.apiAt = block
 	api := &l.config.API
 	block.Decode(hclfile.Fields{
-		"listen":        hostPort(&api.Listen),
-		"token_file":    path(&api.TokenFile),
-		"tls_cert_file": path(&api.TLSCertFile),
-		"tls_key_file":  path(&api.TLSKeyFile),
+		"listen":        setting.HostPort(&api.Listen),
+		"token_file":    setting.Path(&api.TokenFile),
+		"tls_cert_file": setting.Path(&api.TLSCertFile),
+		"tls_key_file":  setting.Path(&api.TLSKeyFile),
 	})
 }
 
 func (l *loader) checkAPI() {
 	api := l.config.API
-	if api.Listen == "" && api != (API{}) {
+	if api.Listen == "" && api != (setting.API{}) {
 		l.apiAt.Warnf("api has no listen address, so its other settings have no effect; set listen, or remove them")
 	}
 	if api.Listen != "" && api.TokenFile == "" && !isLoopback(api.Listen) {

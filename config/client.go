@@ -11,6 +11,8 @@ import (
 	"sync"
 	"text/template"
 
+	"github.com/whorl-agent/whorl/internal/setting"
+
 	sockaddr "github.com/hashicorp/go-sockaddr/template"
 
 	"github.com/whorl-agent/whorl/internal/hclfile"
@@ -23,37 +25,38 @@ func (l *loader) decodeClient(block hclfile.Value) {
 func (l *loader) clientFields() hclfile.Fields {
 	c := &l.config.Client
 	return hclfile.Fields{
-		"enabled":        unlessZero(&l.nomadClient, hclfile.Bool),
+		"enabled":        setting.UnlessZero(&l.config.BesideNomad, hclfile.Bool),
 		"cni_config_dir": unlessEmpty(&c.CNIConfigDirs, searchPath),
 		"cni_path":       unlessEmpty(&c.CNIPath, searchPath),
 
-		"network_interface":        unlessZero(&c.NetworkInterface, interfaceName),
-		"preferred_address_family": unlessZero(&c.PreferredAddressFamily, addressFamily),
-		"network_speed":            unlessZero(&c.NetworkSpeed, hclfile.Int),
-		"host_network":             hclfile.LabelledOr(c.decodeHostNetwork, skipUnlabelled),
+		"network_interface":        setting.UnlessZero(&c.NetworkInterface, interfaceName),
+		"preferred_address_family": setting.UnlessZero(&c.PreferredAddressFamily, addressFamily),
+		"network_speed":            setting.UnlessZero(&c.NetworkSpeed, hclfile.Int),
+		"host_network":             hclfile.LabelledOr(l.decodeHostNetwork, skipUnlabelled),
 
-		"cpu_total_compute": unlessZero(&c.CPUTotalCompute, hclfile.Int),
-		"memory_total_mb":   unlessZero(&c.MemoryTotalMB, hclfile.Int),
-		"disk_total_mb":     unlessZero(&c.DiskTotalMB, hclfile.Int),
+		"cpu_total_compute": setting.UnlessZero(&c.CPUTotalCompute, hclfile.Int),
+		"memory_total_mb":   setting.UnlessZero(&c.MemoryTotalMB, hclfile.Int),
+		"disk_total_mb":     setting.UnlessZero(&c.DiskTotalMB, hclfile.Int),
 		"reservable_cores":  unlessEmpty(&l.reservableCores, coreRanges),
 		"reserved":          l.decodeReserved,
-		"alloc_dir":         unlessZero(&c.AllocDir, path),
+		"alloc_dir":         setting.UnlessZero(&c.AllocDir, setting.Path),
 
-		"node_class": unlessZero(&c.NodeClass, identifier),
-		"node_pool":  unlessZero(&c.NodePool, identifier),
-		"meta":       hclfile.Flattened(c.decodeMeta),
+		"node_class": setting.UnlessZero(&c.NodeClass, setting.Identifier),
+		"node_pool":  setting.UnlessZero(&c.NodePool, setting.Identifier),
+		"meta":       hclfile.Flattened(l.decodeMeta),
 		"options":    hclfile.Flattened(l.decodeOption),
 	}
 }
 
 func (l *loader) decodeReserved(block hclfile.Value) {
 	decodeShared(block, hclfile.Fields{
-		"cpu":   unlessZero(&l.config.Client.ReservedCPU, hclfile.Int),
+		"cpu":   setting.UnlessZero(&l.config.Client.ReservedCPU, hclfile.Int),
 		"cores": unlessEmpty(&l.reservedCores, coreRanges),
 	}, nomadReservedSettings, nil, "")
 }
 
-func (c *Client) decodeMeta(entry hclfile.Value) {
+func (l *loader) decodeMeta(entry hclfile.Value) {
+	c := &l.config.Client
 	if slices.Contains(strings.Split(entry.Key, "."), "") {
 		entry.Errorf("meta key %q has an empty part; put a name on both sides of each dot", entry.Key)
 	} else if text, ok := entry.Text(); ok {
@@ -61,25 +64,27 @@ func (c *Client) decodeMeta(entry hclfile.Value) {
 	}
 }
 
-func (c *Client) decodeHostNetwork(block hclfile.Value) {
-	network := HostNetwork{Name: block.Key}
+func (l *loader) decodeHostNetwork(block hclfile.Value) {
+	c := &l.config.Client
+	network := setting.HostNetwork{Name: block.Key}
 	if network.Name == "" {
 		block.Errorf("host_network has an empty label; give it a name")
 	}
 	decodeShared(block, hclfile.Fields{
-		"cidr":      separated(&network.CIDRs, ",", parseCIDR),
+		"cidr":      setting.Separated(&network.CIDRs, ",", parseCIDR),
 		"interface": interfaceName(&network.Interface),
 	}, nomadHostNetworkSettings, nil, "")
 	c.HostNetworks = append(c.HostNetworks, network)
 }
 
 // finishHostNetworks lets a name stand for one network: the last.
-func (c *Client) finishHostNetworks() {
+func (l *loader) finishHostNetworks() {
+	c := &l.config.Client
 	remaining := map[string]int{}
 	for _, network := range c.HostNetworks {
 		remaining[network.Name]++
 	}
-	var kept []HostNetwork
+	var kept []setting.HostNetwork
 	for _, network := range c.HostNetworks {
 		if remaining[network.Name]--; remaining[network.Name] == 0 {
 			kept = append(kept, network)
@@ -103,7 +108,7 @@ func parseCIDR(text string) (netip.Prefix, error) {
 
 func searchPath(into *[]string) hclfile.Decoder {
 	workingDir := sync.OnceValues(os.Getwd)
-	return separated(into, ":", func(path string) (string, error) { return resolve(path, workingDir) })
+	return setting.Separated(into, ":", func(path string) (string, error) { return setting.Resolve(path, workingDir) })
 }
 
 func addressFamily(into *string) hclfile.Decoder {
@@ -134,7 +139,9 @@ func interfaceName(into *string) hclfile.Decoder {
 type coreRange struct{ first, last int }
 
 // coreRanges decodes a CPU list such as "0-3,8".
-func coreRanges(into *[]coreRange) hclfile.Decoder { return separated(into, ",", parseCoreRange) }
+func coreRanges(into *[]coreRange) hclfile.Decoder {
+	return setting.Separated(into, ",", parseCoreRange)
+}
 
 // coreNumbers spells ranges out as sorted, distinct numbers. It is for the value
 // that won, since a few bytes of text can stand for 65,536 numbers.

@@ -9,45 +9,27 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/whorl-agent/whorl/internal/hclfile"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
-// Daemon is a systemd unit, or a program that runs as whorl's child.
-type Daemon struct {
-	Name         string
-	Unit         string // exactly one of Unit and Command is set
-	Command      []string
-	Autostart    bool
-	After        []string // names of other daemons, with no cycle
-	StartTimeout time.Duration
-	StopTimeout  time.Duration
-	Ready        Probe // with no field set, running is ready
-	OnChange     OnChange
-}
-
-// OnChange is what to do to a daemon when facts change.
-type OnChange struct {
-	Facts  []string // globs; none means never
-	Action string   // "reload", "restart", or a signal's name such as "SIGHUP"
-}
-
 type daemonDraft struct {
-	Daemon
+	setting.Daemon
 	autostartSet bool
-	ready        *Probe
+	ready        *setting.Probe
 }
 
 func (l *loader) decodeDaemon(block hclfile.Value) {
-	if !madeOf(block.Key, alphanumerics+"_-") {
+	if !setting.MadeOf(block.Key, setting.Alphanumerics+"_-") {
 		block.Errorf("daemon %q cannot be part of a fact's key; use only letters, digits, _ and - in its name", block.Key)
 	}
-	d := l.daemons.open(block, daemonDraft{Daemon: Daemon{Name: block.Key, StartTimeout: 90 * time.Second, StopTimeout: 30 * time.Second}})
+	d := l.daemons.Open(block, daemonDraft{Daemon: setting.Daemon{Name: block.Key, StartTimeout: 90 * time.Second, StopTimeout: 30 * time.Second}})
 	block.Decode(hclfile.Fields{
 		"unit":          hclfile.Parsed(&d.Unit, unitName),
-		"command":       command(&d.Command),
+		"command":       setting.Command(&d.Command),
 		"after":         hclfile.Strings(&d.After),
 		"start_timeout": hclfile.PositiveDuration(&d.StartTimeout),
 		"stop_timeout":  hclfile.PositiveDuration(&d.StopTimeout),
-		"ready":         probe(&d.ready),
+		"ready":         setting.Ready(&d.ready),
 		"autostart": func(v hclfile.Value) {
 			d.autostartSet = true
 			hclfile.Bool(&d.Autostart)(v)
@@ -63,7 +45,7 @@ func (l *loader) decodeDaemon(block hclfile.Value) {
 
 // unitName adds ".service" as systemctl does.
 func unitName(text string) (string, error) {
-	if !madeOf(text, alphanumerics+`:_.@\-`) {
+	if !setting.MadeOf(text, setting.Alphanumerics+`:_.@\-`) {
 		return "", fmt.Errorf(`cannot be %q; write a unit's name, such as "nomad.service"`, text)
 	}
 	kinds := strings.Fields("service socket target mount timer path scope slice swap device automount")
@@ -87,9 +69,9 @@ func action(text string) (string, error) {
 }
 
 func (l *loader) finishDaemons() {
-	names := l.daemons.labels()
+	names := l.daemons.Labels()
 	for _, name := range names {
-		d, at := l.daemons[name].value, l.daemons[name].at
+		d, at := l.daemons[name].Value, l.daemons[name].At
 		if (d.Unit == "") == (d.Command == nil) {
 			at.Errorf(`daemon %q needs exactly one of unit = "name.service" and command = ["/path/to/program"]`, name)
 		}
@@ -110,7 +92,7 @@ func (l *loader) finishDaemons() {
 	cleared := map[string]bool{}
 	for _, name := range names {
 		if cycle := l.cycleFrom([]string{name}, cleared); cycle != nil {
-			l.daemons[cycle[0]].at.Errorf("daemons wait for each other (%s); remove one from an after list", strings.Join(cycle, " after "))
+			l.daemons[cycle[0]].At.Errorf("daemons wait for each other (%s); remove one from an after list", strings.Join(cycle, " after "))
 			return
 		}
 	}
@@ -123,7 +105,7 @@ func (l *loader) cycleFrom(path []string, cleared map[string]bool) []string {
 		return path[first:]
 	}
 	if d := l.daemons[name]; d != nil && !cleared[name] {
-		for _, earlier := range d.value.After {
+		for _, earlier := range d.Value.After {
 			if cycle := l.cycleFrom(append(path, earlier), cleared); cycle != nil {
 				return cycle
 			}

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/whorl-agent/whorl/internal/setting"
+
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/whorl-agent/whorl/internal/testenv"
@@ -22,16 +24,16 @@ func TestDaemonsIMEXAndFleet(t *testing.T) {
 		imex { daemon = "b", peers = ["192.0.2.1", "", "2001:DB8::1"] }
 		fleet { endpoints = ["https://e1:2379"], prefix = "/x/" }`)
 	testenv.Must(t, err)
-	want := Config{
-		Daemons: []Daemon{
-			{Name: "a", Unit: "nomad.service", After: []string{"b"}, StartTimeout: 90 * time.Second, StopTimeout: 30 * time.Second, OnChange: OnChange{[]string{"cni.*"}, "SIGHUP"}},
-			{Name: "b", Command: []string{"/bin/b"}, Autostart: true, StartTimeout: 90 * time.Second, StopTimeout: 30 * time.Second, Ready: Probe{TCP: "127.0.0.1:1"}},
+	want := setting.All{
+		Daemons: []setting.Daemon{
+			{Name: "a", Unit: "nomad.service", After: []string{"b"}, StartTimeout: 90 * time.Second, StopTimeout: 30 * time.Second, OnChange: setting.OnChange{Facts: []string{"cni.*"}, Action: "SIGHUP"}},
+			{Name: "b", Command: []string{"/bin/b"}, Autostart: true, StartTimeout: 90 * time.Second, StopTimeout: 30 * time.Second, Ready: setting.Probe{TCP: "127.0.0.1:1"}},
 		},
-		IMEX: &IMEX{Daemon: "b", Domain: "default", Mode: "dns", Slots: 18, NodesFile: "/etc/nvidia-imex/nodes_config.cfg", HostsFile: "/etc/hosts",
+		IMEX: &setting.IMEX{Daemon: "b", Domain: "default", Mode: "dns", Slots: 18, NodesFile: "/etc/nvidia-imex/nodes_config.cfg", HostsFile: "/etc/hosts",
 			Peers: []string{"192.0.2.1", "", "2001:db8::1"}},
-		Fleet: Fleet{Endpoints: []string{"https://e1:2379"}, Prefix: "/x", LeaseTTL: 30 * time.Second, RebootCommand: []string{"systemctl", "reboot"}},
+		Fleet: setting.Fleet{Endpoints: []string{"https://e1:2379"}, Prefix: "/x", LeaseTTL: 30 * time.Second, RebootCommand: []string{"systemctl", "reboot"}},
 	}
-	if diff := cmp.Diff(want, Config{Daemons: cfg.Daemons, IMEX: cfg.IMEX, Fleet: cfg.Fleet}); diff != "" {
+	if diff := cmp.Diff(want, setting.All{Daemons: cfg.Daemons, IMEX: cfg.IMEX, Fleet: cfg.Fleet}); diff != "" {
 		t.Error(diff)
 	}
 }

@@ -50,10 +50,10 @@ func homeFolder(uid int) string {
 }
 
 func (l *loader) applyDefaults(defaults folders) {
-	c := &l.config
+	c := l.config
 	c.StateDir = cmp.Or(c.StateDir, defaults.state)
 	c.RunDir = cmp.Or(c.RunDir, defaults.run, c.StateDir)
-	c.KubeletDir = cmp.Or(c.KubeletDir, filepath.Join(c.Root, defaultKubeletDir))
+	c.BesideNomad = c.BesideNomad || l.publishers["nomad"] != nil
 	if c.Name == "" {
 		var err error
 		if c.Name, err = os.Hostname(); err != nil {
@@ -64,7 +64,7 @@ func (l *loader) applyDefaults(defaults folders) {
 	configDirs := []string{"/opt/cni/config"}
 	pluginDirs := []string{"/opt/cni/bin", "/usr/libexec/cni"}
 	// Beside Nomad, offer no network that Nomad cannot load.
-	if !l.nomadClient && l.publishers["nomad"] == nil {
+	if !c.BesideNomad {
 		configDirs = append(configDirs, "/etc/cni/net.d")
 		pluginDirs = append(pluginDirs, "/usr/lib/cni")
 	}

@@ -7,60 +7,31 @@ import (
 	"strings"
 	"time"
 
+	"github.com/whorl-agent/whorl/internal/setting"
+
 	"github.com/whorl-agent/whorl/internal/hclfile"
 )
 
 const maxSlots = 1024
 
-// Fleet says where the fleet's records are. With no endpoints the node is a fleet
-// of one, kept in state_dir.
-type Fleet struct {
-	Endpoints    []string
-	Prefix       string // it starts with a slash, and does not end with one
-	TLSCAFile    string
-	TLSCertFile  string
-	TLSKeyFile   string
-	Username     string
-	PasswordFile string
-	LeaseTTL     time.Duration
-
-	AllowRollouts bool
-	RebootCommand []string
-}
-
-// IMEX keeps an IMEX daemon's peers current.
-type IMEX struct {
-	Daemon    string // names a daemon block
-	Domain    string
-	Mode      string // "dns" or "ip"
-	Slots     int
-	NodesFile string
-	HostsFile string
-	// Peers are addresses by slot, with "" for an empty one. Nil takes them from the fleet.
-	Peers []string
-	// Address and Clique, if empty, follow unique.network.ip-address and imex.clique.
-	Address string
-	Clique  string
-}
-
 func (l *loader) decodeFleet(block hclfile.Value) {
 	l.fleetAt = block
 	f := &l.config.Fleet
 	block.Decode(hclfile.Fields{
-		"endpoints":      separated(&f.Endpoints, ",", endpoint),
+		"endpoints":      setting.Separated(&f.Endpoints, ",", endpoint),
 		"prefix":         hclfile.Parsed(&f.Prefix, fleetPrefix),
-		"tls_ca_file":    path(&f.TLSCAFile),
-		"tls_cert_file":  path(&f.TLSCertFile),
-		"tls_key_file":   path(&f.TLSKeyFile),
-		"username":       identifier(&f.Username),
-		"password_file":  path(&f.PasswordFile),
+		"tls_ca_file":    setting.Path(&f.TLSCAFile),
+		"tls_cert_file":  setting.Path(&f.TLSCertFile),
+		"tls_key_file":   setting.Path(&f.TLSKeyFile),
+		"username":       setting.Identifier(&f.Username),
+		"password_file":  setting.Path(&f.PasswordFile),
 		"lease_ttl":      hclfile.PositiveDuration(&f.LeaseTTL),
-		"reboot_command": command(&f.RebootCommand),
+		"reboot_command": setting.Command(&f.RebootCommand),
 		"allow_rollouts": hclfile.Bool(&f.AllowRollouts),
 	})
 }
 
-func endpoint(text string) (string, error) { return parseAddress(text, "http", "https") }
+func endpoint(text string) (string, error) { return setting.ParseAddress(text, "http", "https") }
 
 func fleetPrefix(text string) (string, error) {
 	if !strings.HasPrefix(text, "/") || strings.Trim(text, "/") == "" {
@@ -91,18 +62,18 @@ func (l *loader) checkFleet() {
 func (l *loader) decodeIMEX(block hclfile.Value) {
 	l.imexAt = block
 	if l.config.IMEX == nil {
-		l.config.IMEX = &IMEX{Domain: "default", Mode: "dns", Slots: 18, NodesFile: "/etc/nvidia-imex/nodes_config.cfg"}
+		l.config.IMEX = &setting.IMEX{Domain: "default", Mode: "dns", Slots: 18, NodesFile: "/etc/nvidia-imex/nodes_config.cfg"}
 	}
 	x := l.config.IMEX
 	block.Decode(hclfile.Fields{
 		"daemon":     hclfile.String(&x.Daemon),
-		"domain":     identifier(&x.Domain),
+		"domain":     setting.Identifier(&x.Domain),
 		"mode":       hclfile.OneOf(&x.Mode, "dns", "ip"),
 		"slots":      hclfile.Int(&x.Slots),
-		"nodes_file": path(&x.NodesFile),
-		"hosts_file": path(&x.HostsFile),
+		"nodes_file": setting.Path(&x.NodesFile),
+		"hosts_file": setting.Path(&x.HostsFile),
 		"address":    hclfile.Parsed(&x.Address, ipAddress),
-		"clique":     identifier(&x.Clique),
+		"clique":     setting.Identifier(&x.Clique),
 		"peers": func(v hclfile.Value) {
 			hclfile.List(&x.Peers, ipAddress)(v)
 			x.Peers = append([]string{}, x.Peers...)

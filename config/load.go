@@ -10,48 +10,57 @@ import (
 	"strings"
 	"time"
 
+	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/builtin"
 	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/hclfile"
+	"github.com/whorl-agent/whorl/internal/publish"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 // Load reads, merges and validates the config. Its error is a
 // [github.com/hashicorp/go-multierror.Error] that prints every problem on a line
 // of its own, as "file:line: cause; suggestion". With an error, the Config holds
 // what could be read: enough to report on, but not to run with.
-func Load(opts Options) (*Config, error) { return load(opts, userFolders(os.Geteuid())) }
+func Load(opts Options) (*Config, error) {
+	return load(opts, userFolders(os.Geteuid()), builtin.Sources(opts.NVMLHelper))
+}
 
-// loader merges files into a Config. What can only be judged once every file is
-// in waits in a draft, with the line to blame.
+// loader merges files into a Config. What can be checked only once every file is
+// read waits in a draft, with the line for its error.
 type loader struct {
-	report hclfile.Report
-	config Config
+	opts    Options
+	builtIn []fingerprint.Plugin
+	report  *hclfile.Report
+	config  *Config
 
-	nomadClient            bool
 	options                map[string]hclfile.Value
 	apiAt, fleetAt, imexAt hclfile.Value
-	daemons                drafts[daemonDraft]
-	cniNetworks            drafts[*Probe]
-	externals              drafts[External]
-	publishers             drafts[Publisher]
+	daemons                setting.Drafts[daemonDraft]
+	fingerprinters         setting.Drafts[fingerprinterBlock]
+	publishers             setting.Drafts[publish.Settings]
+	blocks                 map[string][]hclfile.Value // the top-level blocks of sources, by name
+	userGlobs              []string                   // match the facts of programs and users' plugins
 
 	reservableCores, reservedCores []coreRange
 }
 
-func load(opts Options, defaults folders) (*Config, error) {
+func load(opts Options, defaults folders, builtIn []fingerprint.Plugin) (*Config, error) {
 	l := &loader{
-		config: Config{
+		opts: opts, builtIn: builtIn, report: &hclfile.Report{},
+		config: &Config{All: setting.All{
 			Datacenter: "dc1",
 			LogLevel:   "info",
 			StaleAfter: 5 * time.Minute,
-			Client:     Client{NodePool: "default", Meta: map[string]string{}},
-			Fleet:      Fleet{Prefix: "/whorl", LeaseTTL: 30 * time.Second, RebootCommand: []string{"systemctl", "reboot"}},
-			Watch:      Watch{Enabled: true, PollInterval: time.Minute},
-		},
-		options:     map[string]hclfile.Value{},
-		daemons:     drafts[daemonDraft]{},
-		cniNetworks: drafts[*Probe]{},
-		externals:   drafts[External]{},
-		publishers:  drafts[Publisher]{},
+			Client:     setting.Client{NodePool: "default", Meta: map[string]string{}},
+			Fleet:      setting.Fleet{Prefix: "/whorl", LeaseTTL: 30 * time.Second, RebootCommand: []string{"systemctl", "reboot"}},
+			Watch:      setting.Watch{Enabled: true, PollInterval: time.Minute},
+		}},
+		options:        map[string]hclfile.Value{},
+		daemons:        setting.Drafts[daemonDraft]{},
+		fingerprinters: setting.Drafts[fingerprinterBlock]{},
+		publishers:     setting.Drafts[publish.Settings]{},
+		blocks:         map[string][]hclfile.Value{},
 	}
 	for _, path := range opts.Paths {
 		l.readPath(path)
@@ -64,18 +73,16 @@ func load(opts Options, defaults folders) (*Config, error) {
 	l.applyDefaults(defaults)
 	l.config.Client.ReservableCores = coreNumbers(l.reservableCores)
 	l.config.Client.ReservedCores = coreNumbers(l.reservedCores)
-	l.config.Client.finishHostNetworks()
+	l.finishHostNetworks()
 	l.checkAPI()
-	l.finishCNINetworks()
-	l.finishExternals()
+	l.finishSources()
 	l.finishPublishers()
 	l.finishDaemons()
 	l.checkFleet()
 	l.checkIMEX()
 	l.applyOptions()
-	config := l.config // a copy, so that the parsed files and their secrets are not kept alive
-	config.Warnings = l.report.Warnings()
-	return &config, l.report.Err()
+	l.config.Warnings = l.report.Warnings()
+	return l.config, l.report.Err()
 }
 
 // exists is false also where a parent cannot be searched, as when HOME is still
@@ -126,7 +133,7 @@ func (l *loader) readFile(path string) {
 
 func (l *loader) applyFlags(opts Options) {
 	var err error
-	if l.config.Root, err = absolute(cmp.Or(opts.Root, "/")); err != nil {
+	if l.config.Root, err = setting.Absolute(cmp.Or(opts.Root, "/")); err != nil {
 		l.report.Fail(fmt.Errorf("-root %w", err))
 	}
 	if opts.SeamlessUpgrades != nil {

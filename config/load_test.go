@@ -6,12 +6,16 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 	"unicode/utf16"
+
+	"github.com/whorl-agent/whorl/internal/builtin"
+	"github.com/whorl-agent/whorl/internal/setting"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -30,7 +34,7 @@ func loadTexts(t *testing.T, texts ...string) (*Config, error) {
 	for i, text := range texts {
 		paths = append(paths, testenv.Write(t, strconv.Itoa(i+1)+".hcl", text))
 	}
-	return load(Options{Paths: paths}, userFolders(0))
+	return load(Options{Paths: paths}, userFolders(0), builtin.Sources(nil))
 }
 
 func mustLoad(t *testing.T, texts ...string) *Config {
@@ -42,29 +46,43 @@ func mustLoad(t *testing.T, texts ...string) *Config {
 
 func equal[T any](t *testing.T, got, want T) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateComparable(netip.Prefix{})); diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmp.Transformer("source", describe), cmpopts.EquateComparable(netip.Prefix{})); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
+}
+
+// describe is what can be compared of a source.
+func describe(s *setting.Source) string {
+	return fmt.Sprint(s.Plugin.Name, " ", s.Fingerprinter != nil, " ", s.Interval, " ", s.Timeout, " ", s.Watch)
+}
+
+func source(t *testing.T, c *Config, name string) *setting.Source {
+	t.Helper()
+	at := slices.IndexFunc(c.Sources, func(s *setting.Source) bool { return s.Plugin.Name == name })
+	if at < 0 {
+		t.Fatalf("there is no source %q", name)
+	}
+	return c.Sources[at]
 }
 
 func TestDefaults(t *testing.T) {
 	defaults := userFolders(0)
 	equal(t, defaults.config, "/etc/whorl.d")
 	defaults.config = filepath.Join(t.TempDir(), "missing")
-	got, err := load(Options{}, defaults)
+	got, err := load(Options{}, defaults, builtin.Sources(nil))
 	testenv.Must(t, err)
 	hostname, err := os.Hostname()
 	testenv.Must(t, err)
-	equal(t, got, &Config{
-		Root: "/", KubeletDir: "/var/lib/kubelet", Name: hostname, Datacenter: "dc1", LogLevel: "info",
+	equal(t, got.All, setting.All{
+		Root: "/", Name: hostname, Datacenter: "dc1", LogLevel: "info",
 		StateDir: "/var/lib/whorl", RunDir: "/run/whorl", StaleAfter: 5 * time.Minute,
-		Client: Client{
+		Client: setting.Client{
 			CNIConfigDirs: []string{"/opt/cni/config", "/etc/cni/net.d"},
 			CNIPath:       []string{"/opt/cni/bin", "/usr/libexec/cni", "/usr/lib/cni"},
 			NodePool:      "default",
 		},
-		Watch: Watch{Enabled: true, PollInterval: time.Minute},
-		Fleet: Fleet{Prefix: "/whorl", LeaseTTL: 30 * time.Second, RebootCommand: []string{"systemctl", "reboot"}},
+		Watch: setting.Watch{Enabled: true, PollInterval: time.Minute},
+		Fleet: setting.Fleet{Prefix: "/whorl", LeaseTTL: 30 * time.Second, RebootCommand: []string{"systemctl", "reboot"}},
 	})
 }
 
@@ -83,7 +101,7 @@ func TestDefaultsOfOtherUsers(t *testing.T) {
 		t.Setenv("XDG_CONFIG_HOME", test.config)
 		t.Setenv("XDG_STATE_HOME", test.state)
 		t.Setenv("XDG_RUNTIME_DIR", test.run)
-		c, err := load(Options{}, userFolders(1000))
+		c, err := load(Options{}, userFolders(1000), builtin.Sources(nil))
 		testenv.Must(t, err)
 		equal(t, c.Name+" "+c.StateDir+" "+c.RunDir, strings.ReplaceAll(test.want, "~", home))
 	}

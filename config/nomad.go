@@ -51,18 +51,7 @@ func decodeShared(block hclfile.Value, fields hclfile.Fields, nomadOnly string, 
 	})
 }
 
-// unlessZero merges as Nomad does: a later zero, false or empty value does not
-// unset an earlier one.
-func unlessZero[T comparable](into *T, decoder func(*T) hclfile.Decoder) hclfile.Decoder {
-	return func(v hclfile.Value) {
-		var value, zero T
-		if decoder(&value)(v); value != zero {
-			*into = value
-		}
-	}
-}
-
-// unlessEmpty is unlessZero for a list.
+// unlessEmpty is [setting.UnlessZero] for a list.
 func unlessEmpty[T any](into *[]T, decoder func(*[]T) hclfile.Decoder) hclfile.Decoder {
 	return func(v hclfile.Value) {
 		var values []T

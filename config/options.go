@@ -4,12 +4,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/whorl-agent/whorl/internal/setting"
+
 	"github.com/whorl-agent/whorl/internal/hclfile"
 )
 
 const (
-	builtInFingerprinters = "cgroup cni cpu dra gpu host imex memory meta network pci platform storage"
-	nomadFingerprinters   = `arch bridge consul env_aws env_azure env_digitalocean env_gce host_volume_plugins
+	nomadFingerprinters = `arch bridge consul env_aws env_azure env_digitalocean env_gce host_volume_plugins
 		landlock nomad plugins_cni secrets_plugins signal vault`
 
 	optionAllowlist = "fingerprint.allowlist"
@@ -40,23 +41,38 @@ func (l *loader) applyOptions() {
 
 	// A name that matches nothing stays, or the list could become "allow all".
 	for _, name := range l.fingerprinterNames(optionAllowlist, optionWhitelist) {
-		if whole := partOf(name); whole != "" && l.externals[name] == nil {
+		if whole := partOf(name); whole != "" && !slices.Contains(l.sourceNames(), name) {
 			name = whole
 		}
 		c.Allowlist = append(c.Allowlist, name)
 	}
 	// Denying a part does not deny the whole.
 	for _, name := range l.fingerprinterNames(optionDenylist, optionBlacklist) {
-		if !slices.Contains(strings.Fields(nomadFingerprinters), name) || l.externals[name] != nil {
+		if !slices.Contains(strings.Fields(nomadFingerprinters), name) || slices.Contains(l.sourceNames(), name) {
 			c.Denylist = append(c.Denylist, name)
 		}
 	}
 	c.Allowlist = slices.Compact(slices.Sorted(slices.Values(c.Allowlist)))
 	c.Denylist = slices.Compact(slices.Sorted(slices.Values(c.Denylist)))
+
+	for _, source := range l.config.Sources {
+		name := source.Plugin.Name
+		if len(c.Allowlist) > 0 && !slices.Contains(c.Allowlist, name) || slices.Contains(c.Denylist, name) {
+			source.Fingerprinter = nil
+		}
+	}
+}
+
+func (l *loader) sourceNames() (names []string) {
+	for _, source := range l.config.Sources {
+		names = append(names, source.Plugin.Name)
+	}
+	slices.Sort(names)
+	return names
 }
 
 // fingerprinterNames reads a list, under its older key only if the newer is
-// absent. An unknown name is kept: an embedded agent may have such a source.
+// absent. An unknown name is kept: a custom build may have such a source.
 func (l *loader) fingerprinterNames(key, olderKey string) []string {
 	option := l.options[key]
 	if !option.Exists() {
@@ -66,9 +82,9 @@ func (l *loader) fingerprinterNames(key, olderKey string) []string {
 		return nil
 	}
 	var names []string
-	separated(&names, ",", func(name string) (string, error) { return name, nil })(option)
+	setting.Separated(&names, ",", func(name string) (string, error) { return name, nil })(option)
 
-	ours := append(strings.Fields(builtInFingerprinters), l.externals.labels()...)
+	ours := l.sourceNames()
 	known := slices.Concat(ours, strings.Fields(nomadFingerprinters))
 	for _, name := range names {
 		if slices.Contains(known, name) {

@@ -1,12 +1,16 @@
 package config
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/netip"
 	"os"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/setting"
 
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
@@ -50,14 +54,15 @@ publish "file" { path = "/facts" }
 
 func TestEverySetting(t *testing.T) {
 	include := []string{"cni.network.*.ready", "cni.invalid_files", "gpu.*", "imex.clique", "bmc.*", "raid.*"}
-	equal(t, mustLoad(t, everySetting), &Config{
+	c := mustLoad(t, everySetting)
+	equal(t, c.All, setting.All{
 		Root: "/", Name: "gpu-07", Datacenter: "dc2", LogLevel: "warn", LogJSON: true,
-		StateDir: "/state", RunDir: "/run/w", DataDir: "/data", KubeletDir: "/kubelet", Files: []string{"1.hcl"},
-		Client: Client{
+		StateDir: "/state", RunDir: "/run/w", DataDir: "/data", BesideNomad: true,
+		Client: setting.Client{
 			CNIConfigDirs: []string{"/a", "/b"}, CNIPath: []string{"/c", "/d"},
 			NetworkInterface: `{{ GetDefaultInterfaces | attr "name" }}`, PreferredAddressFamily: "ipv6",
 			NetworkSpeed: 1000, DisallowLinkLocal: true,
-			HostNetworks: []HostNetwork{{Name: "storage", Interface: "ib0", CIDRs: []netip.Prefix{
+			HostNetworks: []setting.HostNetwork{{Name: "storage", Interface: "ib0", CIDRs: []netip.Prefix{
 				netip.MustParsePrefix("192.0.2.0/24"), netip.MustParsePrefix("2001:db8::/32"),
 			}}},
 			CPUTotalCompute: 16, MemoryTotalMB: 1000, DiskTotalMB: 3, AllocDir: "/alloc",
@@ -65,26 +70,25 @@ func TestEverySetting(t *testing.T) {
 			NodeClass: "big", NodePool: "gpu", Denylist: []string{"gpu"},
 			Meta: map[string]string{"rack": "r12", "v": "1.20", "empty": ""},
 		},
-		Watch: Watch{PollInterval: 2 * time.Minute},
-		Fleet: Fleet{Prefix: "/whorl", LeaseTTL: 30 * time.Second, RebootCommand: []string{"systemctl", "reboot"}},
-		API:   API{Listen: ":4650", TokenFile: "/t", TLSCertFile: "/c", TLSKeyFile: "/k"},
-		CNINetworks: map[string]Probe{
-			"a": {Socket: "/s"}, "b": {Command: []string{"test", "-e", "x"}},
-			"c": {TCP: "[::1]:1"}, "d": {HTTP: "http://localhost/up"},
-		},
-		Externals: []External{
-			{Name: "bmc", Command: []string{"bmc-facts"}, Timeout: 10 * time.Second},
-			{Name: "raid", Command: []string{"/raid", "-v"}, Interval: time.Hour, Timeout: time.Second, Watch: []string{"/w"}},
-		},
-		Publishers: []Publisher{
-			{Name: "file", Include: []string{"*"}, Path: "/facts", Format: "json"},
-			{Name: "kubernetes", Include: include, Kubeconfig: "/kc", NodeName: "n1", LabelDomain: "example.com"},
-			{Name: "nfd", Include: include, LabelDomain: "whorl.node", Path: "/etc/kubernetes/node-feature-discovery/features.d/whorl"},
-			{
-				Name: "nomad", Include: []string{"cni.*"}, Exclude: []string{"*.file"}, Address: "unix:///n.sock",
-				TokenFile: "/t", TLSCAFile: "/ca", TLSCertFile: "/c", TLSKeyFile: "/k", TLSServerName: "n",
-			},
-		},
+		Watch: setting.Watch{PollInterval: 2 * time.Minute},
+		Fleet: setting.Fleet{Prefix: "/whorl", LeaseTTL: 30 * time.Second, RebootCommand: []string{"systemctl", "reboot"}},
+		API:   setting.API{Listen: ":4650", TokenFile: "/t", TLSCertFile: "/c", TLSKeyFile: "/k"},
+	})
+	equal(t, describe(source(t, c, "bmc")), "bmc true 0s 10s []")
+	equal(t, describe(source(t, c, "raid")), "raid true 1h0m0s 1s [/w]")
+	equal(t, source(t, c, "dra").Fingerprinter.(fingerprint.Watcher).Watch().Paths, []string{"/kubelet/plugins_registry"})
+
+	var publishers []string
+	for _, p := range c.Publishers {
+		block, err := json.Marshal(p.Block)
+		testenv.Must(t, err)
+		publishers = append(publishers, fmt.Sprint(p.Name, p.Include, p.Exclude, string(block)))
+	}
+	equal(t, publishers, []string{
+		`file[*] []{"path":"/facts","format":"json"}`,
+		fmt.Sprint("kubernetes", include, ` []{"kubeconfig":"/kc","node_name":"n1","label_domain":"example.com"}`),
+		fmt.Sprint("nfd", include, ` []{"label_domain":"whorl.node","path":"/etc/kubernetes/node-feature-discovery/features.d/whorl"}`),
+		`nomad[cni.*] [*.file]{"address":"unix:///n.sock","token_file":"/t","tls_ca_file":"/ca","tls_cert_file":"/c","tls_key_file":"/k","tls_server_name":"n"}`,
 	})
 }
 
@@ -124,12 +128,12 @@ func TestPublishingToNomadNarrowsCNIDefaults(t *testing.T) {
 }
 
 func TestRelativePaths(t *testing.T) {
-	c := mustLoad(t, `state_dir = "s", client { cni_path = "./bin:/x" } fingerprinter "f" { command = ["./f", "./arg"] }`)
+	c := mustLoad(t, `state_dir = "s", client { cni_path = "./bin:/x" } daemon "f" { command = ["./f", "./arg"] }`)
 	dir, err := os.Getwd()
 	testenv.Must(t, err)
 	equal(t, c.StateDir, dir+"/s")
 	equal(t, c.Client.CNIPath, []string{dir + "/bin", "/x"})
-	equal(t, c.Externals[0].Command, []string{dir + "/f", "./arg"})
+	equal(t, c.Daemons[0].Command, []string{dir + "/f", "./arg"})
 }
 
 func TestWarningIsWarn(t *testing.T) {
@@ -180,7 +184,7 @@ func TestWarnings(t *testing.T) {
 		`api { token_file = "/t" }`:                               "api has no listen address",
 		`publish "nfd" { include = [] }`:                          `publish "nfd" includes no facts`,
 		`client "options" { fingerprint.allowlist = "networks" }`: `fingerprint.allowlist names the unknown fingerprinter "networks"; did you mean "network"?`,
-		`client "options" { fingerprint.denylist = "disk" }`:      `fingerprint.denylist names the unknown fingerprinter "disk"; use one of: cgroup, cni,`,
+		`client "options" { fingerprint.denylist = "disk" }`:      `fingerprint.denylist names the unknown fingerprinter "disk"; use one of: cgroup,`,
 	} {
 		if got := mustLoad(t, "\n"+text).Warnings; len(got) != 1 || !strings.HasPrefix(got[0], "1.hcl:2: "+want) {
 			t.Errorf("%s: got %q; want %s", text, got, want)

@@ -1,9 +1,11 @@
 package config
 
 import (
+	"maps"
 	"strings"
 
 	"github.com/whorl-agent/whorl/internal/hclfile"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 func (l *loader) decodeTop(top hclfile.Value) {
@@ -16,29 +18,29 @@ func (l *loader) decodeTop(top hclfile.Value) {
 }
 
 func (l *loader) topFields() hclfile.Fields {
-	c := &l.config
-	return hclfile.Fields{
-		"name":              unlessZero(&c.Name, identifier),
-		"datacenter":        unlessZero(&c.Datacenter, identifier),
-		"data_dir":          unlessZero(&c.DataDir, path),
-		"log_level":         unlessZero(&c.LogLevel, logLevel),
+	c := l.config
+	fields := l.sourceBlocks()
+	maps.Copy(fields, hclfile.Fields{
+		"name":              setting.UnlessZero(&c.Name, setting.Identifier),
+		"datacenter":        setting.UnlessZero(&c.Datacenter, setting.Identifier),
+		"data_dir":          setting.UnlessZero(&c.DataDir, setting.Path),
+		"log_level":         setting.UnlessZero(&c.LogLevel, logLevel),
 		"log_json":          hclfile.Bool(&c.LogJSON),
-		"state_dir":         path(&c.StateDir),
-		"run_dir":           path(&c.RunDir),
+		"state_dir":         setting.Path(&c.StateDir),
+		"run_dir":           setting.Path(&c.RunDir),
 		"seamless_upgrades": hclfile.Bool(&c.SeamlessUpgrades),
 		"stale_after":       hclfile.Duration(&c.StaleAfter),
 
 		"client":        l.decodeClient,
 		"watch":         l.decodeWatch,
 		"api":           l.decodeAPI,
-		"cni_network":   hclfile.Labelled(l.decodeCNINetwork),
-		"dra":           l.decodeDRA,
-		"fingerprinter": hclfile.Labelled(l.decodeExternal),
+		"fingerprinter": hclfile.Labelled(l.decodeFingerprinter),
 		"daemon":        hclfile.Labelled(l.decodeDaemon),
 		"imex":          l.decodeIMEX,
 		"fleet":         l.decodeFleet,
 		"publish":       hclfile.Labelled(l.decodePublisher),
-	}
+	})
+	return fields
 }
 
 func (l *loader) decodeWatch(block hclfile.Value) {

@@ -241,3 +241,19 @@ func TestExamplePlugins(t *testing.T) {
 		t.Errorf("with a failed disk: %s", diff)
 	}
 }
+
+func TestAProgramsConfigFollowsSIGHUP(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.script("echo-config", `printf %s "$WHORL_PLUGIN_CONFIG"`)
+	m.configure(`fingerprinter "raid" { command = ["$DIR/echo-config"], config { controller = 0, note = "$(id) \"é\"" } }`)
+	a := m.start()
+	a.expect("raid.controller=0", `raid.note=$(id) "é"`)
+	m.configure(`fingerprinter "raid" { command = ["$DIR/echo-config"], config { controller = "1" } }`)
+	a.hangUp()
+	a.expect("raid.controller=1", "!raid.note")
+
+	m.configure("fingerprinter \"raid\" { command = [\"$DIR/echo-config\"]\nconfig { controller = [1] } }")
+	m.whorl(1, "reload").logs("50-test.hcl:2: controller must be a single value")
+	a.expectNow("raid.controller=1")
+}

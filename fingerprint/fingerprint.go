@@ -1,4 +1,6 @@
-// Package fingerprint defines a source of facts about a machine.
+// Package fingerprint defines a source of facts about a machine: a [Plugin] declares
+// one, and its [Fingerprinter] reads the machine. whorl's own sources are the packages
+// under this one.
 //
 // A fingerprinter can rely on these rules:
 //
@@ -6,7 +8,8 @@
 //   - After an error or a panic its last good facts stay, marked stale, until
 //     the stale_after setting has passed.
 //   - It runs under a deadline, and never twice at once.
-//   - If it is an [io.Closer], it is closed when the agent stops.
+//   - If it is an [io.Closer], it is closed when it is replaced or removed, and when
+//     the agent stops.
 //
 // In return, its facts describe and do not measure. A value that drifts, such
 // as free bytes or a temperature, would make an idle machine publish for ever.

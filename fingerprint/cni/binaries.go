@@ -96,7 +96,7 @@ func lookAt(path string) (*binary, error) {
 }
 
 // probeBinaries fills in each binary's outcome, from the cache where it can.
-func probeBinaries(ctx context.Context, binaries map[string]*binary, cache *Cache) error {
+func probeBinaries(ctx context.Context, binaries map[string]*binary, cache *answerCache) error {
 	var group errgroup.Group
 	group.SetLimit(maxProbes)
 	probed := false

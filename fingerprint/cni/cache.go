@@ -18,9 +18,9 @@ const (
 	lastRetry  = 5 * time.Minute
 )
 
-// Cache remembers what binaries answered, across reloads and, once persisted,
+// answerCache remembers what binaries answered, across reloads and, once persisted,
 // across restarts. It is safe for concurrent use.
-type Cache struct {
+type answerCache struct {
 	now func() time.Time
 
 	mu       sync.Mutex
@@ -43,14 +43,14 @@ type knownFailure struct {
 	retryAt time.Time
 }
 
-// NewCache returns an empty Cache that lives in memory.
-func NewCache() *Cache {
-	return &Cache{now: time.Now, answers: map[string]knownAnswer{}, failures: map[string]knownFailure{}}
+// newCache returns an empty answerCache that lives in memory.
+func newCache() *answerCache {
+	return &answerCache{now: time.Now, answers: map[string]knownAnswer{}, failures: map[string]knownFailure{}}
 }
 
 // Persist loads the answers saved in stateDir, and saves new ones there in the
-// background until [Cache.Release]. After an error nothing is written.
-func (c *Cache) Persist(stateDir string, log hclog.Logger) error {
+// background until [answerCache.Release]. After an error nothing is written.
+func (c *answerCache) Persist(stateDir string, log hclog.Logger) error {
 	c.Release()
 	file := &statefile.File[map[string]knownAnswer]{Path: filepath.Join(stateDir, "cni-plugins.json"), Format: 1, Log: log}
 	saved, err := file.Load()
@@ -74,9 +74,9 @@ func (c *Cache) Persist(stateDir string, log hclog.Logger) error {
 	return nil
 }
 
-// Release waits for a save in flight and stops writing. The Cache goes on
+// Release waits for a save in flight and stops writing. The answerCache goes on
 // working in memory, and may be persisted again.
-func (c *Cache) Release() {
+func (c *answerCache) Release() {
 	c.mu.Lock()
 	saving := c.saving
 	c.file = nil
@@ -86,7 +86,7 @@ func (c *Cache) Release() {
 	}
 }
 
-func (c *Cache) get(path string, id identity) (outcome, bool) {
+func (c *answerCache) get(path string, id identity) (outcome, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if known, ok := c.answers[path]; ok && known.identity == id {
@@ -99,7 +99,7 @@ func (c *Cache) get(path string, id identity) (outcome, bool) {
 }
 
 // put records a probe, and returns the outcome to report for it.
-func (c *Cache) put(path string, id identity, found outcome) outcome {
+func (c *answerCache) put(path string, id identity, found outcome) outcome {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch found.ending {
@@ -124,7 +124,7 @@ func (c *Cache) put(path string, id identity, found outcome) outcome {
 
 // commit ends a run that probed: it forgets binaries that have changed or gone,
 // and saves. One that no network names for now is kept for when one does again.
-func (c *Cache) commit() {
+func (c *answerCache) commit() {
 	c.mu.Lock()
 	answers, failures := maps.Clone(c.answers), maps.Clone(c.failures)
 	c.mu.Unlock()
@@ -152,7 +152,7 @@ func unchanged(path string, id identity) bool {
 }
 
 // startSave needs the lock held.
-func (c *Cache) startSave() {
+func (c *answerCache) startSave() {
 	if !c.unsaved || c.file == nil || c.saving != nil {
 		return
 	}

@@ -76,7 +76,7 @@ func TestPersist(t *testing.T) {
 		t.Errorf("want the answer and not the failure, got %s", saved)
 	}
 
-	m.cache = NewCache()
+	m.cache = newCache()
 	persist()
 	testenv.Must(t, os.Remove(file))
 	if diff := cmp.Diff(first, m.run()); diff != "" || m.executions("bridge") != 1 {

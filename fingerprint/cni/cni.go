@@ -24,7 +24,6 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/files"
 )
@@ -33,19 +32,14 @@ type fingerprinter struct {
 	root       string
 	configDirs []string
 	path       []string
-	cache      *Cache
+	cache      *answerCache
 	grace      grace
 	liveness   *liveness
-}
-
-// New returns the fingerprinter for cfg's CNI folders.
-func New(cfg *config.Config, cache *Cache) fingerprint.Fingerprinter {
-	return &fingerprinter{root: cfg.Root, configDirs: cfg.Client.CNIConfigDirs, path: cfg.Client.CNIPath, cache: cache,
-		liveness: newLiveness(cfg.CNINetworks)}
+	wake       chan struct{} // a background check changed its verdict
 }
 
 func (f *fingerprinter) Watch() fingerprint.Hints {
-	return fingerprint.Hints{Paths: slices.Concat(f.configDirs, f.path), Wake: f.liveness.wake}
+	return fingerprint.Hints{Paths: slices.Concat(f.configDirs, f.path), Wake: f.wake}
 }
 
 func (f *fingerprinter) Fingerprint(ctx context.Context) (fingerprint.Result, error) {

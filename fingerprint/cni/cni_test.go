@@ -11,9 +11,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
@@ -25,13 +25,14 @@ type machine struct {
 	t         testing.TB
 	conf, bin string
 	runs      string
-	cfg       *config.Config
-	cache     *Cache
+	cfg       *setting.All
+	probes    map[string]setting.Probe
+	cache     *answerCache
 }
 
 func newMachine(t testing.TB) *machine {
-	m := &machine{t: t, conf: t.TempDir(), bin: t.TempDir(), runs: t.TempDir(), cache: NewCache()}
-	m.cfg = &config.Config{Root: "/", Client: config.Client{CNIConfigDirs: []string{m.conf}, CNIPath: []string{m.bin}}}
+	m := &machine{t: t, conf: t.TempDir(), bin: t.TempDir(), runs: t.TempDir(), cache: newCache()}
+	m.cfg = &setting.All{Root: "/", Client: setting.Client{CNIConfigDirs: []string{m.conf}, CNIPath: []string{m.bin}}}
 	return m
 }
 
@@ -51,7 +52,7 @@ func (m *machine) executions(name string) int {
 
 func (m *machine) run() fingerprint.Result {
 	m.t.Helper()
-	result, err := New(m.cfg, m.cache).Fingerprint(m.t.Context())
+	result, err := newFingerprinter(m.cfg, m.probes, m.cache).Fingerprint(m.t.Context())
 	testenv.Must(m.t, err)
 	return result
 }
@@ -176,7 +177,7 @@ func TestNoDescriptorsIsAnError(t *testing.T) {
 	// Raising the limit a step at a time starves each stage of a run in turn.
 	for allowed := uint64(0); ; allowed++ {
 		testenv.Must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: allowed, Max: limit.Max}))
-		result, err := New(m.cfg, m.cache).Fingerprint(t.Context())
+		result, err := newFingerprinter(m.cfg, m.probes, m.cache).Fingerprint(t.Context())
 		testenv.Must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit))
 		if files.Exhausted(err) {
 			continue
@@ -221,7 +222,13 @@ func BenchmarkCold(b *testing.B) {
 	m := newMachine(b)
 	m.cfg.Client.CNIPath = []string{testenv.CNIPlugins(b)}
 	for b.Loop() {
-		m.cache = NewCache()
+		m.cache = newCache()
 		m.run()
 	}
+}
+
+func newFingerprinter(cfg *setting.All, probes map[string]setting.Probe, cache *answerCache) fingerprint.Fingerprinter {
+	f := &fingerprinter{cache: cache, wake: make(chan struct{}, 1)}
+	f.configure(cfg, probes)
+	return f
 }

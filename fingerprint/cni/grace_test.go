@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
@@ -14,8 +14,8 @@ func TestGrace(t *testing.T) {
 	const good = `{"cniVersion":"1.0.0","name":"a","type":"absent"}`
 	testenv.FakeTime(t, func(t *testing.T) {
 		dir := testenv.Tree(t, map[string]string{"1.conf": good})
-		cfg := &config.Config{Client: config.Client{CNIConfigDirs: []string{dir}}}
-		f := New(cfg, NewCache())
+		cfg := &setting.All{Client: setting.Client{CNIConfigDirs: []string{dir}}}
+		f := newFingerprinter(cfg, nil, newCache())
 		want := func(file, invalid string, recheck time.Duration) {
 			t.Helper()
 			result, err := f.Fingerprint(t.Context())
@@ -58,7 +58,7 @@ func TestGrace(t *testing.T) {
 		testenv.Write(t, dir+"/2.conf", good)
 		want("2.conf", "0", 0)
 		testenv.Write(t, dir+"/2.conf", "{")
-		f = New(cfg, NewCache())
+		f = newFingerprinter(cfg, nil, newCache())
 		want("", "1", 0)
 	})
 }
@@ -66,7 +66,7 @@ func TestGrace(t *testing.T) {
 func TestSTATUSOfAPluginBeingReplacedIsNotBelieved(t *testing.T) {
 	dir := testenv.Tree(t, map[string]string{"a.conf": `{"cniVersion":"1.1.0","name":"a","type":"p"}`})
 	testenv.Script(t, dir+"/p", `echo '{"cniVersion":"1.1.0","supportedVersions":["1.1.0"]}'`)
-	f := New(&config.Config{Client: config.Client{CNIConfigDirs: []string{dir}, CNIPath: []string{dir}}}, NewCache()).(*fingerprinter)
+	f := newFingerprinter(&setting.All{Client: setting.Client{CNIConfigDirs: []string{dir}, CNIPath: []string{dir}}}, nil, newCache()).(*fingerprinter)
 	_, err := f.Fingerprint(t.Context())
 	testenv.Must(t, err)
 

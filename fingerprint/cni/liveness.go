@@ -12,9 +12,9 @@ import (
 	"github.com/containernetworking/cni/libcni"
 	"github.com/containernetworking/cni/pkg/version"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/files"
 	readiness "github.com/whorl-agent/whorl/internal/probe"
+	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/subprocess"
 )
 
@@ -24,7 +24,7 @@ const checkInterval = 10 * time.Second
 // network's cni_network probe. A run waits for a network's first check. Later ones
 // go on in the background, so that a hung daemon does not delay file changes.
 type liveness struct {
-	probes map[string]config.Probe
+	probes map[string]setting.Probe
 	wake   chan struct{} // a background check changed its verdict
 	slots  chan struct{}
 
@@ -39,8 +39,8 @@ type verdict struct {
 	checking bool
 }
 
-func newLiveness(probes map[string]config.Probe) *liveness {
-	return &liveness{probes: probes, wake: make(chan struct{}, 1), slots: make(chan struct{}, maxProbes)}
+func newLiveness(probes map[string]setting.Probe, wake chan struct{}) *liveness {
+	return &liveness{probes: probes, wake: wake, slots: make(chan struct{}, maxProbes)}
 }
 
 // judge returns the reasons of those networks that fail, and when to ask again.

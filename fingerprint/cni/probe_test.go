@@ -157,7 +157,7 @@ func TestCancelledRunLeavesNoMark(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan error, 1)
 	go func() {
-		_, err := New(m.cfg, m.cache).Fingerprint(ctx)
+		_, err := newFingerprinter(m.cfg, m.probes, m.cache).Fingerprint(ctx)
 		ended <- err
 	}()
 	testenv.Eventually(t, "the plugin has started", func() bool { return m.executions("a") > 0 })

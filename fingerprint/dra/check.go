@@ -7,17 +7,17 @@ import (
 	"strings"
 )
 
-// Check returns nil if one instance of a driver is healthy: the one whose sockets
+// CheckDriver serves "whorl health -dra-driver". It returns nil if one instance of a driver is healthy: the one whose sockets
 // are named with uid, or with the plain names if uid is empty.
-func Check(ctx context.Context, kubeletDir, driver, uid string) error {
+func (k kubelet) CheckDriver(ctx context.Context, driver, uid string) error {
 	if !validName(driver) {
 		return fmt.Errorf("%q is not a DRA driver's name; write one such as gpu.example.com", driver)
 	}
 	if uid != "" && !validName(uid) {
 		return fmt.Errorf("%q is not a pod's UID; use only letters, digits, dots, _ and -", uid)
 	}
-	k := kubelet{dir: kubeletDir, root: "/", timeout: callTimeout}
-	if root, found := strings.CutSuffix(kubeletDir, "/var/lib/kubelet"); found {
+	k.root = "/"
+	if root, found := strings.CutSuffix(k.dir, "/var/lib/kubelet"); found {
 		k.root = root
 	}
 

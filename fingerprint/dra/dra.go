@@ -6,20 +6,23 @@
 package dra
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/hclfile"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 const (
@@ -29,13 +32,20 @@ const (
 	maxParallel = 64
 )
 
-// New returns the fingerprinter of the drivers in cfg.KubeletDir.
-func New(cfg *config.Config) fingerprint.Watcher {
-	k := kubelet{dir: cfg.KubeletDir, root: cfg.Root, timeout: callTimeout}
-	// The drivers' own folders are not watched: each check makes a driver open a
-	// lock file there, which would set off the next check.
-	return fingerprint.WithHints(k, fingerprint.Hints{Paths: []string{k.registry()}})
+// Plugin declares the source and its block, dra { ... }.
+func Plugin() fingerprint.Plugin {
+	return fingerprint.Plugin{Name: "dra", Blocks: []string{"dra"}, Slow: true, New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
+		var dir string
+		err := s.Decode(hclfile.Fields{"dra": func(block hclfile.Value) { block.Decode(hclfile.Fields{"kubelet_dir": setting.Path(&dir)}) }})
+		return newKubelet(s.Root(), cmp.Or(dir, filepath.Join(s.Root(), "/var/lib/kubelet"))), err
+	}}
 }
+
+func newKubelet(root, dir string) kubelet { return kubelet{dir: dir, root: root, timeout: callTimeout} }
+
+// Watch leaves out the drivers' own directories: each check makes a driver open a
+// lock file there, which would set off the next check.
+func (k kubelet) Watch() fingerprint.Hints { return fingerprint.Hints{Paths: []string{k.registry()}} }
 
 // Fingerprint checks every registration socket at once.
 func (k kubelet) Fingerprint(ctx context.Context) (fingerprint.Result, error) {

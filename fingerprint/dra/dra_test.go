@@ -17,7 +17,6 @@ import (
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
 	registerapi "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
@@ -27,7 +26,7 @@ const leftBehind = "no instance is running, and its sockets were left behind"
 func TestAbsentWithoutSockets(t *testing.T) {
 	for _, tree := range []map[string]string{nil, {"plugins_registry/notes.sock": "text", "plugins_registry/folder/x": ""}} {
 		dir := testenv.Tree(t, tree)
-		source := New(&config.Config{Root: "/", KubeletDir: dir})
+		source := newKubelet("/", dir)
 		got, err := source.Fingerprint(t.Context())
 		testenv.Must(t, err)
 		if diff := cmp.Diff(fingerprint.Result{}, got); diff != "" {

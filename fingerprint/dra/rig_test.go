@@ -138,7 +138,7 @@ func unhealthy(driver, instances, reason string) []string {
 // check wants an error that holds cause, or none if that is empty.
 func (n *node) check(driver, uid, cause string) {
 	n.t.Helper()
-	err := Check(n.t.Context(), n.dir, driver, uid)
+	err := newKubelet("/", n.dir).CheckDriver(n.t.Context(), driver, uid)
 	if (err == nil) != (cause == "") || err != nil && !strings.Contains(err.Error(), cause) {
 		n.t.Fatalf("Check(%q, %q) = %v, want %q", driver, uid, err, cause)
 	}

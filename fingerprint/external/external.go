@@ -11,33 +11,51 @@ package external
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"os"
+	"time"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/subprocess"
 )
 
-// New returns the fingerprinter of one program, which gets root as WHORL_ROOT.
-func New(settings config.External, root string) fingerprint.Watcher {
-	run := func(ctx context.Context) (fingerprint.Result, error) {
-		output, err := subprocess.Run(ctx, subprocess.Command{
-			Argv:    settings.Command,
-			Env:     append(os.Environ(), "WHORL_ROOT="+root),
-			Timeout: settings.Timeout,
-		})
-		if err != nil {
-			return fingerprint.Result{}, err
+// maxConfig is below the 128 KiB that Linux allows one environment variable.
+const maxConfig = 64 << 10
+
+// Plugin declares the source of one program. The program gets the root as WHORL_ROOT,
+// and its config block as a JSON object of strings in WHORL_PLUGIN_CONFIG.
+func Plugin(name string, command []string, timeout time.Duration) fingerprint.Plugin {
+	return fingerprint.Plugin{Name: name, Prefixes: []string{name + "."}, Slow: true, New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
+		values := map[string]string{}
+		if err := s.Decode(&values); err != nil {
+			return nil, err
 		}
-		result, err := parse(settings.Name, output.Stdout)
-		if err != nil {
-			return fingerprint.Result{}, fmt.Errorf("output of %s: %w", settings.Command[0], err)
+		config, _ := json.Marshal(values) // strings always encode
+		if len(config) > maxConfig {
+			return nil, fmt.Errorf("its config is larger than the limit of %d KiB; put the settings in a file, and name that", maxConfig>>10)
 		}
-		return result, nil
+		return program{name, command, []string{"WHORL_ROOT=" + s.Root(), "WHORL_PLUGIN_CONFIG=" + string(config)}, timeout}, nil
+	}}
+}
+
+type program struct {
+	name         string
+	command, env []string
+	timeout      time.Duration
+}
+
+func (p program) Fingerprint(ctx context.Context) (fingerprint.Result, error) {
+	output, err := subprocess.Run(ctx, subprocess.Command{Argv: p.command, Env: append(os.Environ(), p.env...), Timeout: p.timeout})
+	if err != nil {
+		return fingerprint.Result{}, err
 	}
-	return fingerprint.WithHints(fingerprint.Func(run), fingerprint.Hints{Interval: settings.Interval, Paths: settings.Watch})
+	result, err := parse(p.name, output.Stdout)
+	if err != nil {
+		return fingerprint.Result{}, fmt.Errorf("output of %s: %w", p.command[0], err)
+	}
+	return result, nil
 }
 
 func parse(name string, output []byte) (fingerprint.Result, error) {

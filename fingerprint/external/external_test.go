@@ -9,7 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
@@ -137,7 +137,9 @@ func TestTheProgramGetsItsArgumentsAndTheRoot(t *testing.T) {
 	t.Setenv("WHORL_ROOT", "inherited")
 	t.Setenv("SITE", "north")
 	program := testenv.Script(t, t.TempDir()+"/plugin", `echo "root=$WHORL_ROOT"; echo "site=$SITE"; echo "arg=$1"; echo chatter >&2`)
-	got, err := New(config.External{Name: "p", Command: []string{program, "$(id) *"}}, "/host").Fingerprint(t.Context())
+	f, err := Plugin("p", []string{program, "$(id) *"}, 0).New(&setting.Source{All: &setting.All{Root: "/host"}})
+	testenv.Must(t, err)
+	got, err := f.Fingerprint(t.Context())
 	testenv.Must(t, err)
 	if diff := cmp.Diff(facts{"p.root": "/host", "p.site": "north", "p.arg": "$(id) *"}, got.Facts); diff != "" || got.Warnings != nil {
 		t.Error(diff, got.Warnings)

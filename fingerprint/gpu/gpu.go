@@ -12,8 +12,15 @@ import (
 	"github.com/whorl-agent/whorl/internal/nvidia"
 )
 
-// New returns the gpu fingerprinter.
-func New(q *nvidia.Query) fingerprint.Fingerprinter {
+// Plugin declares the source. It shares the driver's answers with the source imex.
+func Plugin(driver func(root string) *nvidia.Query) fingerprint.Plugin {
+	return fingerprint.Plugin{Name: "gpu", Slow: true, New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
+		q := driver(s.Root())
+		return fingerprint.WithHints(newFingerprinter(q), q.Hints()), nil
+	}}
+}
+
+func newFingerprinter(q *nvidia.Query) fingerprint.Fingerprinter {
 	return fingerprint.Func(func(ctx context.Context) (fingerprint.Result, error) {
 		report, err := q.Run(ctx)
 		if err != nil || len(report.GPUs) == 0 {

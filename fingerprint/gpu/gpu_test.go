@@ -1,4 +1,4 @@
-package gpu_test
+package gpu
 
 import (
 	"maps"
@@ -11,7 +11,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/whorl-agent/whorl/fingerprint"
-	"github.com/whorl-agent/whorl/fingerprint/gpu"
 	"github.com/whorl-agent/whorl/internal/nvidia"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
@@ -31,7 +30,7 @@ func look(t *testing.T, tree map[string]string, smi string) fingerprint.Result {
 	}
 	t.Setenv("PATH", bin)
 	t.Setenv("LD_LIBRARY_PATH", "")
-	result, err := gpu.New(nvidia.NewQuery(testenv.Tree(t, tree), nil)).Fingerprint(t.Context())
+	result, err := newFingerprinter(nvidia.NewQuery(testenv.Tree(t, tree), nil)).Fingerprint(t.Context())
 	testenv.Must(t, err)
 	return result
 }

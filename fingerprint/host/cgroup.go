@@ -4,14 +4,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 // Cgroup reports os.cgroups.*. A hybrid layout is version 1, because that is
 // where its controllers are.
-func Cgroup(cfg *config.Config) fingerprint.Fingerprinter {
+func Cgroup(cfg *setting.All) fingerprint.Fingerprinter {
 	const dir = "sys/fs/cgroup"
 	return reading(cfg, func(tree *files.Tree, r *report) error {
 		if tree.Exists(dir, "cgroup.controllers") {

@@ -6,13 +6,13 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 // CPU reports cpu.* and numa.*. Offline CPUs count nowhere.
-func CPU(cfg *config.Config) fingerprint.Fingerprinter {
+func CPU(cfg *setting.All) fingerprint.Fingerprinter {
 	return reading(cfg, func(tree *files.Tree, r *report) error {
 		info := parseCPUInfo(tree.Value("proc/cpuinfo"))
 		r.set("cpu.arch", runtime.GOARCH)
@@ -63,7 +63,7 @@ func reportFrequency(r *report, key string, cores []core) {
 	}
 }
 
-func reportCompute(r *report, cores []core, client *config.Client) {
+func reportCompute(r *report, cores []core, client *setting.Client) {
 	var reservable, totalMHz, usableMHz int
 	speedsKnown := true
 	for _, c := range cores {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
@@ -89,15 +89,15 @@ func TestOfflineCPUsAndNUMA(t *testing.T) {
 func TestComputeOverrides(t *testing.T) {
 	root := testenv.Tree(t, perCPU(online("0-3"), "cpufreq/base_frequency", "2000000 2000000 2000000 2000000"))
 	for _, c := range []struct {
-		client                    config.Client
+		client                    setting.Client
 		reservable, total, usable string
 	}{
-		{config.Client{ReservedCores: []int{0}, ReservedCPU: 500}, "3", "8000", "5500"},
-		{config.Client{ReservableCores: []int{0, 1, 9}, ReservedCores: []int{1}}, "1", "8000", "2000"},
-		{config.Client{ReservedCPU: 9000}, "4", "8000", "0"},
-		{config.Client{CPUTotalCompute: 1234, ReservedCPU: 500}, "4", "1234", "1234"},
+		{setting.Client{ReservedCores: []int{0}, ReservedCPU: 500}, "3", "8000", "5500"},
+		{setting.Client{ReservableCores: []int{0, 1, 9}, ReservedCores: []int{1}}, "1", "8000", "2000"},
+		{setting.Client{ReservedCPU: 9000}, "4", "8000", "0"},
+		{setting.Client{CPUTotalCompute: 1234, ReservedCPU: 500}, "4", "1234", "1234"},
 	} {
-		testenv.CheckResult(t, run(t, CPU, config.Config{Root: root, Client: c.client}),
+		testenv.CheckResult(t, run(t, CPU, setting.All{Root: root, Client: c.client}),
 			facts{"cpu.reservablecores": c.reservable, "cpu.totalcompute": c.total, "cpu.usablecompute": c.usable})
 	}
 }

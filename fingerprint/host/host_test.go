@@ -10,17 +10,17 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
 type (
 	facts       = map[string]string
-	constructor func(*config.Config) fingerprint.Fingerprinter
+	constructor func(*setting.All) fingerprint.Fingerprinter
 )
 
-func run(t *testing.T, build constructor, cfg config.Config) fingerprint.Result {
+func run(t *testing.T, build constructor, cfg setting.All) fingerprint.Result {
 	t.Helper()
 	result, err := build(&cfg).Fingerprint(t.Context())
 	testenv.Must(t, err)
@@ -29,7 +29,7 @@ func run(t *testing.T, build constructor, cfg config.Config) fingerprint.Result 
 
 func runOn(t *testing.T, build constructor, tree facts) fingerprint.Result {
 	t.Helper()
-	return run(t, build, config.Config{Root: testenv.Tree(t, tree)})
+	return run(t, build, setting.All{Root: testenv.Tree(t, tree)})
 }
 
 func checkAll(t *testing.T, result fingerprint.Result, want facts) {
@@ -50,7 +50,7 @@ func TestThisMachineAgreesWithItsTools(t *testing.T) {
 	df := strings.Fields(ask("df", "-B1", "--output=source,size", "/dev/shm"))
 	t.Setenv("PATH", "")
 
-	cfg := config.Config{Root: "/", Client: config.Client{AllocDir: "/dev/shm/not/made/yet"}}
+	cfg := setting.All{Root: "/", Client: setting.Client{AllocDir: "/dev/shm/not/made/yet"}}
 	testenv.CheckResult(t, run(t, System, cfg), system)
 	testenv.CheckResult(t, run(t, CPU, cfg), cpu)
 	testenv.CheckResult(t, run(t, Storage, cfg), facts{"unique.storage.volume": df[len(df)-2], "unique.storage.bytestotal": df[len(df)-1]})
@@ -94,11 +94,11 @@ func TestOSReleaseStaysUnderTheRoot(t *testing.T) {
 
 	root := testenv.Tree(t, facts{"etc/hosts": "", "proc/sys/kernel/hostname": "gpu-07\n"})
 	testenv.Must(t, unix.Mkfifo(filepath.Join(root, "etc/os-release"), 0o644))
-	testenv.CheckResult(t, run(t, System, config.Config{Root: root}), facts{"os.name": "", "unique.hostname": "gpu-07"}, "FIFO")
+	testenv.CheckResult(t, run(t, System, setting.All{Root: root}), facts{"os.name": "", "unique.hostname": "gpu-07"}, "FIFO")
 }
 
 func TestMemory(t *testing.T) {
-	cfg := config.Config{Root: testenv.Tree(t, facts{"proc/meminfo": "MemTotal:   16384 kB\nMemFree:  1 kB\n"})}
+	cfg := setting.All{Root: testenv.Tree(t, facts{"proc/meminfo": "MemTotal:   16384 kB\nMemFree:  1 kB\n"})}
 	checkAll(t, run(t, Memory, cfg), facts{"memory.totalbytes": "16777216"})
 	cfg.Client.MemoryTotalMB = 3
 	checkAll(t, run(t, Memory, cfg), facts{"memory.totalbytes": "3145728"})
@@ -108,10 +108,10 @@ func TestStorage(t *testing.T) {
 	data, err := filepath.EvalSymlinks(t.TempDir())
 	testenv.Must(t, err)
 	testenv.Must(t, os.Mkdir(filepath.Join(data, "alloc"), 0o755))
-	cfg := config.Config{DataDir: data, Root: testenv.Tree(t, facts{"proc/self/mountinfo": "" +
+	cfg := setting.All{DataDir: data, Root: testenv.Tree(t, facts{"proc/self/mountinfo": "" +
 		"1 0 0:0 / / rw - ext4 /dev/sda1 rw\n2 1 0:0 / " + data + "/alloc rw - zfs tank/alloc rw\n"})}
 	checkAll(t, run(t, Storage, cfg), facts{"unique.storage.volume": "tank/alloc"})
-	cfg.Client = config.Client{AllocDir: data, DiskTotalMB: 2}
+	cfg.Client = setting.Client{AllocDir: data, DiskTotalMB: 2}
 	checkAll(t, run(t, Storage, cfg), facts{"unique.storage.volume": "/dev/sda1", "unique.storage.bytestotal": "2097152"})
 }
 
@@ -184,6 +184,6 @@ func TestPlatform(t *testing.T) {
 }
 
 func TestMeta(t *testing.T) {
-	cfg := config.Config{Datacenter: "dc1", Client: config.Client{NodePool: "gpu", Meta: facts{"rack": "r12", "a.b": ""}}}
+	cfg := setting.All{Datacenter: "dc1", Client: setting.Client{NodePool: "gpu", Meta: facts{"rack": "r12", "a.b": ""}}}
 	checkAll(t, run(t, Meta, cfg), facts{"meta.rack": "r12", "meta.a.b": "", "node.pool": "gpu", "node.datacenter": "dc1"})
 }

@@ -4,13 +4,13 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 // Memory reports memory.totalbytes.
-func Memory(cfg *config.Config) fingerprint.Fingerprinter {
+func Memory(cfg *setting.All) fingerprint.Fingerprinter {
 	return reading(cfg, func(tree *files.Tree, r *report) error {
 		total := int64(cfg.Client.MemoryTotalMB) * mebibyte
 		if total == 0 {

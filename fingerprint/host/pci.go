@@ -3,14 +3,14 @@ package host
 import (
 	"strings"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 // PCI reports pci.*: for each kind of device that a workload may ask for, how
 // many each vendor has here, and their device IDs.
-func PCI(cfg *config.Config) fingerprint.Fingerprinter {
+func PCI(cfg *setting.All) fingerprint.Fingerprinter {
 	const dir = "sys/bus/pci/devices"
 	return reading(cfg, func(tree *files.Tree, r *report) error {
 		addresses := tree.Names(dir)

@@ -3,14 +3,14 @@ package host
 import (
 	"strings"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 // Platform reports platform.* from what the firmware says. It never asks a
 // cloud's metadata service.
-func Platform(cfg *config.Config) fingerprint.Fingerprinter {
+func Platform(cfg *setting.All) fingerprint.Fingerprinter {
 	return reading(cfg, func(tree *files.Tree, r *report) error {
 		vendor, product := dmi(tree, "sys_vendor"), dmi(tree, "product_name")
 		if product == "" {

@@ -10,9 +10,9 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 const mebibyte = 1 << 20
@@ -34,7 +34,7 @@ func (r *report) warn(format string, args ...any) {
 }
 
 // reading makes a fingerprinter of a function that reads the tree under cfg.Root.
-func reading(cfg *config.Config, read func(*files.Tree, *report) error) fingerprint.Fingerprinter {
+func reading(cfg *setting.All, read func(*files.Tree, *report) error) fingerprint.Fingerprinter {
 	return fingerprint.Func(func(context.Context) (fingerprint.Result, error) {
 		tree := files.NewTree(cfg.Root)
 		r := report{fingerprint.Result{Facts: map[string]string{}}}

@@ -11,14 +11,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 // Storage reports unique.storage.* for the volume that holds alloc_dir, else
 // data_dir's alloc folder, else the root.
-func Storage(cfg *config.Config) fingerprint.Fingerprinter {
+func Storage(cfg *setting.All) fingerprint.Fingerprinter {
 	return reading(cfg, func(tree *files.Tree, r *report) error {
 		dir := cfg.Client.AllocDir
 		if dir == "" && cfg.DataDir != "" {

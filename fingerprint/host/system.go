@@ -10,13 +10,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 // System is the fingerprinter named "host": os.*, kernel.* and unique.hostname.
-func System(cfg *config.Config) fingerprint.Fingerprinter {
+func System(cfg *setting.All) fingerprint.Fingerprinter {
 	return reading(cfg, func(tree *files.Tree, r *report) error {
 		var uname unix.Utsname
 		if err := unix.Uname(&uname); err != nil {

@@ -1,4 +1,4 @@
-package imex_test
+package imex
 
 import (
 	"fmt"
@@ -12,7 +12,6 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/whorl-agent/whorl/fingerprint"
-	"github.com/whorl-agent/whorl/fingerprint/imex"
 	"github.com/whorl-agent/whorl/internal/nvidia"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
@@ -32,7 +31,7 @@ func look(t *testing.T, tree map[string]string, smi string) (fingerprint.Result,
 	}
 	t.Setenv("PATH", bin)
 	t.Setenv("LD_LIBRARY_PATH", "")
-	return imex.New(nvidia.NewQuery(testenv.Tree(t, tree), nil)).Fingerprint(t.Context())
+	return newFingerprinter(nvidia.NewQuery(testenv.Tree(t, tree), nil)).Fingerprint(t.Context())
 }
 
 func check(t *testing.T, got fingerprint.Result, facts map[string]string, warnings ...string) {

@@ -7,13 +7,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 // addPrimary reports the machine's own interface and address, and returns that
 // link. A setting that fails does not fall back on the default route, since a
 // wrong address is worse than none.
-func (r *report) addPrimary(m *machine, client *config.Client) *link {
+func (r *report) addPrimary(m *machine, client *setting.Client) *link {
 	primary := m.defaultLink
 	if client.NetworkInterface != "" {
 		var err error
@@ -35,7 +35,7 @@ func (r *report) addPrimary(m *machine, client *config.Client) *link {
 
 // addHostNetworks reports an address for each host_network, and returns the
 // links that they select. Of blocks with one name, the first that matches wins.
-func (r *report) addHostNetworks(m *machine, primary *link, client *config.Client) []*link {
+func (r *report) addHostNetworks(m *machine, primary *link, client *setting.Client) []*link {
 	if len(client.HostNetworks) == 0 {
 		return nil
 	}
@@ -85,7 +85,7 @@ func (m *machine) byPreference(primary *link) []*link {
 
 // chooseAddress returns the first address within cidrs and the link that holds
 // it, or a nil link. The preferred family goes first, and link-local last.
-func chooseAddress(links []*link, cidrs []netip.Prefix, client *config.Client) (netip.Addr, *link) {
+func chooseAddress(links []*link, cidrs []netip.Prefix, client *setting.Client) (netip.Addr, *link) {
 	var best netip.Addr
 	var holder *link
 	for _, l := range links {

@@ -8,7 +8,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
-	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
@@ -45,7 +45,7 @@ func TestDefaultRoute(t *testing.T) {
 	} {
 		t.Run(step.name, func(t *testing.T) {
 			testenv.IP(t, step.lines...)
-			testenv.CheckResult(t, run(t, "/", config.Client{}), facts{"network.interface": step.want})
+			testenv.CheckResult(t, run(t, "/", setting.Client{}), facts{"network.interface": step.want})
 		})
 	}
 }

@@ -13,13 +13,19 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
-// New returns the fingerprinter of network.*, unique.network.* and rdma.*.
-func New(cfg *config.Config) fingerprint.Fingerprinter {
+// Plugin declares the source.
+func Plugin() fingerprint.Plugin {
+	return fingerprint.Plugin{Name: "network", Prefixes: []string{"network.", "rdma."}, New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
+		return fingerprint.WithHints(newFingerprinter(setting.Of(s)), fingerprint.Hints{Network: true, Subsystems: []string{"infiniband"}}), nil
+	}}
+}
+
+func newFingerprinter(cfg *setting.All) fingerprint.Fingerprinter {
 	return fingerprint.Func(func(ctx context.Context) (fingerprint.Result, error) {
 		m, err := readMachine(ctx)
 		if err != nil {

@@ -10,8 +10,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
@@ -19,9 +19,9 @@ type facts = map[string]string
 
 const ipAddress = "unique.network.ip-address"
 
-func run(t *testing.T, root string, client config.Client) fingerprint.Result {
+func run(t *testing.T, root string, client setting.Client) fingerprint.Result {
 	t.Helper()
-	result, err := New(&config.Config{Root: root, Client: client}).Fingerprint(t.Context())
+	result, err := newFingerprinter(&setting.All{Root: root, Client: client}).Fingerprint(t.Context())
 	testenv.Must(t, err)
 	return result
 }
@@ -46,7 +46,7 @@ func TestRealLinks(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return
 	}
-	testenv.CheckResult(t, run(t, "/", config.Client{}), facts{
+	testenv.CheckResult(t, run(t, "/", setting.Client{}), facts{
 		"network.interface": "", ipAddress: "", "network.link.lo.up": "true", "unique.network.link.lo.mac": "",
 	})
 
@@ -54,7 +54,7 @@ func TestRealLinks(t *testing.T) {
 	testenv.IP(t, "link set a0 mtu 1400 address 02:00:00:00:00:0a", "route add default dev a0",
 		"link add br0 type bridge", "link add link a0 name mv0 type macvlan", "link set mv0 up",
 		"tuntap add t0 mode tap", "link set t0 up")
-	testenv.CheckResult(t, run(t, "/", config.Client{}), facts{
+	testenv.CheckResult(t, run(t, "/", setting.Client{}), facts{
 		"network.interface":                "a0",
 		ipAddress:                          "192.0.2.10",
 		"network.link.a0.up":               "true",
@@ -72,12 +72,12 @@ func TestRealLinks(t *testing.T) {
 		"network.link.t0.driver":           "tun",
 		"network.link.veth-a0.up":          "",
 	})
-	testenv.CheckResult(t, run(t, "/", config.Client{PreferredAddressFamily: "ipv6", NetworkSpeed: 250}), facts{
+	testenv.CheckResult(t, run(t, "/", setting.Client{PreferredAddressFamily: "ipv6", NetworkSpeed: 250}), facts{
 		ipAddress: "2001:db8::10", "network.link.a0.speed_mbps": "250", "network.link.mv0.speed_mbps": "10000",
 	})
 
 	testenv.IP(t, "link set veth-a0 down", "link del br0")
-	testenv.CheckResult(t, run(t, "/", config.Client{}), facts{
+	testenv.CheckResult(t, run(t, "/", setting.Client{}), facts{
 		"network.interface": "a0", "network.link.a0.up": "false", "network.link.a0.speed_mbps": "", "network.link.br0.up": "",
 	})
 }
@@ -92,7 +92,7 @@ func TestTemporaryAddressesAreLeftOut(t *testing.T) {
 	testenv.Eventually(t, "the kernel adds a temporary address", func() bool {
 		return strings.Count(testenv.Read(t, "/proc/net/if_inet6"), "20010db8") == 2
 	})
-	testenv.CheckResult(t, run(t, "/", config.Client{NetworkInterface: "a0"}), facts{
+	testenv.CheckResult(t, run(t, "/", setting.Client{NetworkInterface: "a0"}), facts{
 		ipAddress: "2001:db8::1", "unique.network.link.a0.addresses": "2001:db8::1/64",
 	})
 }
@@ -107,18 +107,18 @@ func TestChoosingAddresses(t *testing.T) {
 	addVeth(t, "docker0", "203.0.113.1/24")
 	testenv.IP(t, "route add default dev b0")
 
-	testenv.CheckResult(t, run(t, "/", config.Client{NetworkInterface: "a0"}), facts{ipAddress: "192.0.2.10", "network.link.docker0.up": ""})
-	testenv.CheckResult(t, run(t, "/", config.Client{NetworkInterface: "a0", PreferredAddressFamily: "ipv6"}), facts{ipAddress: "192.0.2.10"})
-	testenv.CheckResult(t, run(t, "/", config.Client{NetworkInterface: "c0"}), facts{ipAddress: "fe80::7"})
-	testenv.CheckResult(t, run(t, "/", config.Client{NetworkInterface: "c0", DisallowLinkLocal: true}),
+	testenv.CheckResult(t, run(t, "/", setting.Client{NetworkInterface: "a0"}), facts{ipAddress: "192.0.2.10", "network.link.docker0.up": ""})
+	testenv.CheckResult(t, run(t, "/", setting.Client{NetworkInterface: "a0", PreferredAddressFamily: "ipv6"}), facts{ipAddress: "192.0.2.10"})
+	testenv.CheckResult(t, run(t, "/", setting.Client{NetworkInterface: "c0"}), facts{ipAddress: "fe80::7"})
+	testenv.CheckResult(t, run(t, "/", setting.Client{NetworkInterface: "c0", DisallowLinkLocal: true}),
 		facts{"network.interface": "c0", ipAddress: ""}, "no usable address")
-	testenv.CheckResult(t, run(t, "/", config.Client{NetworkInterface: "docker0"}), facts{"network.link.docker0.up": "true"})
-	testenv.CheckResult(t, run(t, "/", config.Client{NetworkInterface: "eth9"}),
+	testenv.CheckResult(t, run(t, "/", setting.Client{NetworkInterface: "docker0"}), facts{"network.link.docker0.up": "true"})
+	testenv.CheckResult(t, run(t, "/", setting.Client{NetworkInterface: "eth9"}),
 		facts{"network.interface": "", ipAddress: "", "network.link.a0.up": "true"}, `no link named "eth9"`)
 
 	in := func(cidr string) []netip.Prefix { return []netip.Prefix{netip.MustParsePrefix(cidr)} }
 	key := func(name string) string { return "unique.network.host_network." + name + ".address" }
-	testenv.CheckResult(t, run(t, "/", config.Client{HostNetworks: []config.HostNetwork{
+	testenv.CheckResult(t, run(t, "/", setting.Client{HostNetworks: []setting.HostNetwork{
 		{Name: "any"},
 		{Name: "any", Interface: "a0"},
 		{Name: "both", Interface: "b0", CIDRs: in("2001:db8::/32")},
@@ -154,7 +154,7 @@ func TestTemplates(t *testing.T) {
 		`{{ . | include "name" "^sm" | include "flags" "up" | join "name" " " }}` + "\n": "small",
 	} {
 		t.Run(template, func(t *testing.T) {
-			testenv.CheckResult(t, run(t, "/", config.Client{NetworkInterface: template}), facts{"network.interface": want})
+			testenv.CheckResult(t, run(t, "/", setting.Client{NetworkInterface: template}), facts{"network.interface": want})
 		})
 	}
 	for template, warning := range map[string]string{
@@ -165,7 +165,7 @@ func TestTemplates(t *testing.T) {
 		`{{ GetEverything }}`:                 "not defined",
 	} {
 		t.Run(template, func(t *testing.T) {
-			testenv.CheckResult(t, run(t, "/", config.Client{NetworkInterface: template}), facts{"network.interface": ""}, warning)
+			testenv.CheckResult(t, run(t, "/", setting.Client{NetworkInterface: template}), facts{"network.interface": ""}, warning)
 		})
 	}
 }
@@ -174,7 +174,7 @@ func TestContainersChangeNoFact(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return
 	}
-	before := run(t, "/", config.Client{})
+	before := run(t, "/", setting.Client{})
 	testenv.IP(t, "link add docker0 type bridge", "link add br-3f2a9c1d0b7e type bridge", "link add nomad type bridge",
 		"link add cni0 type bridge", "link add cilium_host type veth peer name cilium_net")
 	var lines []string
@@ -182,12 +182,12 @@ func TestContainersChangeNoFact(t *testing.T) {
 		lines = append(lines, fmt.Sprintf("link add cali%d type veth peer name lxc%[1]d", i))
 	}
 	testenv.IP(t, lines...)
-	if diff := cmp.Diff(before, run(t, "/", config.Client{})); diff != "" {
+	if diff := cmp.Diff(before, run(t, "/", setting.Client{})); diff != "" {
 		t.Error(diff)
 	}
 
 	testenv.IP(t, "link set lxc499 up", "route add default dev lxc499")
-	testenv.CheckResult(t, run(t, "/", config.Client{}), facts{"network.interface": "lxc499", "network.link.lxc499.up": "false"})
+	testenv.CheckResult(t, run(t, "/", setting.Client{}), facts{"network.interface": "lxc499", "network.link.lxc499.up": "false"})
 }
 
 func TestForContainers(t *testing.T) {
@@ -245,7 +245,7 @@ func TestFixtureTree(t *testing.T) {
 		ib + "mlx5_1/ports/1/state":       "1: DOWN\n",
 		ib + "mlx5_1/ports/1/rate":        "10 Gb/sec (4X SDR)\n",
 	})
-	testenv.CheckResult(t, run(t, root, config.Client{NetworkInterface: "eth0"}), facts{
+	testenv.CheckResult(t, run(t, root, setting.Client{NetworkInterface: "eth0"}), facts{
 		ipAddress:                         "192.0.2.10",
 		"network.link.eth0.speed_mbps":    "100000",
 		"network.link.eth0.driver":        "mlx5_core",
@@ -281,7 +281,7 @@ func TestFixtureTree(t *testing.T) {
 func TestCancelledRunFails(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := New(&config.Config{Root: "/"}).Fingerprint(ctx); !errors.Is(err, context.Canceled) {
+	if _, err := newFingerprinter(&setting.All{Root: "/"}).Fingerprint(ctx); !errors.Is(err, context.Canceled) {
 		t.Errorf("err = %v", err)
 	}
 }

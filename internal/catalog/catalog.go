@@ -1,14 +1,11 @@
 // Package catalog says whose a fact is: which fingerprinter's, and whether it is about
-// the machine or about whorl's own doings.
+// the machine or about what whorl itself does.
 package catalog
 
 import (
 	"maps"
 	"strings"
 )
-
-// NotReadYet is the error of a fingerprinter whose first run is not over.
-const NotReadYet = "not read yet"
 
 // MachineFacts returns the facts without those of daemons, IMEX peers and packages.
 // Only these may match on_change or a selector, or enter a fleet record, so that

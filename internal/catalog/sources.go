@@ -3,29 +3,41 @@ package catalog
 import (
 	"slices"
 	"strings"
+
+	"github.com/whorl-agent/whorl/client"
 )
 
-// otherSegments lists the keys' first segments that are not their fingerprinter's name.
-func otherSegments() map[string][]string {
-	return map[string][]string{"cni": {"plugins"}, "network": {"rdma"}, "cpu": {"numa"}, "host": {"os", "kernel", "hostname"}, "meta": {"node"}}
-}
-
-// SourceOf names the fingerprinter that a key belongs to.
-func SourceOf(key string) string {
-	first, _, _ := strings.Cut(strings.TrimPrefix(key, "unique."), ".")
-	for source, segments := range otherSegments() {
-		if slices.Contains(segments, first) {
-			return source
+// SourceOf names the fingerprinter that a key belongs to: the one with the longest
+// prefix that matches. It is "" if none does.
+func SourceOf(node *client.Node, key string) string {
+	key = strings.TrimPrefix(key, "unique.")
+	source, longest := "", 0
+	for name, status := range node.Fingerprinters {
+		for _, prefix := range status.Prefixes {
+			if strings.HasPrefix(key, prefix) && (len(prefix) > longest || len(prefix) == longest && name < source) {
+				source, longest = name, len(prefix)
+			}
 		}
 	}
-	return first
+	return source
 }
 
-// KeyPrefixes returns what the keys of a fingerprinter start with.
-func KeyPrefixes(source string) []string {
-	var prefixes []string
-	for _, segment := range append(otherSegments()[source], source) {
-		prefixes = append(prefixes, segment+".", "unique."+segment+".")
+// KeyPrefixes returns what the keys of a fingerprinter start with, with and without "unique.".
+func KeyPrefixes(status client.Status) []string {
+	prefixes := slices.Clone(status.Prefixes)
+	for _, prefix := range status.Prefixes {
+		prefixes = append(prefixes, "unique."+prefix)
 	}
 	return prefixes
 }
+
+// MayMatch reports whether a glob can match a key of a fingerprinter.
+func MayMatch(status client.Status, glob string) bool {
+	head, _, wild := strings.Cut(glob, "*")
+	return slices.ContainsFunc(KeyPrefixes(status), func(prefix string) bool {
+		return strings.HasPrefix(head, prefix) || wild && strings.HasPrefix(prefix, head)
+	})
+}
+
+// NotReadYet reports whether a fingerprinter's first run is not over.
+func NotReadYet(status client.Status) bool { return status.Unread && status.Error == "not read yet" }

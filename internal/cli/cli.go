@@ -6,13 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 
 	"github.com/urfave/cli/v3"
 
 	"github.com/whorl-agent/whorl/api"
+	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/hclfile"
 	"github.com/whorl-agent/whorl/internal/printable"
 )
@@ -39,21 +38,17 @@ func misuse(cmd *cli.Command, format string, args ...any) error {
 
 // app is what the commands share.
 type app struct {
-	build    Build
-	hangups  chan os.Signal
+	plugins  []fingerprint.Plugin
+	hangups  <-chan os.Signal
 	out, err *printer
 }
 
 // Main runs the command in os.Args and returns its exit status.
-func Main(build Build) int {
-	// First of all, since an unhandled SIGHUP kills. With room for one signal, a
-	// burst collapses but is never lost.
-	hangups := make(chan os.Signal, 1)
-	signal.Notify(hangups, syscall.SIGHUP)
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+func Main(plugins []fingerprint.Plugin) int {
+	ctx, hangups, stop := takeSignals()
 	defer stop()
 
-	a := &app{build: build, hangups: hangups, out: newPrinter(os.Stdout), err: newPrinter(os.Stderr)}
+	a := &app{plugins: plugins, hangups: hangups, out: newPrinter(os.Stdout), err: newPrinter(os.Stderr)}
 	err := a.root().Run(ctx, os.Args)
 	if err == nil {
 		err = a.out.failure
@@ -74,6 +69,7 @@ func (a *app) root() *cli.Command {
 		},
 		// Hidden, since "whorl version" is the one to learn.
 		Flags:                 []cli.Flag{&cli.BoolFlag{Name: "version", Hidden: true, Local: true}},
+		Metadata:              map[string]any{"app": a},
 		HideVersion:           true,
 		EnableShellCompletion: true,
 		ConfigureShellCompletionCommand: func(cmd *cli.Command) {
@@ -115,7 +111,7 @@ func (a *app) prepare(cmd *cli.Command) {
 			return misuse(cmd, "unexpected argument %q", cmd.Args().First())
 		}
 		if cmd.Name != "agent" {
-			signal.Reset(syscall.SIGHUP) // to the others it means that the terminal is gone
+			exitOnSIGHUP()
 		}
 		return action(ctx, cmd)
 	}
@@ -178,3 +174,8 @@ func oneArgument(cmd *cli.Command) (string, error) {
 // routable reports whether a name can be one segment of a route. An empty one, as
 // from an unset variable, or a folder's would lead to another route.
 func routable(name string) bool { return name != "" && name != "." && name != ".." && name != "/" }
+
+// pluginsOf is for helpers that have only the command.
+func pluginsOf(cmd *cli.Command) []fingerprint.Plugin {
+	return cmd.Root().Metadata["app"].(*app).plugins
+}

@@ -55,7 +55,7 @@ func connect(ctx context.Context, cmd *cli.Command) (*api.Client, error) {
 func findSocket(ctx context.Context, cmd *cli.Command) (string, error) {
 	configPaths := cmd.StringSlice("config")
 	// An agent may well be running on the last good version of a broken config.
-	cfg, configErr := config.Load(config.Options{Paths: configPaths, SeamlessUpgrades: seamlessSwitch(cmd)})
+	cfg, configErr := config.Load(config.Options{Paths: configPaths, SeamlessUpgrades: seamlessSwitch(cmd), Plugins: pluginsOf(cmd)})
 	id := instanceID(cmd, cfg)
 	if err := instance.CheckID(id); err != nil {
 		return "", usageError{cmd.FullName(), err}

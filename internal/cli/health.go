@@ -12,8 +12,8 @@ import (
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/config"
-	"github.com/whorl-agent/whorl/fingerprint/dra"
 	"github.com/whorl-agent/whorl/internal/printable"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 type health struct {
@@ -46,13 +46,23 @@ func (a *app) agentHealth(ctx context.Context, cmd *cli.Command, agent *api.Clie
 	return a.printHealth(cmd, problems)
 }
 
+// driverChecker is the fingerprinter of the source dra.
+type driverChecker interface {
+	CheckDriver(ctx context.Context, driver, uid string) error
+}
+
 func (a *app) draHealth(ctx context.Context, cmd *cli.Command) error {
-	cfg, err := config.Load(config.Options{Paths: cmd.StringSlice("config"), Root: cmd.String("root"), SeamlessUpgrades: seamlessSwitch(cmd)})
+	cfg, err := config.Load(config.Options{Paths: cmd.StringSlice("config"), Root: cmd.String("root"), SeamlessUpgrades: seamlessSwitch(cmd), Plugins: a.plugins})
+	if err != nil {
+		return err
+	}
+	source := cfg.Sources[slices.IndexFunc(cfg.Sources, func(s *setting.Source) bool { return s.Plugin.Name == "dra" })]
+	kubelet, err := source.Plugin.New(source) // the source itself may be disabled
 	if err != nil {
 		return err
 	}
 	var problems []string
-	if err := dra.Check(ctx, cfg.KubeletDir, cmd.String("dra-driver"), instanceID(cmd, cfg)); err != nil {
+	if err := kubelet.(driverChecker).CheckDriver(ctx, cmd.String("dra-driver"), instanceID(cmd, cfg)); err != nil {
 		problems = []string{err.Error()}
 	}
 	return a.printHealth(cmd, problems)

@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"os/signal"
 	"slices"
 	"strings"
-	"syscall"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/urfave/cli/v3"
@@ -31,12 +29,12 @@ func rootFlag() cli.Flag {
 	return &cli.StringFlag{Name: "root", Value: "/", TakesFile: true, Usage: "look for /proc, /sys, /dev, /etc and the default CNI folders under `DIR`"}
 }
 
-func agentOptions(cmd *cli.Command) (agent.Options, error) {
+func (a *app) agentOptions(cmd *cli.Command) (agent.Options, error) {
 	root := cmd.String("root")
 	if info, err := os.Stat(root); err != nil || !info.IsDir() {
 		return agent.Options{}, misuse(cmd, "-root %s is not a folder", root)
 	}
-	options := agent.Options{ConfigPaths: cmd.StringSlice("config"), Root: root, LogLevel: cmd.String("log-level")}
+	options := agent.Options{ConfigPaths: cmd.StringSlice("config"), Root: root, LogLevel: cmd.String("log-level"), Plugins: a.plugins}
 	if nvidia.HasNVML {
 		// This path still leads to the running binary after an upgrade has replaced it.
 		options.NVMLHelper = []string{"/proc/self/exe", "nvml-helper", "-root", root}
@@ -56,11 +54,8 @@ func (a *app) agentCommand() *cli.Command {
 }
 
 func (a *app) runAgent(ctx context.Context, cmd *cli.Command) (err error) {
-	// Losing the log's reader must not end the agent. Ignoring the signal instead
-	// would be inherited by children.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-
-	options, err := agentOptions(cmd)
+	surviveSIGPIPE()
+	options, err := a.agentOptions(cmd)
 	if err != nil {
 		return err
 	}
@@ -87,11 +82,7 @@ func (a *app) runAgent(ctx context.Context, cmd *cli.Command) (err error) {
 	if err != nil {
 		return err
 	}
-	go func() {
-		for range a.hangups {
-			running.RequestReload("sighup")
-		}
-	}()
+	go reloadOnSIGHUP(a.hangups, running)
 	go notifySystemd(ctx, running)
 	go trimAfterStart(ctx, running)
 	return running.Run(ctx)
@@ -105,7 +96,7 @@ func (a *app) fingerprintCommand() *cli.Command {
 		Description: examples("whorl fingerprint", "whorl fingerprint -json cni gpu"),
 		Flags:       []cli.Flag{configFlag(defaultConfigUsage), rootFlag(), jsonFlag()},
 		Action: func(ctx context.Context, cmd *cli.Command) error {
-			options, err := agentOptions(cmd)
+			options, err := a.agentOptions(cmd)
 			if err != nil {
 				return err
 			}
@@ -153,8 +144,8 @@ func (a *app) validateCommand() *cli.Command {
 			if len(paths) == 0 {
 				return misuse(cmd, "name the config with -config")
 			}
-			signal.Reset(syscall.SIGTERM, syscall.SIGINT) // there is nothing to clean up
-			cfg, err := config.Load(config.Options{Paths: paths})
+			exitOnSIGTERM()
+			cfg, err := config.Load(config.Options{Paths: paths, Plugins: a.plugins})
 			if cmd.Bool("json") {
 				result := validation{Valid: err == nil, Files: append([]string{}, cfg.Files...), Errors: []string{}, Warnings: append([]string{}, cfg.Warnings...)}
 				if err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/builtin"
 	"github.com/whorl-agent/whorl/internal/instance"
 	"github.com/whorl-agent/whorl/internal/printable"
 	"github.com/whorl-agent/whorl/internal/publish"
@@ -23,20 +24,20 @@ func (a *app) unpublishCommand() *cli.Command {
 		Description: examples("systemctl stop whorl && whorl unpublish -config /etc/whorl.d"),
 		Flags:       []cli.Flag{configFlag(defaultConfigUsage), jsonFlag()},
 		Action: func(ctx context.Context, cmd *cli.Command) error {
-			cfg, err := config.Load(config.Options{Paths: cmd.StringSlice("config")})
+			cfg, err := config.Load(config.Options{Paths: cmd.StringSlice("config"), Plugins: a.plugins})
 			if err != nil {
 				return err
 			}
-			claim, err := instance.Acquire(cfg.StateDir, cfg.RunDir)
+			lock, err := instance.Acquire(cfg.StateDir, cfg.RunDir)
 			if errors.Is(err, instance.ErrInUse) {
 				return errors.New("unpublish needs the agent stopped, or it would publish again; stop it first")
 			}
 			if err != nil {
 				return err
 			}
-			defer claim.Release()
+			defer lock.Release()
 
-			counts, err := publish.Withdraw(ctx, cfg, hclog.New(&hclog.LoggerOptions{Level: hclog.Warn}))
+			counts, err := publish.Withdraw(ctx, cfg.StateDir, builtin.Publishers(), cfg.Publishers, hclog.New(&hclog.LoggerOptions{Level: hclog.Warn}))
 			if cmd.Bool("json") {
 				printJSON(a.out, counts)
 				return err

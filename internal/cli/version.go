@@ -12,14 +12,18 @@ import (
 	"github.com/whorl-agent/whorl/internal/nvidia"
 )
 
-// Build names the source of this binary. Empty fields are taken from what the Go
-// toolchain recorded.
-type Build struct {
+// Set by make, with -ldflags -X.
+var version, commit string
+
+// build names the source of this binary.
+type build struct {
 	Version string `json:"version"`
 	Commit  string `json:"commit"`
 }
 
-func (b Build) filled() Build {
+// thisBuild takes what make did not set from what the Go toolchain recorded.
+func thisBuild() build {
+	b := build{version, commit}
 	if info, ok := debug.ReadBuildInfo(); ok {
 		b.Version = cmp.Or(b.Version, info.Main.Version)
 		for _, setting := range info.Settings {
@@ -28,7 +32,7 @@ func (b Build) filled() Build {
 			}
 		}
 	}
-	return Build{cmp.Or(b.Version, "(devel)"), cmp.Or(b.Commit, "unknown")}
+	return build{cmp.Or(b.Version, "(devel)"), cmp.Or(b.Commit, "unknown")}
 }
 
 func (a *app) versionCommand() *cli.Command {
@@ -43,11 +47,11 @@ func (a *app) versionCommand() *cli.Command {
 
 func (a *app) printVersion(_ context.Context, cmd *cli.Command) error {
 	v := struct {
-		Build
+		build
 		Go       string `json:"go"`
 		Platform string `json:"platform"`
 		NVML     bool   `json:"nvml"`
-	}{a.build.filled(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, nvidia.HasNVML}
+	}{thisBuild(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, nvidia.HasNVML}
 	if cmd.Bool("json") {
 		printJSON(a.out, v)
 		return nil

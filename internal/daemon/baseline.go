@@ -3,7 +3,6 @@ package daemon
 import (
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/whorl-agent/whorl/client"
@@ -69,19 +68,15 @@ func (b baseline) rebased(node *client.Node, history []client.Event, process Sta
 }
 
 func isUnread(node *client.Node, key string) bool {
-	return node.Fingerprinters[catalog.SourceOf(key)].Unread
+	return node.Fingerprinters[catalog.SourceOf(node, key)].Unread
 }
 
 // firstUnanswered names a fingerprinter that the globs may match, and whose first
 // run is not over. Its deadline bounds the wait.
 func firstUnanswered(node *client.Node, globs []string) string {
 	for _, name := range slices.Sorted(maps.Keys(node.Fingerprinters)) {
-		if status := node.Fingerprinters[name]; status.Unread && status.Error == catalog.NotReadYet &&
-			slices.ContainsFunc(globs, func(pattern string) bool {
-				source := catalog.SourceOf(pattern)
-				head, _, wild := strings.Cut(source, "*")
-				return source == name || wild && strings.HasPrefix(name, head)
-			}) {
+		if status := node.Fingerprinters[name]; catalog.NotReadYet(status) &&
+			slices.ContainsFunc(globs, func(glob string) bool { return catalog.MayMatch(status, glob) }) {
 			return name
 		}
 	}

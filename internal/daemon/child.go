@@ -14,8 +14,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/retry"
+	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/subprocess"
 )
 
@@ -28,7 +28,7 @@ const (
 
 // child is the backend for a program that whorl runs itself.
 type child struct {
-	settings config.Daemon
+	settings setting.Daemon
 	log      hclog.Logger
 	ledger   *ledger
 	life     context.Context // nothing is spawned once it ends

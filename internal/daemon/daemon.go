@@ -10,9 +10,9 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/probe"
 	"github.com/whorl-agent/whorl/internal/retry"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 // firstBreath is how long a process with no ready check must last, so that one
@@ -44,7 +44,7 @@ var errOtherProcess = errors.New("its process has just ended or been replaced")
 // daemon lives as long as its block is unchanged.
 type daemon struct {
 	s        *Supervisor
-	settings config.Daemon
+	settings setting.Daemon
 	log      hclog.Logger
 	backend  backend
 	cleared  <-chan struct{} // its predecessors are gone
@@ -66,7 +66,7 @@ type daemon struct {
 }
 
 // launch needs the supervisor's lock.
-func (s *Supervisor) launch(settings config.Daemon) *daemon {
+func (s *Supervisor) launch(settings setting.Daemon) *daemon {
 	d := &daemon{s: s, settings: settings, log: s.log.With("name", settings.Name), cleared: s.cleared, gone: make(chan struct{}), endCheck: func() {}}
 	d.life, d.end = context.WithCancelCause(context.Background())
 	d.starts, d.endStarts = context.WithCancelCause(d.life)

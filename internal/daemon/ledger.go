@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/statefile"
 	"github.com/whorl-agent/whorl/internal/subprocess"
 )
@@ -74,12 +74,12 @@ func (l *ledger) setBaseline(name string, b baseline) {
 }
 
 // prune drops the baselines that no on_change block stands behind any more.
-func (l *ledger) prune(daemons []config.Daemon) {
+func (l *ledger) prune(daemons []setting.Daemon) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	before := len(l.entries.Baselines)
 	maps.DeleteFunc(l.entries.Baselines, func(name string, b *baseline) bool {
-		return b == nil || !slices.ContainsFunc(daemons, func(d config.Daemon) bool {
+		return b == nil || !slices.ContainsFunc(daemons, func(d setting.Daemon) bool {
 			return d.Name == name && d.Unit == b.Unit && len(d.OnChange.Facts) > 0
 		})
 	})

@@ -75,7 +75,7 @@ func (r *rig) configure(settings string) {
 	path := testenv.Write(r.t, filepath.Join(r.dir, "whorl.hcl"), strings.ReplaceAll(settings, "$DIR", r.dir))
 	cfg, err := config.Load(config.Options{Paths: []string{path}})
 	testenv.Must(r.t, err)
-	r.Configure(cfg)
+	r.Configure(&cfg.All)
 }
 
 // program writes $DIR/prog.

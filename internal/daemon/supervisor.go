@@ -26,9 +26,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/reconcile"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 // The states of a daemon.
@@ -107,7 +107,7 @@ func (s *Supervisor) Open(stateDir string) error {
 
 // Configure takes up a config without waiting for anything. A child whose block
 // changed or went away is stopped, and a unit is left as it is.
-func (s *Supervisor) Configure(cfg *config.Config) {
+func (s *Supervisor) Configure(cfg *setting.All) {
 	s.update(func() bool {
 		if s.closed {
 			return false

@@ -7,9 +7,9 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
+	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/statefile"
 )
 
@@ -34,7 +34,7 @@ type claims struct {
 	file    *statefile.File[claim]
 }
 
-func loadClaims(cfg *config.Config, log hclog.Logger) (*claims, error) {
+func loadClaims(cfg *setting.All, log hclog.Logger) (*claims, error) {
 	c := &claims{ttl: cfg.Fleet.LeaseTTL}
 	if len(cfg.Fleet.Endpoints) == 0 {
 		return c, nil

@@ -18,10 +18,10 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/catalog"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
 	"github.com/whorl-agent/whorl/internal/reconcile"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 const (
@@ -57,7 +57,7 @@ type Member struct {
 
 // Open starts joining, and does not wait for the network. The caller holds the lock
 // on state_dir, and the store has its saved facts already.
-func Open(cfg *config.Config, facts *client.Store, log hclog.Logger) (*Member, error) {
+func Open(cfg *setting.All, facts *client.Store, log hclog.Logger) (*Member, error) {
 	log = log.Named("fleet")
 	if len(cfg.Fleet.Endpoints) > 0 {
 		return open(cfg, facts, kv.NewEtcd(cfg.Fleet), log)
@@ -69,7 +69,7 @@ func Open(cfg *config.Config, facts *client.Store, log hclog.Logger) (*Member, e
 	return open(cfg, facts, local, log)
 }
 
-func open(cfg *config.Config, facts *client.Store, store kv.Store, log hclog.Logger) (*Member, error) {
+func open(cfg *setting.All, facts *client.Store, store kv.Store, log hclog.Logger) (*Member, error) {
 	claims, err := loadClaims(cfg, log)
 	if err != nil {
 		return nil, err
@@ -89,7 +89,7 @@ func open(cfg *config.Config, facts *client.Store, store kv.Store, log hclog.Log
 }
 
 // Configure takes up the name and allow_rollouts. The other settings need a restart.
-func (m *Member) Configure(cfg *config.Config) {
+func (m *Member) Configure(cfg *setting.All) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.name != cfg.Name || m.allowRollouts != cfg.Fleet.AllowRollouts {

@@ -16,9 +16,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
+	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
@@ -57,7 +57,7 @@ type machine struct {
 	*Member
 	t       *testing.T
 	store   *shared
-	cfg     config.Config
+	cfg     setting.All
 	manager *client.FingerprintManager
 }
 
@@ -70,9 +70,9 @@ func scenario(t *testing.T, test func(*testing.T, *machine)) {
 
 // newMachine is named "a", as all are until a test renames one.
 func newMachine(t *testing.T, store *shared, uuid string) *machine {
-	m := &machine{t: t, store: store, manager: client.NewFingerprintManager(nil), cfg: config.Config{
+	m := &machine{t: t, store: store, manager: client.NewFingerprintManager(nil), cfg: setting.All{
 		Name: "a", StateDir: t.TempDir(), Root: testenv.Tree(t, map[string]string{"sys/class/dmi/id/product_uuid": uuid}),
-		Fleet: config.Fleet{Endpoints: []string{"unused"}, LeaseTTL: 30 * time.Second},
+		Fleet: setting.Fleet{Endpoints: []string{"unused"}, LeaseTTL: 30 * time.Second},
 	}}
 	t.Cleanup(m.manager.Close)
 	m.set(facts{"unique.hostname": "host-" + uuid})

@@ -25,10 +25,17 @@ func (f Fields) Names() []string { return slices.Sorted(maps.Keys(f)) }
 // Decode decodes a block in which an unknown setting is an error. It reports
 // whether the block was free of errors.
 func (v Value) Decode(fields Fields) bool {
-	before := v.file.report.failures
-	v.DecodeOr(fields, func(unknown Value) {
-		unknown.Errorf("unknown setting %q; %s", unknown.Key, Suggest(unknown.Key, fields.Names()))
+	return v.Valid(func(v Value) {
+		v.DecodeOr(fields, func(unknown Value) {
+			unknown.Errorf("unknown setting %q; %s", unknown.Key, Suggest(unknown.Key, fields.Names()))
+		})
 	})
+}
+
+// Valid runs a decoder, and reports whether it found no error.
+func (v Value) Valid(decode Decoder) bool {
+	before := v.file.report.failures
+	decode(v)
 	return v.file.report.failures == before
 }
 
@@ -150,10 +157,7 @@ func Parsed[T any](into *T, parse func(string) (T, error)) Decoder {
 // a list of one. The result is not nil, even if it is empty.
 func List[T any](into *[]T, parse func(string) (T, error)) Decoder {
 	return func(v Value) {
-		elements := []Value{v}
-		if v.kind == list {
-			elements = v.children
-		}
+		elements := v.elements()
 		*into = make([]T, len(elements))
 		for i, element := range elements {
 			if element.kind != scalar {
@@ -163,6 +167,13 @@ func List[T any](into *[]T, parse func(string) (T, error)) Decoder {
 			Parsed(&(*into)[i], parse)(element)
 		}
 	}
+}
+
+func (v Value) elements() []Value {
+	if v.kind == list {
+		return v.children
+	}
+	return []Value{v}
 }
 
 // String decodes any single value as text.

@@ -124,6 +124,11 @@ func (v Value) Exists() bool { return v.file != nil }
 // SameFile reports whether two values were written in one file.
 func (v Value) SameFile(other Value) bool { return v.file == other.file }
 
+// InBlock returns a block whose one entry is v.
+func (v Value) InBlock() Value {
+	return Value{Key: v.Key, file: v.file, line: v.line, kind: block, children: []Value{v}}
+}
+
 // IsList reports whether the value was written in brackets.
 func (v Value) IsList() bool { return v.kind == list }
 

@@ -14,8 +14,8 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/unixsock"
 )
 
@@ -26,7 +26,7 @@ type Security struct {
 }
 
 // LoadSecurity reads the files that the api block names.
-func LoadSecurity(settings config.API) (*Security, error) {
+func LoadSecurity(settings setting.API) (*Security, error) {
 	security := &Security{}
 	if settings.TokenFile != "" {
 		token, err := files.ReadSecret(settings.TokenFile)

@@ -3,8 +3,11 @@ package nvidia
 import (
 	"context"
 	"fmt"
+	"path/filepath"
 	"sync"
 	"time"
+
+	"github.com/whorl-agent/whorl/fingerprint"
 )
 
 // shareWindow is how much older than a request its answer may be. It need only
@@ -38,6 +41,27 @@ func NewQuery(root string, nvmlHelper []string) *Query {
 		m.helper = nvmlHelper
 	}
 	return &Query{root: root, look: m.look}
+}
+
+// Shared returns a function that gives the sources of one config the same Query.
+func Shared(nvmlHelper []string) func(root string) *Query {
+	var q *Query
+	return func(root string) *Query {
+		if q == nil {
+			q = NewQuery(root, nvmlHelper)
+		}
+		return q
+	}
+}
+
+// Hints say when to ask again. The driver sends no uevents of its own, but makes
+// these files as it changes.
+func (q *Query) Hints() fingerprint.Hints {
+	hints := fingerprint.Hints{Subsystems: []string{"pci"}}
+	for _, name := range []string{"nvidiactl", "nvidia-caps", "nvidia-caps-imex-channels"} {
+		hints.Paths = append(hints.Paths, filepath.Join(q.root, "dev", name))
+	}
+	return hints
 }
 
 // Run returns a fresh report, or an error if it could not tell. Calls made at

@@ -12,8 +12,8 @@ import (
 	"github.com/whorl-agent/whorl/internal/reconcile"
 )
 
-// withRetryAfter adds the wait that a Retry-After header asks for, in seconds or as a date.
-func withRetryAfter(err error, header string) error {
+// WithRetryAfter adds the wait that a Retry-After header asks for, in seconds or as a date.
+func WithRetryAfter(err error, header string) error {
 	var wait time.Duration
 	if seconds, bad := strconv.ParseUint(header, 10, 31); bad == nil {
 		wait = time.Duration(seconds) * time.Second
@@ -26,17 +26,17 @@ func withRetryAfter(err error, header string) error {
 	return reconcile.RetryAfter{Err: err, Wait: wait}
 }
 
-// expiredCertificate is nil for any other fault. Go's own text holds the time of
+// ExpiredCertificate is nil for any other fault. Go's own text holds the time of
 // day, so it would be logged at every retry.
-func expiredCertificate(err error, server string) error {
+func ExpiredCertificate(err error, server string) error {
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
 		return fmt.Errorf("the certificate of %s has expired or is not valid yet; renew it, or set the clock", server)
 	}
 	return nil
 }
 
-// redact guards against a proxy that quotes the request in its reply.
-func redact(text, token string) string {
+// Redact guards against a proxy that quotes the request in its reply.
+func Redact(text, token string) string {
 	if token == "" {
 		return text
 	}

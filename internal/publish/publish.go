@@ -1,4 +1,5 @@
-// Package publish keeps Nomad, Kubernetes and files in step with the facts.
+// Package publish keeps Nomad, Kubernetes and files in step with the facts. It is
+// the engine: each [Kind] of target is a package under it, which the agent hands to it.
 //
 // These always hold:
 //
@@ -10,14 +11,9 @@
 package publish
 
 import (
-	"cmp"
 	"context"
 	"maps"
-	"net/url"
-	"os"
-	"path/filepath"
 	"reflect"
-	"strings"
 	"sync"
 	"time"
 
@@ -25,67 +21,19 @@ import (
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/config"
-	"github.com/whorl-agent/whorl/internal/statefile"
 )
 
 const (
-	recordFile = "publishers.json"
+	recordName = "publishers.json"
 	// closeWait gives up on a write to a dead mount, which no context can cancel.
 	closeWait = 200 * time.Millisecond
 )
-
-// record lists where keys may be, by destination, so that a withdrawal survives a
-// restart. It names token files, and holds no token.
-type record map[string]config.Publisher
-
-func (r record) withoutPasswords() record {
-	clean := record{}
-	for destination, settings := range r {
-		if address, err := url.Parse(settings.Address); err == nil && address.User != nil {
-			address.User = nil
-			settings.Address = address.String()
-		}
-		clean[destination] = settings
-	}
-	return clean
-}
-
-func recordIn(stateDir string, log hclog.Logger) statefile.File[record] {
-	return statefile.File[record]{Path: filepath.Join(stateDir, recordFile), Format: 1, Log: log}
-}
-
-// configured keys the config's blocks by the place that each writes to. A new
-// address or token leads to the same place, so it must withdraw nothing.
-func configured(cfg *config.Config) record {
-	r := record{}
-	for _, settings := range cfg.Publishers {
-		if settings.Name == "kubernetes" { // the kubelet lowers the host name in the same way
-			settings.NodeName = cmp.Or(settings.NodeName, os.Getenv("NODE_NAME"), strings.ToLower(cfg.Name))
-		}
-		r[strings.TrimSpace(settings.Name+" "+settings.NodeName+realPath(settings.Path))] = settings
-	}
-	return r
-}
-
-// realPath gives two spellings of one file the same name, even before it exists.
-func realPath(path string) string {
-	if path == "" {
-		return ""
-	}
-	dir := filepath.Dir(filepath.Clean(path))
-	resolved, err := filepath.EvalSymlinks(dir)
-	if err != nil && dir != path {
-		resolved = realPath(dir)
-	}
-	return filepath.Join(resolved, filepath.Base(path))
-}
 
 // Publishers runs a loop for each destination.
 type Publishers struct {
 	log   hclog.Logger
 	store *client.Store
-	file  statefile.File[record]
+	file  *recordFile
 
 	mu      sync.Mutex
 	closed  bool
@@ -95,21 +43,21 @@ type Publishers struct {
 }
 
 // Open reads which destinations the last run had. The caller holds state_dir.
-func Open(stateDir string, store *client.Store, log hclog.Logger) (*Publishers, error) {
-	file := recordIn(stateDir, log)
-	saved, err := file.Load()
+func Open(stateDir string, kinds []Kind, store *client.Store, log hclog.Logger) (*Publishers, error) {
+	file := newRecordFile(stateDir, kinds, log)
+	saved, err := file.load()
 	return &Publishers{log: log, store: store, file: file, saved: saved, running: map[string]*publisher{}}, err
 }
 
 // Configure starts, changes and withdraws publishers, and has the rest check their
 // targets now. It does not wait for any target.
-func (ps *Publishers) Configure(cfg *config.Config) {
+func (ps *Publishers) Configure(publishers []Settings) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	if ps.closed {
 		return
 	}
-	blocks, all := configured(cfg), record{}
+	blocks, all := configured(publishers), record{}
 	maps.Copy(all, ps.saved)
 	maps.Copy(all, blocks)
 	ps.save(all) // before the first write, or a crash could orphan keys
@@ -124,7 +72,7 @@ func (ps *Publishers) Configure(cfg *config.Config) {
 	}
 }
 
-func (ps *Publishers) start(destination string, settings config.Publisher, withdrawing bool) {
+func (ps *Publishers) start(destination string, settings Settings, withdrawing bool) {
 	ctx, stop := context.WithCancel(context.Background())
 	p, previous := newPublisher(settings, ps.log), ps.running[destination]
 	p.stop, p.withdrawing, ps.running[destination] = stop, withdrawing, p
@@ -168,7 +116,7 @@ func (ps *Publishers) forget(destination string, p *publisher) {
 
 func (ps *Publishers) save(r record) {
 	if ps.unsaved || len(r)+len(ps.saved) > 0 && !reflect.DeepEqual(r, ps.saved) {
-		err := ps.file.Save(r.withoutPasswords())
+		err := ps.file.save(r)
 		if ps.unsaved = err != nil; ps.unsaved {
 			ps.log.Warn("cannot record the publishers, so a block removed while whorl is stopped may leave its keys", "error", err)
 		}

@@ -13,7 +13,6 @@ import (
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/catalog"
 	"github.com/whorl-agent/whorl/internal/glob"
 	"github.com/whorl-agent/whorl/internal/reconcile"
@@ -36,8 +35,8 @@ type wanted struct {
 
 // publisher keeps one target in step.
 type publisher struct {
-	settings config.Publisher
-	target   target
+	settings Settings
+	target   Target
 	loop     *reconcile.Loop[wanted]
 	// withdrawing is set for one whose block is gone.
 	withdrawing bool
@@ -49,8 +48,8 @@ type publisher struct {
 	published []api.Published
 }
 
-func newPublisher(settings config.Publisher, log hclog.Logger) *publisher {
-	p := &publisher{settings: settings, target: newTarget(settings), stopped: make(chan struct{})}
+func newPublisher(settings Settings, log hclog.Logger) *publisher {
+	p := &publisher{settings: settings, target: settings.Block.Target(), stopped: make(chan struct{})}
 	p.loop = &reconcile.Loop[wanted]{
 		Same:  func(a, b wanted) bool { return maps.Equal(a.facts, b.facts) && slices.Equal(a.unread, b.unread) },
 		Apply: p.apply, Damp: damp, Resync: resync, Log: log.Named("publish." + settings.Name),
@@ -66,19 +65,19 @@ func (p *publisher) selectFrom(node *client.Node) wanted {
 		}
 	}
 	for _, source := range slices.Sorted(maps.Keys(node.Fingerprinters)) {
-		if node.Fingerprinters[source].Unread {
-			want.unread = append(want.unread, catalog.KeyPrefixes(source)...)
+		if status := node.Fingerprinters[source]; status.Unread {
+			want.unread = append(want.unread, catalog.KeyPrefixes(status)...)
 		} else {
-			want.answered = append(want.answered, catalog.KeyPrefixes(source)...)
+			want.answered = append(want.answered, catalog.KeyPrefixes(status)...)
 		}
 	}
 	return want
 }
 
 func (p *publisher) apply(ctx context.Context, want wanted) error {
-	m := mapFacts(p.target, want.facts)
-	p.warn(m.warnings)
-	held, err := p.target.held(ctx)
+	m := MapFacts(p.target, want.facts)
+	p.warn(m.Warnings)
+	held, err := p.target.Held(ctx)
 	if err != nil {
 		return err
 	}
@@ -87,15 +86,15 @@ func (p *publisher) apply(ctx context.Context, want wanted) error {
 		unread, answered := p.namePrefixes(want.unread), p.namePrefixes(want.answered)
 		for name, value := range held {
 			if longestPrefix(unread, name) > longestPrefix(answered, name) {
-				m.values[name] = value
+				m.Values[name] = value
 			}
 		}
 	}
-	if !maps.Equal(held, m.values) {
-		if err = p.target.write(ctx, held, m.values); err == nil {
-			p.loop.Log.Info("published", "changes", len(client.Diff(held, m.values)), "keys", len(m.values))
-		} else if partial, ok := errors.AsType[partialWrite](err); ok {
-			maps.DeleteFunc(m.values, func(name, _ string) bool { return slices.Contains(partial.refused, name) })
+	if !maps.Equal(held, m.Values) {
+		if err = p.target.Write(ctx, held, m.Values); err == nil {
+			p.loop.Log.Info("published", "changes", len(client.Diff(held, m.Values)), "keys", len(m.Values))
+		} else if partial, ok := errors.AsType[PartialWrite](err); ok {
+			maps.DeleteFunc(m.Values, func(name, _ string) bool { return slices.Contains(partial.Refused, name) })
 		} else {
 			return err
 		}
@@ -110,7 +109,7 @@ func (p *publisher) apply(ctx context.Context, want wanted) error {
 func (p *publisher) namePrefixes(prefixes []string) []string {
 	names := make([]string, len(prefixes))
 	for i, prefix := range prefixes {
-		name := p.target.name(prefix + "x")
+		name := p.target.Name(prefix + "x")
 		names[i] = name[:max(0, len(name)-1)]
 	}
 	return names
@@ -139,8 +138,8 @@ func (p *publisher) warn(warnings []string) {
 }
 
 func (p *publisher) closeTarget() {
-	if closer, ok := p.target.(interface{ close() }); ok {
-		closer.close()
+	if closer, ok := p.target.(interface{ Close() }); ok {
+		closer.Close()
 	}
 }
 
@@ -156,7 +155,7 @@ func (p *publisher) status() client.PublisherStatus {
 		status.State = client.StateStarting
 	}
 	if p.withdrawing {
-		status.Warnings = []string{"its block is gone, so its keys are being withdrawn; to give up, stop whorl and delete " + recordFile + " in state_dir"}
+		status.Warnings = []string{"its block is gone, so its keys are being withdrawn; to give up, stop whorl and delete " + recordName + " in state_dir"}
 	}
 	return status
 }

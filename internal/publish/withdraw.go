@@ -9,8 +9,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-
-	"github.com/whorl-agent/whorl/config"
 )
 
 const withdrawTimeout = 15 * time.Second
@@ -18,15 +16,15 @@ const withdrawTimeout = 15 * time.Second
 // Withdraw deletes whorl's keys from every destination that the config or the
 // state names, and returns how many each held. One failure does not stop the rest.
 // The caller holds state_dir.
-func Withdraw(ctx context.Context, cfg *config.Config, log hclog.Logger) (map[string]int, error) {
-	file := recordIn(cfg.StateDir, log)
-	saved, err := file.Load()
+func Withdraw(ctx context.Context, stateDir string, kinds []Kind, publishers []Settings, log hclog.Logger) (map[string]int, error) {
+	file := newRecordFile(stateDir, kinds, log)
+	saved, err := file.load()
 	if err != nil {
 		return nil, err
 	}
 	left := record{}
 	maps.Copy(left, saved)
-	maps.Copy(left, configured(cfg))
+	maps.Copy(left, configured(publishers))
 
 	counts := map[string]int{}
 	var failures []error
@@ -39,16 +37,16 @@ func Withdraw(ctx context.Context, cfg *config.Config, log hclog.Logger) (map[st
 		counts[destination] = count
 		delete(left, destination)
 	}
-	return counts, errors.Join(append(failures, file.Save(left.withoutPasswords()))...)
+	return counts, errors.Join(append(failures, file.save(left))...)
 }
 
 func withdraw(ctx context.Context, p *publisher) (int, error) {
 	defer p.closeTarget()
 	ctx, cancel := context.WithTimeout(ctx, withdrawTimeout)
 	defer cancel()
-	held, err := p.target.held(ctx)
+	held, err := p.target.Held(ctx)
 	if err != nil || len(held) == 0 {
 		return 0, err
 	}
-	return len(held), p.target.write(ctx, held, map[string]string{})
+	return len(held), p.target.Write(ctx, held, map[string]string{})
 }

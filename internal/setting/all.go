@@ -1,47 +1,41 @@
-// Package config turns HCL and JSON files into one validated [Config].
+// Package setting holds the settings that package config reads, and the decoders
+// that sources and publishers use for their own blocks.
 //
-// A Nomad agent's own files are valid input, HCL 1 spellings included. Loading
-// reads the config files and nothing else: what is missing from the machine is
-// a fingerprinter's warning, never a config error.
-package config
+// The tag "change" says what a new value does to a running agent. It is "reload" if
+// the value takes effect, or "restart,NAME" if the old one stays and the reload's report
+// names the setting. A struct with no tag leaves it to each of its fields.
+package setting
 
 import (
 	"net/netip"
 	"time"
 )
 
-// Config is every setting, with defaults applied. Treat it as immutable: a
-// reload builds a new one.
-type Config struct {
+// All is every setting of the agent itself, with defaults applied. Treat it as
+// immutable: a reload builds a new one.
+type All struct {
 	// Root is where /proc, /sys, /dev and /etc are looked up.
-	Root string
+	Root string `change:"restart,-root"`
 
-	Name       string
-	Datacenter string
-	LogLevel   string // trace, debug, info, warn, error or off
-	LogJSON    bool
-	StateDir   string
-	RunDir     string
-	DataDir    string        // Nomad's; it only selects the volume for storage facts
-	StaleAfter time.Duration // 0 is for ever
+	Name       string        `change:"reload"`
+	Datacenter string        `change:"reload"`
+	LogLevel   string        `change:"reload"` // trace, debug, info, warn, error or off
+	DataDir    string        `change:"reload"` // Nomad's; it only selects the volume for storage facts
+	StaleAfter time.Duration `change:"reload"` // 0 is for ever
+	// BesideNomad is set by client.enabled or publish "nomad".
+	BesideNomad bool `change:"reload"`
 
-	SeamlessUpgrades bool
+	StateDir         string `change:"restart,state_dir"`
+	RunDir           string `change:"restart,run_dir"`
+	LogJSON          bool   `change:"restart,log_json"`
+	SeamlessUpgrades bool   `change:"restart,seamless_upgrades"`
 
-	Client      Client
-	Watch       Watch
-	API         API
-	CNINetworks map[string]Probe // by network name
-	Externals   []External       // in name order
-	Publishers  []Publisher      // in name order
-	Daemons     []Daemon         // in name order
-	IMEX        *IMEX            // nil without the block
-	Fleet       Fleet
-	KubeletDir  string // holds the DRA drivers' sockets
-
-	// Files were read in this order.
-	Files []string
-	// Warnings are about settings that were skipped, each with file and line.
-	Warnings []string
+	Client  Client   `change:"reload"`
+	Watch   Watch    `change:"reload"`
+	Daemons []Daemon `change:"reload"` // in name order
+	IMEX    *IMEX    `change:"reload"` // nil without the block
+	Fleet   Fleet
+	API     API
 }
 
 // Client holds the settings that whorl shares with a Nomad client.
@@ -88,64 +82,61 @@ type Watch struct {
 	PollInterval time.Duration
 }
 
-// API describes the optional TCP listener.
+// API describes the optional TCP listener. The token and TLS that were chosen for a
+// new address may be too weak for the old one, so they wait for the restart with it.
 type API struct {
-	Listen      string
-	TokenFile   string
-	TLSCertFile string
-	TLSKeyFile  string
+	Listen      string `change:"restart,api.listen"`
+	TokenFile   string `change:"with-restart,api.token_file"`
+	TLSCertFile string `change:"with-restart,api.tls_cert_file"`
+	TLSKeyFile  string `change:"with-restart,api.tls_key_file"`
 }
 
-// Probe is a readiness check. Exactly one field is set.
-type Probe struct {
-	Command []string
-	Socket  string
-	TCP     string
-	HTTP    string
+// Fleet says where the fleet's records are. With no endpoints the node is a fleet
+// of one, kept in state_dir.
+type Fleet struct {
+	Endpoints    []string      `change:"restart,fleet.endpoints"`
+	Prefix       string        `change:"restart,fleet.prefix"` // it starts with a slash, and does not end with one
+	TLSCAFile    string        `change:"restart,fleet.tls_ca_file"`
+	TLSCertFile  string        `change:"restart,fleet.tls_cert_file"`
+	TLSKeyFile   string        `change:"restart,fleet.tls_key_file"`
+	Username     string        `change:"restart,fleet.username"`
+	PasswordFile string        `change:"restart,fleet.password_file"`
+	LeaseTTL     time.Duration `change:"restart,fleet.lease_ttl"`
+
+	AllowRollouts bool     `change:"reload"`
+	RebootCommand []string `change:"reload"`
 }
 
-// External is a program that prints facts.
-type External struct {
-	Name     string
-	Command  []string
-	Interval time.Duration // 0 leaves it to the poll
-	Timeout  time.Duration
-	Watch    []string
+// Daemon is a systemd unit, or a program that runs as whorl's child.
+type Daemon struct {
+	Name         string
+	Unit         string // exactly one of Unit and Command is set
+	Command      []string
+	Autostart    bool
+	After        []string // names of other daemons, with no cycle
+	StartTimeout time.Duration
+	StopTimeout  time.Duration
+	Ready        Probe // with no field set, running is ready
+	OnChange     OnChange
 }
 
-// Publisher is a place that facts are sent to. It is stored, so that
-// they can be withdrawn once its block is gone.
-type Publisher struct {
-	Name    string   `json:"name"`             // "nomad", "kubernetes", "nfd" or "file"
-	Include []string `json:"include,omitzero"` // globs, with the default applied; empty is nothing
-	Exclude []string `json:"exclude,omitzero"`
-
-	// For nomad. An empty one falls back on its NOMAD_* variable.
-	Address       string `json:"address,omitzero"`
-	TokenFile     string `json:"token_file,omitzero"`
-	TLSCAFile     string `json:"tls_ca_file,omitzero"`
-	TLSCertFile   string `json:"tls_cert_file,omitzero"`
-	TLSKeyFile    string `json:"tls_key_file,omitzero"`
-	TLSServerName string `json:"tls_server_name,omitzero"`
-
-	// For kubernetes; nfd uses LabelDomain too.
-	Kubeconfig  string `json:"kubeconfig,omitzero"`
-	NodeName    string `json:"node_name,omitzero"`
-	LabelDomain string `json:"label_domain,omitzero"`
-
-	// For nfd and file.
-	Path   string `json:"path,omitzero"`
-	Format string `json:"format,omitzero"` // "json" or "env"
+// OnChange is what to do to a daemon when facts change.
+type OnChange struct {
+	Facts  []string // globs; none means never
+	Action string   // "reload", "restart", or a signal's name such as "SIGHUP"
 }
 
-// Options say what [Load] reads. They stand for command-line flags, so they win
-// over files.
-type Options struct {
-	// Paths are files and folders. With none, the user's default folder is read
-	// if it exists.
-	Paths    []string
-	Root     string // default "/"
-	LogLevel string
-	// SeamlessUpgrades is nil to leave it to the files.
-	SeamlessUpgrades *bool
+// IMEX keeps an IMEX daemon's peers current.
+type IMEX struct {
+	Daemon    string // names a daemon block
+	Domain    string
+	Mode      string // "dns" or "ip"
+	Slots     int
+	NodesFile string
+	HostsFile string
+	// Peers are addresses by slot, with "" for an empty one. Nil takes them from the fleet.
+	Peers []string
+	// Address and Clique, if empty, follow unique.network.ip-address and imex.clique.
+	Address string
+	Clique  string
 }

@@ -1,4 +1,4 @@
-package config
+package setting
 
 import (
 	"maps"
@@ -7,21 +7,23 @@ import (
 	"github.com/whorl-agent/whorl/internal/hclfile"
 )
 
-// drafts hold labelled blocks while files are read, so that a later block merges
+// Drafts hold labelled blocks while files are read, so that a later block merges
 // into an earlier one of the same label.
-type drafts[T any] map[string]*draft[T]
+type Drafts[T any] map[string]*Draft[T]
 
-type draft[T any] struct {
-	value T
-	at    hclfile.Value // the first block, to blame for what is missing
+// Draft is the blocks of one label so far.
+type Draft[T any] struct {
+	Value T
+	At    hclfile.Value // the first block, for errors about what is missing
 }
 
-// open returns what block merges into, which starts as initial.
-func (d drafts[T]) open(block hclfile.Value, initial T) *T {
+// Open returns what block merges into, which starts as initial.
+func (d Drafts[T]) Open(block hclfile.Value, initial T) *T {
 	if d[block.Key] == nil {
-		d[block.Key] = &draft[T]{initial, block}
+		d[block.Key] = &Draft[T]{initial, block}
 	}
-	return &d[block.Key].value
+	return &d[block.Key].Value
 }
 
-func (d drafts[T]) labels() []string { return slices.Sorted(maps.Keys(d)) }
+// Labels returns the labels in order.
+func (d Drafts[T]) Labels() []string { return slices.Sorted(maps.Keys(d)) }

@@ -1,4 +1,4 @@
-package config
+package setting
 
 import (
 	"strings"
@@ -6,35 +6,25 @@ import (
 	"github.com/whorl-agent/whorl/internal/hclfile"
 )
 
-func (l *loader) decodeCNINetwork(block hclfile.Value) {
-	if name := block.Key; !madeOf(name, alphanumerics+"_.-") || !madeOf(name[:1], alphanumerics) {
-		block.Errorf(`cni_network %q is not a CNI network's name; use the "name" in the network's file`, name)
-	}
-	block.Decode(hclfile.Fields{"ready": probe(l.cniNetworks.open(block, nil))})
+// Probe is a readiness check. Exactly one field is set.
+type Probe struct {
+	Command []string
+	Socket  string
+	TCP     string
+	HTTP    string
 }
 
-func (l *loader) finishCNINetworks() {
-	l.config.CNINetworks = map[string]Probe{}
-	for _, name := range l.cniNetworks.labels() {
-		if network := l.cniNetworks[name]; network.value == nil {
-			network.at.Errorf(`cni_network %q has no probe; add ready { socket = "..." }, or command, tcp or http`, name)
-		} else {
-			l.config.CNINetworks[name] = *network.value
-		}
-	}
-}
-
-// probe decodes a ready block. It replaces an earlier one, since a probe is of
+// Ready decodes a ready block. It replaces an earlier one, since a probe is of
 // one kind.
-func probe(into **Probe) hclfile.Decoder {
+func Ready(into **Probe) hclfile.Decoder {
 	return func(block hclfile.Value) {
 		p := &Probe{}
 		*into = p
 		fields := hclfile.Fields{
-			"command": command(&p.Command),
-			"socket":  path(&p.Socket),
-			"tcp":     hostPort(&p.TCP),
-			"http":    address(&p.HTTP, "http", "https"),
+			"command": Command(&p.Command),
+			"socket":  Path(&p.Socket),
+			"tcp":     HostPort(&p.TCP),
+			"http":    Address(&p.HTTP, "http", "https"),
 		}
 		if !block.Decode(fields) {
 			return

@@ -1,4 +1,4 @@
-package config
+package setting
 
 import (
 	"errors"
@@ -15,17 +15,18 @@ import (
 	"github.com/whorl-agent/whorl/internal/hclfile"
 )
 
+// Sets of characters for [MadeOf].
 const (
-	lowerAndDigits = "abcdefghijklmnopqrstuvwxyz0123456789"
-	alphanumerics  = lowerAndDigits + "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+	LowerAndDigits = "abcdefghijklmnopqrstuvwxyz0123456789"
+	Alphanumerics  = LowerAndDigits + "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 )
 
-// madeOf reports whether text is not empty and has only the given characters.
-func madeOf(text, characters string) bool { return text != "" && strings.Trim(text, characters) == "" }
+// MadeOf reports whether text is not empty and has only the given characters.
+func MadeOf(text, characters string) bool { return text != "" && strings.Trim(text, characters) == "" }
 
-// identifier decodes a name that other systems match, where a space at its end or
+// Identifier decodes a name that other systems match, where a space at its end or
 // a control character would be an unseen mismatch.
-func identifier(into *string) hclfile.Decoder {
+func Identifier(into *string) hclfile.Decoder {
 	return hclfile.Parsed(into, func(text string) (string, error) {
 		if text = strings.TrimSpace(text); strings.ContainsFunc(text, unicode.IsControl) {
 			return "", fmt.Errorf("cannot be %q; remove its control characters", text)
@@ -34,12 +35,14 @@ func identifier(into *string) hclfile.Decoder {
 	})
 }
 
-func path(into *string) hclfile.Decoder { return hclfile.Parsed(into, absolute) }
+// Path decodes a path, and makes it [Absolute].
+func Path(into *string) hclfile.Decoder { return hclfile.Parsed(into, Absolute) }
 
-// absolute resolves a relative path against the working directory, as Nomad does.
-func absolute(path string) (string, error) { return resolve(path, os.Getwd) }
+// Absolute resolves a relative path against the working directory, as Nomad does.
+func Absolute(path string) (string, error) { return Resolve(path, os.Getwd) }
 
-func resolve(path string, workingDir func() (string, error)) (string, error) {
+// Resolve is [Absolute] for a caller that looks up the working directory once.
+func Resolve(path string, workingDir func() (string, error)) (string, error) {
 	if path == "" || filepath.IsAbs(path) {
 		return path, nil
 	}
@@ -53,9 +56,9 @@ func resolve(path string, workingDir func() (string, error)) (string, error) {
 	return filepath.Join(dir, path), nil
 }
 
-// separated decodes items joined by a separator, or a list of them, leaving out
+// Separated decodes items joined by a separator, or a list of them, leaving out
 // empty and repeated ones.
-func separated[T comparable](into *[]T, separator string, parse func(string) (T, error)) hclfile.Decoder {
+func Separated[T comparable](into *[]T, separator string, parse func(string) (T, error)) hclfile.Decoder {
 	return func(v hclfile.Value) {
 		var texts []string
 		hclfile.Strings(&texts)(v)
@@ -76,20 +79,21 @@ func separated[T comparable](into *[]T, separator string, parse func(string) (T,
 	}
 }
 
-// command decodes a program and its arguments. A bare name is left for PATH.
-func command(into *[]string) hclfile.Decoder {
+// Command decodes a program and its arguments. A bare name is left for PATH.
+func Command(into *[]string) hclfile.Decoder {
 	return func(v hclfile.Value) {
 		hclfile.Command(into)(v)
 		if argv := *into; len(argv) > 0 && strings.Contains(argv[0], "/") {
 			var err error
-			if argv[0], err = absolute(argv[0]); err != nil {
+			if argv[0], err = Absolute(argv[0]); err != nil {
 				v.Errorf("%s %v", v.Key, err)
 			}
 		}
 	}
 }
 
-func hostPort(into *string) hclfile.Decoder {
+// HostPort decodes "host:port".
+func HostPort(into *string) hclfile.Decoder {
 	return hclfile.Parsed(into, func(text string) (string, error) {
 		_, port, splitErr := net.SplitHostPort(text)
 		_, portErr := strconv.ParseUint(port, 10, 16)
@@ -100,16 +104,28 @@ func hostPort(into *string) hclfile.Decoder {
 	})
 }
 
-func address(into *string, schemes ...string) hclfile.Decoder {
-	return hclfile.Parsed(into, func(text string) (string, error) { return parseAddress(text, schemes...) })
+// Address decodes a URL with one of the schemes.
+func Address(into *string, schemes ...string) hclfile.Decoder {
+	return hclfile.Parsed(into, func(text string) (string, error) { return ParseAddress(text, schemes...) })
 }
 
-// parseAddress leaves the URL out of its error, since it may hold a password.
-func parseAddress(text string, schemes ...string) (string, error) {
+// ParseAddress leaves the URL out of its error, since it may hold a password.
+func ParseAddress(text string, schemes ...string) (string, error) {
 	u, err := url.Parse(text)
 	complete := err == nil && (u.Host != "" || u.Scheme == "unix" && u.Path != "")
 	if text != "" && (!complete || !slices.Contains(schemes, u.Scheme)) {
 		return "", errors.New("is not a full URL; start it with " + strings.Join(schemes, ":// or ") + "://")
 	}
 	return text, nil
+}
+
+// UnlessZero merges as Nomad does: a later zero, false or empty value does not
+// unset an earlier one.
+func UnlessZero[T comparable](into *T, decoder func(*T) hclfile.Decoder) hclfile.Decoder {
+	return func(v hclfile.Value) {
+		var value, zero T
+		if decoder(&value)(v); value != zero {
+			*into = value
+		}
+	}
 }

@@ -29,11 +29,12 @@ type Watcher struct {
 	look    func(name, trigger string)
 	workers sync.WaitGroup
 
-	mu      sync.Mutex
-	closed  bool
-	targets map[string]fingerprint.Hints
-	stop    context.CancelFunc // ends the polls of the current targets
-	warned  map[string]bool
+	mu       sync.Mutex
+	closed   bool
+	targets  map[string]fingerprint.Hints
+	stop     context.CancelFunc // ends the polls of the current targets
+	interval time.Duration
+	warned   map[string]bool
 	// Opened on first need, and kept: closing one takes the kernel milliseconds.
 	files, network, uevents *stream
 	paths                   *pathWatches
@@ -48,12 +49,27 @@ func New(log hclog.Logger, look func(name, trigger string)) *Watcher {
 func (w *Watcher) Set(targets map[string]fingerprint.Hints, poll time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.set(targets, poll)
+}
+
+// Update replaces the hints of one target, if it is watched. The caller then runs it once.
+func (w *Watcher) Update(name string, hints fingerprint.Hints) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if _, watched := w.targets[name]; watched {
+		targets := maps.Clone(w.targets)
+		targets[name] = hints
+		w.set(targets, w.interval)
+	}
+}
+
+func (w *Watcher) set(targets map[string]fingerprint.Hints, poll time.Duration) {
 	if w.closed {
 		return
 	}
 	w.stop()
 	ctx, stop := context.WithCancel(context.Background())
-	w.targets, w.stop = targets, stop
+	w.targets, w.interval, w.stop = targets, poll, stop
 
 	var polled []string
 	for name, hints := range targets {

@@ -25,13 +25,13 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/daemon"
 	"github.com/whorl-agent/whorl/internal/fleet"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
 	"github.com/whorl-agent/whorl/internal/reconcile"
 	"github.com/whorl-agent/whorl/internal/retry"
+	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/statefile"
 )
 
@@ -85,7 +85,7 @@ type Controller struct {
 	nudges  *reconcile.Loop[debt]
 
 	mu       sync.Mutex
-	settings *config.IMEX
+	settings *setting.IMEX
 	state    state
 	address  string // the last that was known
 	group    group
@@ -110,7 +110,7 @@ func (k *Controller) Open(stateDir string, fleet Fleet) error {
 }
 
 // Configure takes up a config, and does not wait.
-func (k *Controller) Configure(cfg *config.Config) {
+func (k *Controller) Configure(cfg *setting.All) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.settings = cfg.IMEX

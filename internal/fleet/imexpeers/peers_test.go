@@ -15,12 +15,12 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/daemon"
 	"github.com/whorl-agent/whorl/internal/fleet"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
 	"github.com/whorl-agent/whorl/internal/reconcile"
+	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
@@ -31,7 +31,7 @@ type tray struct {
 	shared   kv.Store
 	identity fleet.Identity
 	facts    *client.FingerprintManager
-	settings config.IMEX
+	settings setting.IMEX
 	keeper   *Controller
 	admitted sync.Once
 
@@ -97,7 +97,7 @@ func (n *tray) change(f func()) {
 
 func newTray(t *testing.T, shared kv.Store, name string, peers ...string) *tray {
 	n := &tray{t: t, dir: t.TempDir(), shared: shared, facts: client.NewFingerprintManager(nil)}
-	n.settings = config.IMEX{Daemon: "d", Domain: "x", Mode: "dns", Slots: 3, NodesFile: n.dir + "/nodes", HostsFile: n.dir + "/hosts", Address: name, Peers: peers}
+	n.settings = setting.IMEX{Daemon: "d", Domain: "x", Mode: "dns", Slots: 3, NodesFile: n.dir + "/nodes", HostsFile: n.dir + "/hosts", Address: name, Peers: peers}
 	lease, err := shared.Grant(t.Context(), time.Minute)
 	testenv.Must(t, err)
 	n.identity = fleet.Identity{Name: name, Lease: lease}
@@ -119,7 +119,7 @@ func (n *tray) reload(peers ...string) {
 	if peers != nil {
 		n.settings.Peers = peers
 	}
-	n.keeper.Configure(&config.Config{IMEX: new(n.settings)})
+	n.keeper.Configure(&setting.All{IMEX: new(n.settings)})
 	pass(time.Second)
 }
 

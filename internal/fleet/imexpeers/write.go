@@ -12,13 +12,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 // plan is what the files should say. Without a layout they are left alone.
 type plan struct {
-	settings *config.IMEX
+	settings *setting.IMEX
 	layout   layout
 }
 

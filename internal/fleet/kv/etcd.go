@@ -12,7 +12,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
 
-	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 // pageSize keeps a reply to a few megabytes, for records of the usual size.
@@ -29,7 +29,7 @@ type Etcd struct {
 }
 
 // NewEtcd reads no file and opens no connection.
-func NewEtcd(settings config.Fleet) *Etcd {
+func NewEtcd(settings setting.Fleet) *Etcd {
 	return &Etcd{prefix: settings.Prefix + "/", link: &link{settings: settings}}
 }
 

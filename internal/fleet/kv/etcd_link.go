@@ -18,8 +18,8 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/metadata"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 const (
@@ -32,7 +32,7 @@ const (
 
 // link keeps a connection that matches what the TLS and password files hold now.
 type link struct {
-	settings config.Fleet
+	settings setting.Fleet
 
 	mu      sync.Mutex
 	current *connection
@@ -113,7 +113,7 @@ func (l *link) hangUp() {
 	}
 }
 
-func readSecrets(settings config.Fleet) (secrets, error) {
+func readSecrets(settings setting.Fleet) (secrets, error) {
 	var s secrets
 	for _, file := range []struct {
 		setting, path string
@@ -142,7 +142,7 @@ func readSecrets(settings config.Fleet) (secrets, error) {
 }
 
 // tls is for https endpoints; the client ignores it for others.
-func (s secrets) tls(settings config.Fleet) (*tls.Config, error) {
+func (s secrets) tls(settings setting.Fleet) (*tls.Config, error) {
 	security := &tls.Config{MinVersion: tls.VersionTLS12}
 	if settings.TLSCAFile != "" {
 		security.RootCAs = x509.NewCertPool()

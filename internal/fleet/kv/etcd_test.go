@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
@@ -77,7 +77,7 @@ func (s *server) control(line string) {
 	}
 }
 
-func (s *server) open(t *testing.T, settings config.Fleet) *Etcd {
+func (s *server) open(t *testing.T, settings setting.Fleet) *Etcd {
 	settings.Endpoints = append(settings.Endpoints, s.url)
 	store := NewEtcd(settings)
 	t.Cleanup(store.Close)
@@ -118,10 +118,10 @@ func TestEtcd(t *testing.T) {
 		return
 	}
 	etcd := startCluster(t, 1)[0]
-	testContract(t, func(t *testing.T) Store { return etcd.open(t, config.Fleet{Prefix: "/" + t.Name()}) })
+	testContract(t, func(t *testing.T) Store { return etcd.open(t, setting.Fleet{Prefix: "/" + t.Name()}) })
 
-	store := etcd.open(t, config.Fleet{Prefix: "/whorl"})
-	commit(t, etcd.open(t, config.Fleet{Prefix: "/whorl2"}), true, nil, put("a", "another fleet's"))
+	store := etcd.open(t, setting.Fleet{Prefix: "/whorl"})
+	commit(t, etcd.open(t, setting.Fleet{Prefix: "/whorl2"}), true, nil, put("a", "another fleet's"))
 	expectList(t, store, "", "")
 	_, err := store.Commit(t.Context(), nil, put("a", strings.Repeat("x", 3<<20)))
 	expectError(t, err, "too large")
@@ -148,7 +148,7 @@ func TestEtcd(t *testing.T) {
 	expectError(t, getError(t, store), "closed")
 
 	portless := &server{url: "http://127.0.0.1"}
-	expectError(t, getError(t, portless.open(t, config.Fleet{})), "lacks a port")
+	expectError(t, getError(t, portless.open(t, setting.Fleet{})), "lacks a port")
 }
 
 // A member that is being replaced comes back as a learner, at its old address.
@@ -160,10 +160,10 @@ func TestEtcdPassesOverALearner(t *testing.T) {
 	voter, learner := startCluster(t, 1)[0], newServer(t, 1, 2, "--initial-cluster-state", "existing")
 	voter.control("member add m1 --learner --peer-urls " + peerURL(1))
 	learner.start()
-	alone := learner.open(t, config.Fleet{Prefix: "/whorl"})
+	alone := learner.open(t, setting.Fleet{Prefix: "/whorl"})
 	testenv.Eventually(t, "the learner answers", func() bool { return strings.Contains(fmt.Sprint(getError(t, alone)), "learner") })
 
-	store := voter.open(t, config.Fleet{Prefix: "/whorl", Endpoints: []string{learner.url}})
+	store := voter.open(t, setting.Fleet{Prefix: "/whorl", Endpoints: []string{learner.url}})
 	for range 20 {
 		commit(t, store, true, nil, put("a", "1"))
 		expectList(t, store, "", "a=1")
@@ -175,7 +175,7 @@ func TestEtcdOutOfSpace(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return
 	}
-	store := startCluster(t, 1, "--quota-backend-bytes", "1000000")[0].open(t, config.Fleet{Prefix: "/whorl"})
+	store := startCluster(t, 1, "--quota-backend-bytes", "1000000")[0].open(t, setting.Fleet{Prefix: "/whorl"})
 	lease, err := store.Grant(t.Context(), time.Hour)
 	testenv.Must(t, err)
 	commit(t, store, true, nil, put("a", "1"))
@@ -196,7 +196,7 @@ func TestEtcdPasswords(t *testing.T) {
 	}
 	etcd := startCluster(t, 1)[0]
 	password := filepath.Join(t.TempDir(), "password")
-	store := etcd.open(t, config.Fleet{Prefix: "/whorl", Username: "node", PasswordFile: password})
+	store := etcd.open(t, setting.Fleet{Prefix: "/whorl", Username: "node", PasswordFile: password})
 	expectError(t, getError(t, store), "fleet.password_file: "+password)
 	testenv.Write(t, password, "first\n")
 	commit(t, store, true, nil, put("a", "before passwords"))
@@ -210,8 +210,8 @@ func TestEtcdPasswords(t *testing.T) {
 	commit(t, store, true, nil, put("a", "1"))
 	seen, _ := mirror(t, store)
 	seen.shows(t, "a=1")
-	expectError(t, getError(t, etcd.open(t, config.Fleet{Prefix: "/whorl"})), "asks for a password")
-	expectError(t, getError(t, etcd.open(t, config.Fleet{Prefix: "/other", Username: "node", PasswordFile: password})), "readwrite on the prefix /other/")
+	expectError(t, getError(t, etcd.open(t, setting.Fleet{Prefix: "/whorl"})), "asks for a password")
+	expectError(t, getError(t, etcd.open(t, setting.Fleet{Prefix: "/other", Username: "node", PasswordFile: password})), "readwrite on the prefix /other/")
 
 	// Setting the password ends the user's tokens, as their expiry does.
 	setPassword := func(text string) {
@@ -253,7 +253,7 @@ func TestEtcdFollowNeedsALeader(t *testing.T) {
 		return
 	}
 	cluster := startCluster(t, 2)
-	store := cluster[0].open(t, config.Fleet{Prefix: "/whorl"})
+	store := cluster[0].open(t, setting.Fleet{Prefix: "/whorl"})
 	expectError(t, followUntil(t, store, cluster[1].kill), "has no leader")
 }
 
@@ -263,7 +263,7 @@ func TestEtcdFollowNoticesSilence(t *testing.T) {
 		return
 	}
 	etcd := startCluster(t, 1)[0]
-	store, unwatched := etcd.open(t, config.Fleet{Prefix: "/whorl"}), etcd.open(t, config.Fleet{Prefix: "/whorl"})
+	store, unwatched := etcd.open(t, setting.Fleet{Prefix: "/whorl"}), etcd.open(t, setting.Fleet{Prefix: "/whorl"})
 	expectList(t, unwatched, "", "")
 	err := followUntil(t, store, func() {
 		testenv.Must(t, etcd.cmd.Process.Signal(syscall.SIGSTOP))

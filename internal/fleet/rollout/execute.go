@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/catalog"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/subprocess"
 )
 
@@ -26,7 +26,7 @@ type Daemons interface {
 	Restart(ctx context.Context, name string, progress func(string)) error
 }
 
-func (w *Worker) settings() *config.Config {
+func (w *Worker) settings() *setting.All {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.config

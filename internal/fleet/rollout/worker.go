@@ -16,12 +16,12 @@ import (
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/catalog"
 	"github.com/whorl-agent/whorl/internal/fleet"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
 	"github.com/whorl-agent/whorl/internal/reconcile"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 const (
@@ -58,7 +58,7 @@ type Worker struct {
 
 	mu       sync.Mutex
 	stop     context.CancelFunc
-	config   *config.Config
+	config   *setting.All
 	rollouts map[string]seen // nil until they are first read
 	places   map[string]int64
 	lost     error
@@ -101,7 +101,7 @@ func (a inputs) equal(b inputs) bool {
 
 // Configure takes up a config, and does not wait. A node that does not allow
 // rollouts still follows them, so that it can leave a queue that it is in.
-func (w *Worker) Configure(cfg *config.Config) {
+func (w *Worker) Configure(cfg *setting.All) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.config = cfg

@@ -14,9 +14,9 @@ import (
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/fleet"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
+	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
@@ -25,7 +25,7 @@ type testNode struct {
 	*Worker
 	kv       kv.Store
 	identity fleet.Identity
-	cfg      config.Config
+	cfg      setting.All
 	restart  func(ctx context.Context, daemon string) error
 }
 
@@ -33,7 +33,7 @@ func startNode(t *testing.T, store kv.Store, name string, restart func(context.C
 	lease, err := store.Grant(t.Context(), time.Minute)
 	testenv.Must(t, err)
 	n := &testNode{kv: store, identity: fleet.Identity{Name: name, Lease: lease}, restart: restart}
-	n.cfg = config.Config{Root: t.TempDir(), StateDir: t.TempDir()}
+	n.cfg = setting.All{Root: t.TempDir(), StateDir: t.TempDir()}
 	manager := client.NewFingerprintManager(nil)
 	t.Cleanup(manager.Close)
 	n.Worker, err = OpenWorker(n.cfg.StateDir, manager.Store(), n, n, hclog.NewNullLogger(), func() {})

@@ -1,4 +1,4 @@
-package publish
+package file
 
 import (
 	"bytes"
@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/printable"
 )
@@ -30,9 +29,7 @@ type file struct {
 	env  bool
 }
 
-func newFile(settings config.Publisher) target { return file{settings.Path, settings.Format == "env"} }
-
-func (f file) name(key string) string {
+func (f file) Name(key string) string {
 	if !f.env {
 		return key
 	}
@@ -44,15 +41,15 @@ func (f file) name(key string) string {
 	}, strings.ToUpper(key))
 }
 
-// value keeps a variable on one line, for readers that do not know about quotes.
-func (f file) value(value string) string {
+// Value keeps a variable on one line, for readers that do not know about quotes.
+func (f file) Value(value string) string {
 	if f.env {
 		return printable.Line(value)
 	}
 	return value
 }
 
-func (f file) held(context.Context) (map[string]string, error) {
+func (f file) Held(context.Context) (map[string]string, error) {
 	data, err := files.ReadUpTo(f.path, maxFileSize)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -67,7 +64,7 @@ func (f file) held(context.Context) (map[string]string, error) {
 	return held, nil
 }
 
-func (f file) write(_ context.Context, held, want map[string]string) error {
+func (f file) Write(_ context.Context, held, want map[string]string) error {
 	if len(want) == 0 {
 		if _, foreign := held[foreignContent]; foreign {
 			return fmt.Errorf("%s is not as whorl wrote it, so it is left there; remove it yourself", f.path)

@@ -1,4 +1,4 @@
-package publish
+package kubernetes
 
 import (
 	"bytes"
@@ -81,7 +81,7 @@ func (c *nodeClient) connect() error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", access.source, err)
 	}
-	c.close()
+	c.Close()
 	c.access, c.server = access, server
 	c.http = &http.Client{
 		Transport: transport,
@@ -91,7 +91,7 @@ func (c *nodeClient) connect() error {
 	return nil
 }
 
-func (c *nodeClient) close() {
+func (c *nodeClient) Close() {
 	if c.http != nil {
 		utilnet.CloseIdleConnectionsFor(c.http.Transport)
 	}

@@ -1,4 +1,4 @@
-package publish
+package kubernetes
 
 import (
 	"encoding/json"
@@ -8,11 +8,13 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+
+	"github.com/whorl-agent/whorl/internal/publish"
 )
 
 // unreachable leaves out the local port, which would make one fault read as many.
 func (c *nodeClient) unreachable(err error) error {
-	if expired := expiredCertificate(err, "the API server at "+c.server.Host); expired != nil {
+	if expired := publish.ExpiredCertificate(err, "the API server at "+c.server.Host); expired != nil {
 		return expired
 	}
 	if failed, ok := errors.AsType[*net.OpError](err); ok {
@@ -35,7 +37,7 @@ func (c *nodeClient) refusal(response *http.Response, reply []byte) error {
 	cause := fmt.Sprintf("%d %s from %s", response.StatusCode, http.StatusText(response.StatusCode), c.server.Host)
 	detailed := cause
 	if status.Message != "" {
-		detailed = fmt.Sprintf("%s: %.500s", cause, redact(status.Message, c.access.config.BearerToken))
+		detailed = fmt.Sprintf("%s: %.500s", cause, publish.Redact(status.Message, c.access.config.BearerToken))
 	}
 
 	err := errors.New(detailed)
@@ -61,5 +63,5 @@ func (c *nodeClient) refusal(response *http.Response, reply []byte) error {
 	case code == http.StatusRequestEntityTooLarge, says("request is too large"), says("message larger than max"):
 		err = fmt.Errorf("%s; the Node would be too large to store; narrow include", cause)
 	}
-	return withRetryAfter(err, response.Header.Get("Retry-After"))
+	return publish.WithRetryAfter(err, response.Header.Get("Retry-After"))
 }

@@ -1,4 +1,4 @@
-package publish
+package kubernetes
 
 import (
 	"cmp"
@@ -9,7 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/publish"
+	"github.com/whorl-agent/whorl/internal/publish/label"
 )
 
 // fieldManager is how the API server knows whorl's labels, so it must never change.
@@ -18,15 +19,15 @@ const fieldManager = "whorl"
 // kubernetesTarget is the labels of one Node. The Node's managedFields say which
 // are whorl's, so ownership needs no state on this machine.
 type kubernetesTarget struct {
-	labelMapping
+	label.Mapping
 	client nodeClient
 	// node is what held saw last, and nil if there was no such Node.
 	node *nodeMetadata
 }
 
-func newKubernetes(settings config.Publisher) target {
+func newKubernetes(settings block) publish.Target {
 	return &kubernetesTarget{
-		labelMapping: labelMapping{settings.LabelDomain},
+		Mapping: label.Mapping{Domain: settings.LabelDomain},
 		client: nodeClient{
 			kubeconfig: settings.Kubeconfig,
 			name:       settings.NodeName,
@@ -34,14 +35,14 @@ func newKubernetes(settings config.Publisher) target {
 	}
 }
 
-func (k *kubernetesTarget) close() { k.client.close() }
+func (k *kubernetesTarget) Close() { k.client.Close() }
 
-func (*kubernetesTarget) prune(want map[string]string) map[string]string {
-	return pruneToFit(want, maxPublished, "the labels would come to more than 256 KiB; narrow include")
+func (*kubernetesTarget) Prune(want map[string]string) map[string]string {
+	return publish.PruneToFit(want, publish.MaxSize, "the labels would come to more than 256 KiB; narrow include")
 }
 
-// held takes a missing Node for one without labels, so that withdrawing from it succeeds.
-func (k *kubernetesTarget) held(ctx context.Context) (map[string]string, error) {
+// Held takes a missing Node for one without labels, so that withdrawing from it succeeds.
+func (k *kubernetesTarget) Held(ctx context.Context) (map[string]string, error) {
 	var err error
 	if k.node, err = k.client.read(ctx); errors.Is(err, errNoNode) {
 		return map[string]string{}, nil
@@ -57,7 +58,7 @@ func (k *kubernetesTarget) held(ctx context.Context) (map[string]string, error) 
 	return held, nil
 }
 
-func (k *kubernetesTarget) write(ctx context.Context, held, want map[string]string) error {
+func (k *kubernetesTarget) Write(ctx context.Context, held, want map[string]string) error {
 	if k.node == nil {
 		return fmt.Errorf("the cluster has no Node %q, and whorl never creates one; wait for the kubelet to register it, or set node_name", k.client.name)
 	}
@@ -81,8 +82,8 @@ func (k *kubernetesTarget) write(ctx context.Context, held, want map[string]stri
 		}
 	}
 	if len(taken) > 0 {
-		return partialWrite{fmt.Errorf("someone else has set another value for %s; the other labels are current; run `kubectl label node %s LABEL-` to hand a label to whorl, or exclude its fact",
-			strings.Join(taken, ", "), k.client.name), refused}
+		return publish.PartialWrite{Err: fmt.Errorf("someone else has set another value for %s; the other labels are current; run `kubectl label node %s LABEL-` to hand a label to whorl, or exclude its fact",
+			strings.Join(taken, ", "), k.client.name), Refused: refused}
 	}
 	return nil
 }

@@ -1,4 +1,4 @@
-package publish
+package kubernetes
 
 import (
 	"crypto/tls"
@@ -15,7 +15,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/reconcile"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
@@ -30,8 +29,8 @@ func kubernetesAgainst(t *testing.T, handler http.HandlerFunc) *kubernetesTarget
 		"ca.crt":     string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})),
 		"kubeconfig": kubeconfigText(fmt.Sprintf("server: %q, certificate-authority: ca.crt", server.URL), "token: "+kubeSecret),
 	})
-	k := newKubernetes(config.Publisher{Kubeconfig: filepath.Join(dir, "kubeconfig"), NodeName: "n1"}).(*kubernetesTarget)
-	t.Cleanup(k.close)
+	k := newKubernetes(block{Kubeconfig: filepath.Join(dir, "kubeconfig"), NodeName: "n1"}).(*kubernetesTarget)
+	t.Cleanup(k.Close)
 	return k
 }
 
@@ -55,7 +54,7 @@ func TestKubernetesRefusals(t *testing.T) {
 			w.Header().Set("Location", "/elsewhere")
 			w.WriteHeader(status)
 			fmt.Fprintf(w, `{"message": "no %s here"}`, kubeSecret)
-		}).held(t.Context())
+		}).Held(t.Context())
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), kubeSecret) {
 			t.Errorf("%d: got %v, want %q", status, err, want)
 		}
@@ -85,7 +84,7 @@ func TestKubernetesAdviceFitsTheCause(t *testing.T) {
 		_, err := kubernetesAgainst(t, func(w http.ResponseWriter, _ *http.Request) {
 			w.WriteHeader(c.status)
 			fmt.Fprintf(w, `{"message": %q}`, c.message)
-		}).held(t.Context())
+		}).Held(t.Context())
 		if !strings.HasSuffix(fmt.Sprint(err), c.ending) {
 			t.Errorf("got %v, want it to end in %q", err, c.ending)
 		}
@@ -113,9 +112,9 @@ func TestKubernetesGuardsItsWrite(t *testing.T) {
 			{"manager": "whorl", "operation": "Apply", "fieldsV1": {"f:metadata": {"f:labels": {"f:shared": {}}}}},
 			{"manager": "helm", "operation": "Apply", "fieldsV1": {"f:metadata": {"f:labels": {"f:shared": {}}}}}]}}`)
 	})
-	held, err := k.held(t.Context())
+	held, err := k.Held(t.Context())
 	testenv.Must(t, err)
-	err = k.write(t.Context(), held, map[string]string{"shared": "2", "unmanaged": "2", "new": "2"})
+	err = k.Write(t.Context(), held, map[string]string{"shared": "2", "unmanaged": "2", "new": "2"})
 	if err == nil || !strings.Contains(err.Error(), `shared (set by "helm"), unmanaged (set by "unknown")`) {
 		t.Errorf("write = %v", err)
 	}

@@ -1,4 +1,4 @@
-package publish
+package label
 
 import (
 	"strings"
@@ -20,21 +20,21 @@ func TestLabelText(t *testing.T) {
 		long[:63]:                 long[:63],
 		long:                      long[:54] + "-c71bd109",
 	} {
-		if got := labelText(text); got != want {
-			t.Errorf("labelText(%q) = %q, want %q", text, got, want)
+		if got := Text(text); got != want {
+			t.Errorf("Text(%q) = %q, want %q", text, got, want)
 		}
 	}
-	if labelText(long+"a") == labelText(long+"b") {
+	if Text(long+"a") == Text(long+"b") {
 		t.Error("two long texts share a label")
 	}
 }
 
 func TestKubernetesAcceptsEveryLabel(t *testing.T) {
-	mapping := labelMapping{"whorl.node"}
+	mapping := Mapping{"whorl.node"}
 	rapid.Check(t, func(t *rapid.T) {
 		text := rapid.OneOf(rapid.String(), rapid.StringMatching(`[aZ0._ /-]{50,90}`)).Draw(t, "text")
-		problems := content.IsLabelValue(mapping.value(text))
-		if name := mapping.name(text); name != "" {
+		problems := content.IsLabelValue(mapping.Value(text))
+		if name := mapping.Name(text); name != "" {
 			problems = append(problems, content.IsLabelKey(name)...)
 		}
 		if len(problems) > 0 {

@@ -1,4 +1,4 @@
-package publish
+package nfd
 
 import (
 	"context"
@@ -11,8 +11,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/publish"
+	"github.com/whorl-agent/whorl/internal/publish/label"
 )
 
 const (
@@ -24,21 +25,21 @@ const (
 
 // nfdTarget is a feature file of Node Feature Discovery.
 type nfdTarget struct {
-	labelMapping
+	label.Mapping
 	path string
 	// foreign is whether held found a file that whorl did not write.
 	foreign bool
 }
 
-func newNFD(settings config.Publisher) target {
-	return &nfdTarget{labelMapping: labelMapping{settings.LabelDomain}, path: settings.Path}
+func newNFD(settings block) publish.Target {
+	return &nfdTarget{Mapping: label.Mapping{Domain: settings.LabelDomain}, path: settings.Path}
 }
 
-func (*nfdTarget) prune(want map[string]string) map[string]string {
-	return pruneToFit(want, nfdMaxSize-len(nfdHeader), "Node Feature Discovery ignores a file of more than 65,536 bytes; narrow include")
+func (*nfdTarget) Prune(want map[string]string) map[string]string {
+	return publish.PruneToFit(want, nfdMaxSize-len(nfdHeader), "Node Feature Discovery ignores a file of more than 65,536 bytes; narrow include")
 }
 
-func (n *nfdTarget) held(context.Context) (map[string]string, error) {
+func (n *nfdTarget) Held(context.Context) (map[string]string, error) {
 	text, err := files.ReadText(n.path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -61,7 +62,7 @@ func (n *nfdTarget) held(context.Context) (map[string]string, error) {
 	return held, nil
 }
 
-func (n *nfdTarget) write(_ context.Context, _, want map[string]string) error {
+func (n *nfdTarget) Write(_ context.Context, _, want map[string]string) error {
 	if n.foreign {
 		return fmt.Errorf("%s: whorl did not write this file; remove it, or set another path", n.path)
 	}
@@ -91,12 +92,12 @@ func (n *nfdTarget) write(_ context.Context, _, want map[string]string) error {
 
 // ignored says why NFD would make no labels of the file, since NFD tells only its own log.
 func (n *nfdTarget) ignored() error {
-	under := func(domain string) bool { return strings.HasSuffix("."+n.domain, "."+domain) }
+	under := func(domain string) bool { return strings.HasSuffix("."+n.Domain, "."+domain) }
 	switch {
 	case strings.HasPrefix(filepath.Base(n.path), "."):
 		return fmt.Errorf("%s: Node Feature Discovery skips a file whose name starts with a dot; set another path", n.path)
 	case under("kubernetes.io") && !under("feature.node.kubernetes.io") && !under("profile.node.kubernetes.io"):
-		return fmt.Errorf("labels under %s are refused by Node Feature Discovery; set label_domain to feature.node.kubernetes.io, or to one outside kubernetes.io", n.domain)
+		return fmt.Errorf("labels under %s are refused by Node Feature Discovery; set label_domain to feature.node.kubernetes.io, or to one outside kubernetes.io", n.Domain)
 	}
 	return nil
 }

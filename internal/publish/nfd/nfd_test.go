@@ -1,4 +1,4 @@
-package publish
+package nfd
 
 import (
 	"fmt"
@@ -8,29 +8,29 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/publish"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
 func TestNFDFileStaysWithinItsLimit(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "whorl")
-	nfd := newNFD(config.Publisher{Path: path, LabelDomain: "whorl.node"})
+	nfd := newNFD(block{Path: path, LabelDomain: "whorl.node"})
 	facts := map[string]string{"z": "1"}
 	for i := range 1000 {
 		facts[fmt.Sprint("flood.", i)] = strings.Repeat("x", 60)
 	}
-	m := mapFacts(nfd, facts)
-	testenv.Must(t, nfd.write(t.Context(), nil, m.values))
+	m := publish.MapFacts(nfd, facts)
+	testenv.Must(t, nfd.Write(t.Context(), nil, m.Values))
 
 	if size := len(testenv.Read(t, path)); size > 65_536 || size < 65_400 {
 		t.Errorf("the file has %d bytes", size)
 	}
-	if m.values["whorl.node/z"] != "1" || len(m.values)+len(m.warnings) != len(facts) {
-		t.Errorf("%d labels, %d warnings, and z is %q", len(m.values), len(m.warnings), m.values["whorl.node/z"])
+	if m.Values["whorl.node/z"] != "1" || len(m.Values)+len(m.Warnings) != len(facts) {
+		t.Errorf("%d labels, %d warnings, and z is %q", len(m.Values), len(m.Warnings), m.Values["whorl.node/z"])
 	}
-	held, err := nfd.held(t.Context())
+	held, err := nfd.Held(t.Context())
 	testenv.Must(t, err)
-	if diff := cmp.Diff(m.values, held); diff != "" {
+	if diff := cmp.Diff(m.Values, held); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -38,12 +38,12 @@ func TestNFDFileStaysWithinItsLimit(t *testing.T) {
 func TestNFDLeavesSomeoneElsesFile(t *testing.T) {
 	const theirs = "example.com/fast=true\n"
 	path := testenv.Write(t, filepath.Join(t.TempDir(), "theirs"), theirs)
-	nfd := newNFD(config.Publisher{Path: path, LabelDomain: "whorl.node"})
-	held, err := nfd.held(t.Context())
+	nfd := newNFD(block{Path: path, LabelDomain: "whorl.node"})
+	held, err := nfd.Held(t.Context())
 	if err != nil || len(held) > 0 {
 		t.Fatalf("held = %v, %v", held, err)
 	}
-	err = nfd.write(t.Context(), held, map[string]string{"whorl.node/a": "1"})
+	err = nfd.Write(t.Context(), held, map[string]string{"whorl.node/a": "1"})
 	if err == nil || !strings.Contains(err.Error(), "whorl did not write this file") || testenv.Read(t, path) != theirs {
 		t.Errorf("write = %v, leaving %q", err, testenv.Read(t, path))
 	}
@@ -58,8 +58,8 @@ func TestNFDWritesNothingThatNFDIgnores(t *testing.T) {
 		{"whorl", "whorl.profile.node.kubernetes.io", "<nil>"},
 		{"whorl", "not-kubernetes.io", "<nil>"},
 	} {
-		nfd := newNFD(config.Publisher{Path: filepath.Join(t.TempDir(), c.file), LabelDomain: c.domain})
-		if err := nfd.write(t.Context(), nil, map[string]string{nfd.name("a"): "1"}); !strings.Contains(fmt.Sprint(err), c.want) {
+		nfd := newNFD(block{Path: filepath.Join(t.TempDir(), c.file), LabelDomain: c.domain})
+		if err := nfd.Write(t.Context(), nil, map[string]string{nfd.Name("a"): "1"}); !strings.Contains(fmt.Sprint(err), c.want) {
 			t.Errorf("%+v: got %v", c, err)
 		}
 	}

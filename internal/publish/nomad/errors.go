@@ -1,4 +1,4 @@
-package publish
+package nomad
 
 import (
 	"cmp"
@@ -14,6 +14,8 @@ import (
 	"syscall"
 
 	nomadapi "github.com/hashicorp/nomad/api"
+
+	"github.com/whorl-agent/whorl/internal/publish"
 )
 
 // nomadFailure words a failed request. The text holds no token, and nothing that
@@ -55,11 +57,11 @@ func (f nomadFailure) refused(reply nomadapi.UnexpectedResponseError) error {
 		return fmt.Errorf("%s; the ACL token in %s must be valid and needs node:write", answer, tokenSource)
 	case code == http.StatusTooManyRequests:
 		err := fmt.Errorf("%s; whorl will try again, and if this lasts, raise Nomad's limits.http_max_conns_per_client", answer)
-		return withRetryAfter(err, f.retryAfter)
+		return publish.WithRetryAfter(err, f.retryAfter)
 	case strings.Contains(body, "HTTPS server"):
 		return fmt.Errorf("%s, which speaks TLS; write https:// in address or NOMAD_ADDR", answer)
 	}
-	return fmt.Errorf("%s: %.200q; check that a Nomad client listens there, and see its log", answer, redact(body, f.token))
+	return fmt.Errorf("%s: %.200q; check that a Nomad client listens there, and see its log", answer, publish.Redact(body, f.token))
 }
 
 func (f nomadFailure) unanswered(err error) error {
@@ -72,7 +74,7 @@ func (f nomadFailure) unanswered(err error) error {
 	if errors.Is(err, http.ErrSchemeMismatch) {
 		return fmt.Errorf("no TLS at %s; write http:// in address or NOMAD_ADDR, or turn on Nomad's tls.http", f.address)
 	}
-	if expired := expiredCertificate(err, "Nomad at "+f.address); expired != nil {
+	if expired := publish.ExpiredCertificate(err, "Nomad at "+f.address); expired != nil {
 		return expired
 	}
 	if check, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
@@ -85,7 +87,7 @@ func (f nomadFailure) unanswered(err error) error {
 			advice = "check tls_cert_file and tls_key_file"
 		}
 	}
-	cause := redact(err.Error(), f.token)
+	cause := publish.Redact(err.Error(), f.token)
 	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
 		cause = "it closed the connection"
 	} else if errno, ok := errors.AsType[syscall.Errno](err); ok {

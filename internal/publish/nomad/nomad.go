@@ -1,4 +1,4 @@
-package publish
+package nomad
 
 import (
 	"cmp"
@@ -13,7 +13,7 @@ import (
 	nomadapi "github.com/hashicorp/nomad/api"
 	"golang.org/x/text/unicode/rangetable"
 
-	"github.com/whorl-agent/whorl/config"
+	"github.com/whorl-agent/whorl/internal/publish"
 )
 
 const (
@@ -24,14 +24,14 @@ const (
 
 // nomad publishes facts as the dynamic metadata of the local Nomad client.
 type nomad struct {
-	settings config.Publisher
+	settings block
 }
 
-func newNomad(settings config.Publisher) target {
+func newNomad(settings block) publish.Target {
 	return nomad{settings: settings}
 }
 
-func (nomad) name(key string) string {
+func (nomad) Name(key string) string {
 	prefix := nomadPrefix
 	if rest, unique := strings.CutPrefix(key, nomadUnique); unique {
 		prefix, key = nomadUnique+nomadPrefix, rest
@@ -73,19 +73,19 @@ func nomadAccepts(r rune) bool {
 		hclsyntax.ValidIdentifier("_"+string(r))
 }
 
-// value repairs what JSON would, or else it could never be read back as written.
-func (nomad) value(value string) string {
+// Value repairs what JSON would, or else it could never be read back as written.
+func (nomad) Value(value string) string {
 	return strings.ToValidUTF8(value, "\uFFFD")
 }
 
-func (nomad) reference(name string) string {
+func (nomad) Reference(name string) string {
 	return "${meta." + name + "}"
 }
 
-// prune also leaves out a name that is the prefix of another, as Nomad does in
+// Prune also leaves out a name that is the prefix of another, as Nomad does in
 // silence when it builds a task's variables.
-func (nomad) prune(want map[string]string) map[string]string {
-	pruned := pruneToFit(want, maxPublished, "the metadata would come to more than 256 KiB; narrow include")
+func (nomad) Prune(want map[string]string) map[string]string {
+	pruned := publish.PruneToFit(want, publish.MaxSize, "the metadata would come to more than 256 KiB; narrow include")
 	for _, name := range slices.Sorted(maps.Keys(want)) {
 		for i, r := range name {
 			if r != '.' {
@@ -99,7 +99,7 @@ func (nomad) prune(want map[string]string) map[string]string {
 	return pruned
 }
 
-func (n nomad) held(ctx context.Context) (map[string]string, error) {
+func (n nomad) Held(ctx context.Context) (map[string]string, error) {
 	held := map[string]string{}
 	err := n.call(ctx, func(meta *nomadapi.NodeMeta, options *nomadapi.QueryOptions) error {
 		reply, err := meta.Read("", options)
@@ -117,7 +117,7 @@ func (n nomad) held(ctx context.Context) (map[string]string, error) {
 	return held, err
 }
 
-func (n nomad) write(ctx context.Context, held, want map[string]string) error {
+func (n nomad) Write(ctx context.Context, held, want map[string]string) error {
 	changes := map[string]*string{}
 	for name := range held {
 		if _, kept := want[name]; !kept {

@@ -1,4 +1,4 @@
-package publish
+package nomad
 
 import (
 	"context"
@@ -17,7 +17,6 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/reconcile"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
@@ -35,17 +34,17 @@ func TestNomadNames(t *testing.T) {
 		"größe.日本.€":        "whorl.größe.日本._",
 		"\uFEFFa.b\xff.c\n": "whorl._a.b_.c_",
 	} {
-		if got := (nomad{}).name(key); got != want {
+		if got := (nomad{}).Name(key); got != want {
 			t.Errorf("name(%q) = %q, want %q", key, got, want)
 		}
 	}
-	if got := (nomad{}).value("a\xffb"); got != "a\uFFFDb" {
+	if got := (nomad{}).Value("a\xffb"); got != "a\uFFFDb" {
 		t.Errorf("a value that is not UTF-8 became %q", got)
 	}
 }
 
 func TestNomadLeavesOutPrefixes(t *testing.T) {
-	pruned := nomad{}.prune(map[string]string{"w.a": "", "w.a-b": "", "w.a.b": "", "w.a.b.c.d": "", "w.ab": ""})
+	pruned := nomad{}.Prune(map[string]string{"w.a": "", "w.a-b": "", "w.a.b": "", "w.a.b.c.d": "", "w.ab": ""})
 	if diff := cmp.Diff([]string{"w.a", "w.a.b"}, slices.Sorted(maps.Keys(pruned))); diff != "" {
 		t.Error(diff)
 	}
@@ -65,9 +64,9 @@ func TestNomadFailures(t *testing.T) {
 		"it closed the connection": func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
 	} {
 		server := httptest.NewServer(answer)
-		target := newNomad(config.Publisher{Address: server.URL, TokenFile: tokenFile})
-		_, first := target.held(t.Context())
-		_, second := target.held(t.Context())
+		target := newNomad(block{Address: server.URL, TokenFile: tokenFile})
+		_, first := target.Held(t.Context())
+		_, second := target.Held(t.Context())
 		server.Close()
 		text := fmt.Sprint(first)
 		if !strings.Contains(text, strings.Replace(want, "URL", server.URL, 1)) || strings.Contains(text, token) || text != fmt.Sprint(second) {
@@ -82,7 +81,7 @@ func TestNomadSaysWhenToComeBack(t *testing.T) {
 			w.Header().Set("Retry-After", header)
 			w.WriteHeader(http.StatusTooManyRequests)
 		}))
-		_, err := newNomad(config.Publisher{Address: server.URL}).held(t.Context())
+		_, err := newNomad(block{Address: server.URL}).Held(t.Context())
 		server.Close()
 		if asked, _ := errors.AsType[reconcile.RetryAfter](err); asked.Wait != want || !strings.Contains(fmt.Sprint(err), "429") {
 			t.Errorf("Retry-After %q: got %v with a wait of %s, want %s", header, err, asked.Wait, want)
@@ -97,7 +96,7 @@ func TestNomadOnASilentSocket(t *testing.T) {
 	defer func() { _ = listener.Close() }()
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	if _, err := newNomad(config.Publisher{Address: "unix://" + path}).held(ctx); !strings.Contains(fmt.Sprint(err), "no answer") {
+	if _, err := newNomad(block{Address: "unix://" + path}).Held(ctx); !strings.Contains(fmt.Sprint(err), "no answer") {
 		t.Errorf("got %v, want a timeout", err)
 	}
 }
@@ -108,14 +107,14 @@ func TestNomadWithBadFiles(t *testing.T) {
 	dir := t.TempDir()
 	fifo, junk := filepath.Join(dir, "fifo"), testenv.Write(t, filepath.Join(dir, "junk"), "junk")
 	testenv.Must(t, syscall.Mkfifo(fifo, 0o600))
-	for want, settings := range map[string]config.Publisher{
+	for want, settings := range map[string]block{
 		"token_file: " + dir:       {TokenFile: filepath.Join(dir, "missing")},
 		fifo:                       {TLSCAFile: fifo},
 		"check the PEM in " + junk: {TLSCAFile: junk},
 		"set both":                 {TLSCertFile: junk},
 	} {
 		settings.Address = server.URL
-		if _, err := newNomad(settings).held(t.Context()); !strings.Contains(fmt.Sprint(err), want) {
+		if _, err := newNomad(settings).Held(t.Context()); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

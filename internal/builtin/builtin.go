@@ -1,0 +1,49 @@
+// Package builtin lists whorl's own sources and publishers.
+package builtin
+
+import (
+	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/fingerprint/cni"
+	"github.com/whorl-agent/whorl/fingerprint/dra"
+	"github.com/whorl-agent/whorl/fingerprint/gpu"
+	"github.com/whorl-agent/whorl/fingerprint/host"
+	"github.com/whorl-agent/whorl/fingerprint/imex"
+	"github.com/whorl-agent/whorl/fingerprint/network"
+	"github.com/whorl-agent/whorl/internal/nvidia"
+	"github.com/whorl-agent/whorl/internal/publish"
+	"github.com/whorl-agent/whorl/internal/publish/file"
+	"github.com/whorl-agent/whorl/internal/publish/kubernetes"
+	"github.com/whorl-agent/whorl/internal/publish/nfd"
+	"github.com/whorl-agent/whorl/internal/publish/nomad"
+)
+
+// Sources returns the built-in sources, for one reading of the config. nvmlHelper is
+// the command line of "whorl nvml-helper", or nil.
+func Sources(nvmlHelper []string) []fingerprint.Plugin {
+	driver := nvidia.Shared(nvmlHelper)
+	return []fingerprint.Plugin{
+		cni.Plugin(),
+		network.Plugin(),
+		gpu.Plugin(driver),
+		imex.Plugin(driver),
+		dra.Plugin(),
+		host.CPUPlugin(),
+		host.MemoryPlugin(),
+		host.Plugin(),
+		host.StoragePlugin(),
+		host.CgroupPlugin(),
+		host.PCIPlugin(),
+		host.PlatformPlugin(),
+		host.MetaPlugin(),
+	}
+}
+
+// Publishers returns every kind of publish block.
+func Publishers() []publish.Kind {
+	return []publish.Kind{
+		file.Kind(),
+		kubernetes.Kind(),
+		nfd.Kind(),
+		nomad.Kind(),
+	}
+}

@@ -1,0 +1,48 @@
+package publish
+
+import (
+	"slices"
+
+	"github.com/whorl-agent/whorl/internal/hclfile"
+	"github.com/whorl-agent/whorl/internal/setting"
+)
+
+// A Kind declares a publisher: the block publish "NAME" { ... }.
+type Kind struct {
+	Name string
+	// Include is the default of that setting. Nil stands for the facts that schedulers need.
+	Include []string
+	// New returns a pointer to the block's defaults.
+	New func() Block
+}
+
+// A Block is a publisher's own settings. It is saved as JSON, so that its keys can be
+// withdrawn after it has left the config. That JSON holds no secret, and may only gain fields.
+type Block interface {
+	// Fields decode the settings.
+	Fields() hclfile.Fields
+	// Finish applies the defaults that depend on other settings, and reports what is missing.
+	Finish(at hclfile.Value, all *setting.All)
+	// Destination tells the block from one that writes elsewhere: by a node's name, a
+	// file's path, or neither.
+	Destination() (node, path string)
+	// Target returns where the facts go.
+	Target() Target
+}
+
+// Settings are one publish block.
+type Settings struct {
+	Name    string
+	Include []string // globs, with the default applied; empty is nothing
+	Exclude []string
+	Block   Block
+}
+
+// FindKind returns the kind of a name.
+func FindKind(kinds []Kind, name string) (Kind, bool) {
+	at := slices.IndexFunc(kinds, func(kind Kind) bool { return kind.Name == name })
+	if at < 0 {
+		return Kind{}, false
+	}
+	return kinds[at], true
+}
