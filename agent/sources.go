@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 
@@ -39,7 +40,7 @@ func (s *sources) configure(cfg *config.Config) client.Plan {
 	s.runners = map[string]*runner{}
 	for _, source := range cfg.Sources {
 		plugin := source.Plugin
-		planned := client.Source{Name: plugin.Name, Prefixes: plugin.Prefixes, Slow: plugin.Slow, Timeout: source.Timeout}
+		planned := client.Source{Name: plugin.Name, Prefixes: plugin.Prefixes, Slow: plugin.Slow, Timeout: cmp.Or(source.Timeout, plugin.Timeout)}
 		if source.Fingerprinter != nil {
 			r := removed[plugin.Name]
 			delete(removed, plugin.Name)

@@ -1,5 +1,7 @@
 package fingerprint
 
+import "time"
+
 // A Plugin declares a source of facts. whorl's own sources and those of a custom
 // build are all values of this type.
 type Plugin struct {
@@ -19,6 +21,10 @@ type Plugin struct {
 	// Slow is for a source that runs other programs or asks a server: a reload
 	// publishes the other sources' facts without waiting for it.
 	Slow bool
+
+	// Timeout bounds one run, unless the source's fingerprinter block has a timeout.
+	// The default is 30 s.
+	Timeout time.Duration
 
 	// New makes a fingerprinter from its settings. It is called whenever a config is
 	// read, also by "whorl validate" and for a config that is then refused, so it must
