@@ -111,7 +111,7 @@ func TestWhatCountsAsAChange(t *testing.T) {
 		"a fact that is gone":  {facts: map[string]string{"cni.a": "1"}, globs: known.Globs, want: []string{"gpu.count"}},
 		"one that is not read": {facts: map[string]string{"cni.a": "2"}, unread: "gpu", globs: known.Globs, want: []string{"cni.a"}},
 	} {
-		node := &client.Node{Attributes: c.facts, Fingerprinters: map[string]client.Status{c.unread: {Unread: true, Prefixes: []string{c.unread + "."}}}}
+		node := &client.Node{Attributes: c.facts, Fingerprinters: map[string]client.Status{c.unread: {Unread: c.unread != "", Prefixes: []string{c.unread + "."}}}}
 		if diff := cmp.Diff(c.want, known.changes(node, c.globs)); diff != "" {
 			t.Errorf("%s: %s", name, diff)
 		}
