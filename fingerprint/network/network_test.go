@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"strings"
 	"testing"
 
@@ -52,8 +53,7 @@ func TestRealLinks(t *testing.T) {
 
 	addVeth(t, "a0", "192.0.2.10/24", "192.0.2.9/24", "2001:db8::10/64", "198.51.100.1 peer 198.51.100.2/32")
 	testenv.IP(t, "link set a0 mtu 1400 address 02:00:00:00:00:0a", "route add default dev a0",
-		"link add br0 type bridge", "link add link a0 name mv0 type macvlan", "link set mv0 up",
-		"tuntap add t0 mode tap", "link set t0 up")
+		"link add br0 type bridge", "link add link a0 name mv0 type macvlan", "link set mv0 up")
 	testenv.CheckResult(t, run(t, "/", setting.Client{}), facts{
 		"network.interface":                "a0",
 		ipAddress:                          "192.0.2.10",
@@ -68,8 +68,6 @@ func TestRealLinks(t *testing.T) {
 		"network.link.br0.speed_mbps":      "",
 		"network.link.mv0.up":              "true",
 		"network.link.mv0.driver":          "macvlan",
-		"network.link.t0.up":               "false", // enabled, but nothing holds it open
-		"network.link.t0.driver":           "tun",
 		"network.link.veth-a0.up":          "",
 	})
 	testenv.CheckResult(t, run(t, "/", setting.Client{PreferredAddressFamily: "ipv6", NetworkSpeed: 250}), facts{
@@ -79,6 +77,22 @@ func TestRealLinks(t *testing.T) {
 	testenv.IP(t, "link set veth-a0 down", "link del br0")
 	testenv.CheckResult(t, run(t, "/", setting.Client{}), facts{
 		"network.interface": "a0", "network.link.a0.up": "false", "network.link.a0.speed_mbps": "", "network.link.br0.up": "",
+	})
+}
+
+func TestATapLink(t *testing.T) {
+	tun, err := os.OpenFile("/dev/net/tun", os.O_RDWR, 0)
+	if err != nil {
+		testenv.Skip(t, "cannot make a tap link ("+err.Error()+"); run the tests as root, with the tun module")
+	}
+	testenv.Must(t, tun.Close())
+	if !testenv.Isolate(t) {
+		return
+	}
+	testenv.IP(t, "tuntap add t0 mode tap", "link set t0 up")
+	testenv.CheckResult(t, run(t, "/", setting.Client{}), facts{
+		"network.link.t0.up":     "false", // enabled, but nothing holds it open
+		"network.link.t0.driver": "tun",
 	})
 }
 
