@@ -20,9 +20,9 @@ const (
 	procDir = "proc/driver/nvidia/"
 )
 
-// look fingerprints a fixture tree. smi is the script that stands in for
+// runSource fingerprints a fixture tree. smi is the script that stands in for
 // nvidia-smi, or "" for none.
-func look(t *testing.T, tree map[string]string, smi string) fingerprint.Result {
+func runSource(t *testing.T, tree map[string]string, smi string) fingerprint.Result {
 	t.Helper()
 	bin := t.TempDir()
 	if smi != "" {
@@ -65,7 +65,7 @@ func TestNoGPUIsAbsent(t *testing.T) {
 		"empty report":      "echo '<nvidia_smi_log></nvidia_smi_log>'",
 	} {
 		t.Run(name, func(t *testing.T) {
-			check(t, look(t, map[string]string{bus + "0000:00:02.0/vendor": "0x8086"}, smi), nil)
+			check(t, runSource(t, map[string]string{bus + "0000:00:02.0/vendor": "0x8086"}, smi), nil)
 		})
 	}
 }
@@ -76,10 +76,10 @@ func TestCardsWithNoDriver(t *testing.T) {
 		"gpu.0.pci": "0000:01:00.0", "gpu.0.usable": "false",
 		"gpu.1.pci": "0000:a8:00.0", "gpu.1.usable": "false", "gpu.1.numa_node": "1",
 	}
-	check(t, look(t, twoCards(), ""), want, "driver is not loaded")
+	check(t, runSource(t, twoCards(), ""), want, "driver is not loaded")
 	tree := twoCards()
 	tree[bus+"0000:01:00.0/driver"] = "-> ../../drivers/nouveau"
-	check(t, look(t, tree, `echo "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver."; exit 1`),
+	check(t, runSource(t, tree, `echo "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver."; exit 1`),
 		want, "couldn't communicate", "GPU 0 at 0000:01:00.0 is not usable: it is bound to nouveau")
 }
 
@@ -98,18 +98,18 @@ func TestProcfsAlone(t *testing.T) {
 				"gpu.0.pci": "0000:01:00.0", "gpu.0.usable": "true", "gpu.0.model": "Tesla T4", "unique.gpu.0.uuid": "GPU-1",
 				"gpu.1.pci": "0000:a8:00.0", "gpu.1.usable": "false", "gpu.1.numa_node": "1",
 			}
-			check(t, look(t, tree, ""), want, "nvidia-smi is not on PATH", "NVreg_ExcludedGpus")
+			check(t, runSource(t, tree, ""), want, "nvidia-smi is not on PATH", "NVreg_ExcludedGpus")
 
 			want["gpu.count"], want["gpu.0.usable"] = "0", "false"
 			delete(want, "gpu.model")
-			check(t, look(t, tree, "echo Failed to initialize NVML: Driver/library version mismatch; exit 18"),
+			check(t, runSource(t, tree, "echo Failed to initialize NVML: Driver/library version mismatch; exit 18"),
 				want, "version mismatch", "NVreg_ExcludedGpus")
 		})
 	}
 }
 
 func TestMixedModelsAreNumberedInPCIOrder(t *testing.T) {
-	check(t, look(t, twoCards(), `echo '<nvidia_smi_log>
+	check(t, runSource(t, twoCards(), `echo '<nvidia_smi_log>
 		<gpu id="00000000:A8:00.0"><product_name>NVIDIA L40S</product_name></gpu>
 		<gpu id="00000000:01:00.0"><product_name>Tesla T4</product_name><mig_mode><current_mig>N/A</current_mig></mig_mode></gpu>
 		</nvidia_smi_log>'`), map[string]string{
@@ -120,7 +120,7 @@ func TestMixedModelsAreNumberedInPCIOrder(t *testing.T) {
 }
 
 func TestCardThatTheDriverOmitsKeepsItsNumber(t *testing.T) {
-	check(t, look(t, twoCards(), `echo '<nvidia_smi_log><gpu id="00000000:A8:00.0"/></nvidia_smi_log>'`), map[string]string{
+	check(t, runSource(t, twoCards(), `echo '<nvidia_smi_log><gpu id="00000000:A8:00.0"/></nvidia_smi_log>'`), map[string]string{
 		"gpu.detected": "2", "gpu.count": "1", "gpu.source": "nvidia-smi",
 		"gpu.0.pci": "0000:01:00.0", "gpu.0.usable": "false",
 		"gpu.1.pci": "0000:a8:00.0", "gpu.1.usable": "true", "gpu.1.numa_node": "1",
@@ -129,7 +129,7 @@ func TestCardThatTheDriverOmitsKeepsItsNumber(t *testing.T) {
 
 func TestMIGProfilesAndComputeCapability(t *testing.T) {
 	const uuid = "GPU-513536b6-7d19-9063-b049-1e69664bb298"
-	check(t, look(t, nil, `case $1 in
+	check(t, runSource(t, nil, `case $1 in
 		-q) cat '`+testenv.Shared(t, "corpus", "nvidia-smi", "a100-80gb-mig.xml")+`';;
 		-L) echo 'GPU 0: NVIDIA A100-SXM4-80GB (UUID: GPU-other)'
 		    echo '  MIG 7g.80gb     Device  0: (UUID: MIG-9)'
@@ -147,7 +147,7 @@ func TestMIGProfilesAndComputeCapability(t *testing.T) {
 func TestCorpus(t *testing.T) {
 	for file, rows := range testenv.Expected(t, "nvidia-smi") {
 		t.Run(filepath.Base(file), func(t *testing.T) {
-			result := look(t, nil, "cat '"+file+"'")
+			result := runSource(t, nil, "cat '"+file+"'")
 			migDevices, _ := strconv.Atoi(result.Facts["gpu.mig.unknown.count"])
 			got := map[string]string{
 				"gpu_count":        result.Facts["gpu.count"],

@@ -21,9 +21,9 @@ const (
 	zeroCluster = "00000000-0000-0000-0000-000000000000"
 )
 
-// look fingerprints a fixture tree. smi is the script that stands in for
+// runSource fingerprints a fixture tree. smi is the script that stands in for
 // nvidia-smi, or "" for none.
-func look(t *testing.T, tree map[string]string, smi string) (fingerprint.Result, error) {
+func runSource(t *testing.T, tree map[string]string, smi string) (fingerprint.Result, error) {
 	t.Helper()
 	bin := t.TempDir()
 	if smi != "" {
@@ -70,7 +70,7 @@ func TestFabric(t *testing.T) {
 		"outside cluster": {fabric("Completed", "Success", zeroCluster, 0, ""), "", "completed", "healthy", "GPU 1: no clique"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			result, err := look(t, nil, `echo '<nvidia_smi_log><gpu id="0:1:0.0">`+healthy+`</gpu><gpu id="0:2:0.0">`+c.second+`</gpu></nvidia_smi_log>'`)
+			result, err := runSource(t, nil, `echo '<nvidia_smi_log><gpu id="0:1:0.0">`+healthy+`</gpu><gpu id="0:2:0.0">`+c.second+`</gpu></nvidia_smi_log>'`)
 			testenv.Must(t, err)
 			facts := map[string]string{"imex.fabric_state": c.state, "imex.fabric_health": c.health}
 			if c.clique != "" {
@@ -87,19 +87,19 @@ func TestFabric(t *testing.T) {
 
 func TestChannelsNeedNoDriver(t *testing.T) {
 	const dir = "dev/nvidia-caps-imex-channels/"
-	result, err := look(t, map[string]string{dir + "channel10": "", dir + "channel2": "", dir + "channel0": "", dir + "channel-1": "", dir + "7": ""}, "")
+	result, err := runSource(t, map[string]string{dir + "channel10": "", dir + "channel2": "", dir + "channel0": "", dir + "channel-1": "", dir + "7": ""}, "")
 	testenv.Must(t, err)
 	check(t, result, map[string]string{"imex.channels": "0,2,10"})
 }
 
 func TestNoGPUIsAbsent(t *testing.T) {
-	result, err := look(t, nil, "")
+	result, err := runSource(t, nil, "")
 	testenv.Must(t, err)
 	check(t, result, nil)
 }
 
 func TestFailedQueryIsNotAMissingClique(t *testing.T) {
-	if result, err := look(t, nil, "exit 255"); err == nil {
+	if result, err := runSource(t, nil, "exit 255"); err == nil {
 		t.Errorf("got %v, want an error", result)
 	}
 }
@@ -107,7 +107,7 @@ func TestFailedQueryIsNotAMissingClique(t *testing.T) {
 func TestCorpus(t *testing.T) {
 	for file, rows := range testenv.Expected(t, "nvidia-smi") {
 		t.Run(filepath.Base(file), func(t *testing.T) {
-			result, err := look(t, nil, "cat '"+file+"'")
+			result, err := runSource(t, nil, "cat '"+file+"'")
 			testenv.Must(t, err)
 			if want, ok := rows["in_fabric_cluster"]; ok && want != strconv.FormatBool(result.Facts["imex.clique"] != "") {
 				t.Errorf("got %v, want in_fabric_cluster = %s", result.Facts, want)

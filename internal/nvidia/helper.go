@@ -10,7 +10,7 @@ import (
 	"github.com/whorl-agent/whorl/internal/subprocess"
 )
 
-// replyMark starts the helper's one line, because NVML may print as well.
+// replyMark precedes the helper's reply, because NVML may print to stdout as well.
 const replyMark = "whorl-nvml-reply "
 
 // helperReply passes between two copies of one binary, so it has no version.

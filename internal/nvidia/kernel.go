@@ -109,8 +109,8 @@ func (c *card) gpu() GPU {
 	return GPU{PCI: c.pci, NUMANode: c.numaNode, Model: c.model, UUID: c.uuid}
 }
 
-// foreign reports whether the card is kept from NVIDIA's driver on purpose.
-func (c *card) foreign() bool {
+// setAside reports whether the card is kept from NVIDIA's driver on purpose.
+func (c *card) setAside() bool {
 	return c.excluded || c.driver != "" && c.driver != "nvidia"
 }
 
@@ -119,7 +119,7 @@ func (c *card) whyUnusable() string {
 	switch {
 	case c.excluded:
 		return "the driver's NVreg_ExcludedGpus option excludes it"
-	case c.foreign():
+	case c.setAside():
 		return "it is bound to " + c.driver + ", not to the NVIDIA driver"
 	default:
 		return "the driver does not offer it; it has failed (see the kernel log) or is hidden from this container"

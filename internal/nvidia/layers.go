@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// lookTimeout ends a look, with a cause, before the agent's 30 s deadline.
-	lookTimeout = 28 * time.Second
+	// readTimeout ends a read, with a cause, before the agent's 30 s deadline.
+	readTimeout = 28 * time.Second
 	// helperTimeout is most of that, because a driver without persistence mode
 	// takes seconds to wake each GPU.
 	helperTimeout = 20 * time.Second
@@ -36,8 +36,8 @@ type failure struct {
 type failureKind int
 
 const (
-	unavailable failureKind = iota // the layer cannot be used here; procfs stands in
-	undecided                      // it hung, crashed or made no sense; the old facts stay
+	unavailable failureKind = iota // the layer cannot be used here; procfs is used instead
+	undecided                      // it hung, crashed or printed something unreadable; the old facts stay
 	driverDown                     // it says that no GPU can be used
 )
 
@@ -45,14 +45,14 @@ func fail(kind failureKind, format string, args ...any) *failure {
 	return &failure{Kind: kind, Message: fmt.Sprintf(format, args...)}
 }
 
-// machine is where to look.
+// machine is the root directory to read, and the command that loads NVML.
 type machine struct {
 	root          string
 	helper        []string
 	helperTimeout time.Duration
 }
 
-func (m machine) look(ctx context.Context) (Report, error) {
+func (m machine) read(ctx context.Context) (Report, error) {
 	k, err := readKernel(m.root)
 	if err != nil {
 		return Report{}, err
@@ -65,7 +65,7 @@ func (m machine) look(ctx context.Context) (Report, error) {
 		return Report{}, nil
 	}
 
-	ctx, cancel := context.WithTimeoutCause(ctx, lookTimeout, fmt.Errorf("no answer within %s", lookTimeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, readTimeout, fmt.Errorf("no answer within %s", readTimeout))
 	defer cancel()
 	a, nvmlFailure := m.askHelper(ctx)
 	if nvmlFailure == nil {
@@ -100,7 +100,7 @@ func withoutAnswer(k kernel, kind failureKind, causes string) (Report, error) {
 			gpu.Usable = kind == unavailable && !c.excluded
 			anyUsable = anyUsable || gpu.Usable
 		}
-		if !gpu.Usable && (c.foreign() || k.driverLoaded && kind == unavailable) {
+		if !gpu.Usable && (c.setAside() || k.driverLoaded && kind == unavailable) {
 			gpu.Problem = c.whyUnusable()
 		}
 		report.GPUs = append(report.GPUs, gpu)

@@ -10,7 +10,7 @@ const libraryName = "libnvidia-ml.so.1"
 
 // findLibrary returns the path of NVML, or "". It loads nothing.
 func findLibrary(root string) string {
-	for _, dir := range libraryFolders(root) {
+	for _, dir := range libraryDirs(root) {
 		path := filepath.Join(dir, libraryName)
 		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
 			return path
@@ -19,12 +19,12 @@ func findLibrary(root string) string {
 	return ""
 }
 
-func libraryFolders(root string) []string {
-	var folders []string
+func libraryDirs(root string) []string {
+	var dirs []string
 	for _, dir := range filepath.SplitList(os.Getenv("LD_LIBRARY_PATH")) {
 		// A stray colon must not load code from the working directory.
 		if dir != "" {
-			folders = append(folders, dir)
+			dirs = append(dirs, dir)
 		}
 	}
 
@@ -44,8 +44,8 @@ func libraryFolders(root string) []string {
 			"usr/lib/wsl/lib",
 			"usr/lib", // last, because some systems keep 32-bit libraries there
 		} {
-			folders = append(folders, filepath.Join(driverRoot, dir))
+			dirs = append(dirs, filepath.Join(driverRoot, dir))
 		}
 	}
-	return folders
+	return dirs
 }

@@ -76,8 +76,8 @@ func run(t *testing.T, q *Query) Report {
 	return report
 }
 
-// lineup gives each GPU's address, model and state, in order.
-func lineup(gpus []GPU) []string {
+// summarize gives each GPU's address, model and state, in order.
+func summarize(gpus []GPU) []string {
 	var lines []string
 	for _, gpu := range gpus {
 		state := "usable"

@@ -58,7 +58,7 @@ func place(cards []card, answers []GPU) []slot {
 			next = 1 + slices.IndexFunc(slots, func(s slot) bool { return s.answer == &answers[i] })
 			continue
 		}
-		for next < len(slots) && slots[next].card.foreign() {
+		for next < len(slots) && slots[next].card.setAside() {
 			next++
 		}
 		if next == len(slots) || slots[next].answer != nil {

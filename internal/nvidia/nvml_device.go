@@ -118,12 +118,12 @@ func (r *deviceReader) readMIG() {
 	if !*r.gpu.MIGEnabled || !r.lib.has("nvmlDeviceGetMaxMigDeviceCount") || !r.lib.has("nvmlDeviceGetMigDeviceHandleByIndex") {
 		return
 	}
-	places, ret := r.device.GetMaxMigDeviceCount()
+	limit, ret := r.device.GetMaxMigDeviceCount()
 	if !r.ok("MIG devices", ret) {
 		return
 	}
-	for place := range places {
-		if mig, ret := r.device.GetMigDeviceHandleByIndex(place); r.ok(fmt.Sprint("MIG device ", place), ret) {
+	for index := range limit {
+		if mig, ret := r.device.GetMigDeviceHandleByIndex(index); r.ok(fmt.Sprint("MIG device ", index), ret) {
 			r.gpu.MIGProfiles = append(r.gpu.MIGProfiles, r.migProfile(mig))
 		}
 	}

@@ -20,7 +20,7 @@ const (
 	stub2      = "0000:0c:00.0"
 )
 
-// stubBuilder compiles the stub library without some functions, and returns its folder.
+// stubBuilder compiles the stub library without some functions, and returns its directory.
 type stubBuilder func(t *testing.T, without ...string) string
 
 func newStubBuilder(t *testing.T) stubBuilder {
@@ -49,7 +49,7 @@ func helperArgv(t *testing.T, root string) []string {
 	return []string{"/proc/self/exe", "nvml-helper", root}
 }
 
-// stubQuery looks at a machine whose NVML is the stub, with one "STUB_" setting
+// stubQuery reads a machine whose NVML is the stub, with one "STUB_" setting
 // for each word of settings.
 func stubQuery(t *testing.T, stub, settings string, parts ...map[string]string) *Query {
 	t.Helper()
@@ -144,7 +144,7 @@ func TestLostGPUKeepsItsPlace(t *testing.T) {
 		"with a handle":     {"LOST_LATE=1", nil, stub1 + " Stub GPU " + lost},
 	} {
 		t.Run(name, func(t *testing.T) {
-			same(t, lineup(run(t, stubQuery(t, stub, c.settings, c.machine)).GPUs),
+			same(t, summarize(run(t, stubQuery(t, stub, c.settings, c.machine)).GPUs),
 				[]string{stub0 + " Stub GPU usable", c.want, stub2 + " Stub GPU usable"})
 		})
 	}
@@ -152,14 +152,14 @@ func TestLostGPUKeepsItsPlace(t *testing.T) {
 		const other = "0000:01:00.0"
 		report := run(t, stubQuery(t, stub, "LOST=0", onBus(other, stub0, stub1, stub2),
 			map[string]string{pciDevices + "/" + other + "/driver": "-> ../vfio-pci"}))
-		same(t, lineup(report.GPUs), []string{
+		same(t, summarize(report.GPUs), []string{
 			other + " unusable it is bound to vfio-pci, not to the NVIDIA driver",
 			stub0 + " " + lost, stub1 + " Stub GPU usable", stub2 + " Stub GPU usable",
 		})
 	})
 	t.Run("another error is only a warning", func(t *testing.T) {
 		report := run(t, stubQuery(t, stub, "MEMORY=999"))
-		same(t, lineup(report.GPUs), lineup(stubReport().GPUs))
+		same(t, summarize(report.GPUs), summarize(stubReport().GPUs))
 		mentions(t, report.Warnings, "GPU "+stub1+": NVML cannot read its memory: stub error (error 999)")
 	})
 }
@@ -173,7 +173,7 @@ func TestGPUThatAsksForAResetIsNotUsable(t *testing.T) {
 	} {
 		t.Run(settings, func(t *testing.T) {
 			report := run(t, stubQuery(t, stub, settings))
-			same(t, lineup(report.GPUs), []string{stub0 + " Stub GPU usable", stub1 + " Stub GPU " + want, stub2 + " Stub GPU usable"})
+			same(t, summarize(report.GPUs), []string{stub0 + " Stub GPU usable", stub1 + " Stub GPU " + want, stub2 + " Stub GPU usable"})
 			same(t, report.Warnings, nil)
 		})
 	}
@@ -214,21 +214,21 @@ func TestNVMLThatDoesNotAnswer(t *testing.T) {
 
 			fakeSMI(t, "echo '"+smiXML(stub0)+"'")
 			report := run(t, q)
-			same(t, lineup(report.GPUs), []string{stub0 + " SMI GPU usable"})
+			same(t, summarize(report.GPUs), []string{stub0 + " SMI GPU usable"})
 			mentions(t, report.Warnings, cause)
 		})
 	}
 	t.Run("hang", func(t *testing.T) {
 		root := stubQuery(t, stub, "HANG=1").root
 		fakeSMI(t, "echo '"+smiXML(stub0)+"'")
-		report, err := machine{root: root, helper: helperArgv(t, root), helperTimeout: 300 * time.Millisecond}.look(t.Context())
+		report, err := machine{root: root, helper: helperArgv(t, root), helperTimeout: 300 * time.Millisecond}.read(t.Context())
 		testenv.Must(t, err)
 		same(t, report.Source, SourceSMI)
 		mentions(t, report.Warnings, "NVML: no answer within 300ms")
 	})
 	t.Run("library and kernel module differ", func(t *testing.T) {
 		report := run(t, stubQuery(t, stub, "INIT=18", inProcfs(stub0)))
-		same(t, lineup(report.GPUs), []string{stub0 + " Proc GPU unusable"})
+		same(t, summarize(report.GPUs), []string{stub0 + " Proc GPU unusable"})
 		mentions(t, report.Warnings, "(error 18)")
 	})
 	t.Run("library on a machine with no card", func(t *testing.T) {
@@ -236,7 +236,7 @@ func TestNVMLThatDoesNotAnswer(t *testing.T) {
 	})
 	t.Run("file that is no library", func(t *testing.T) {
 		report := run(t, stubQuery(t, "", "", inProcfs(stub0), map[string]string{"usr/lib64/" + libraryName: "text"}))
-		same(t, lineup(report.GPUs), []string{stub0 + " Proc GPU usable"})
+		same(t, summarize(report.GPUs), []string{stub0 + " Proc GPU usable"})
 		mentions(t, report.Warnings, libraryName+" cannot be loaded")
 	})
 }

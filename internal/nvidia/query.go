@@ -14,19 +14,19 @@ import (
 // cover goroutines that were started together.
 const shareWindow = 50 * time.Millisecond
 
-// Query looks at a machine on behalf of several fingerprinters.
+// Query reads a machine on behalf of several fingerprinters.
 type Query struct {
 	root string
-	look func(context.Context) (Report, error)
+	read func(context.Context) (Report, error)
 
 	mu      sync.Mutex
-	current *flight
+	current *call
 }
 
-// flight is one look, and the callers that wait for it.
-type flight struct {
+// call is one read of the machine, which several callers may wait for.
+type call struct {
 	began   time.Time
-	waiters int // guarded by Query.mu; at 0 the flight is being cancelled
+	waiters int // guarded by Query.mu; at 0 the call is being cancelled
 	cancel  context.CancelFunc
 	done    chan struct{}
 	report  Report
@@ -40,7 +40,7 @@ func NewQuery(root string, nvmlHelper []string) *Query {
 	if HasNVML {
 		m.helper = nvmlHelper
 	}
-	return &Query{root: root, look: m.look}
+	return &Query{root: root, read: m.read}
 }
 
 // Shared returns a function that gives the sources of one config the same Query.
@@ -69,61 +69,61 @@ func (q *Query) Hints() fingerprint.Hints {
 func (q *Query) Run(ctx context.Context) (Report, error) {
 	asked := time.Now()
 	for ctx.Err() == nil {
-		f, joined := q.join(asked)
+		c, joined := q.join(asked)
 		select {
-		case <-f.done:
+		case <-c.done:
 			if joined {
-				return f.report, f.err
+				return c.report, c.err
 			}
 		case <-ctx.Done():
 			if joined {
-				q.leave(f)
+				q.leave(c)
 			}
 		}
 	}
 	return Report{}, fmt.Errorf("no answer from the NVIDIA driver: %w", context.Cause(ctx))
 }
 
-// join returns the flight in progress, or a new one. One that the caller cannot
+// join returns the call in progress, or a new one. One that the caller cannot
 // join must end first, or a stuck driver would collect children without limit.
-func (q *Query) join(asked time.Time) (f *flight, joined bool) {
+func (q *Query) join(asked time.Time) (c *call, joined bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if f = q.current; f == nil {
+	if c = q.current; c == nil {
 		ctx, cancel := context.WithCancel(context.Background())
-		f = &flight{began: time.Now(), cancel: cancel, done: make(chan struct{})}
-		q.current = f
-		go q.fly(ctx, f)
-	} else if f.waiters == 0 || asked.Sub(f.began) > shareWindow {
-		return f, false
+		c = &call{began: time.Now(), cancel: cancel, done: make(chan struct{})}
+		q.current = c
+		go q.execute(ctx, c)
+	} else if c.waiters == 0 || asked.Sub(c.began) > shareWindow {
+		return c, false
 	}
-	f.waiters++
-	return f, true
+	c.waiters++
+	return c, true
 }
 
-// leave makes the last caller end the flight, so that no child outlives it.
-func (q *Query) leave(f *flight) {
+// leave cancels the call when its last waiter leaves, so that no child outlives it.
+func (q *Query) leave(c *call) {
 	q.mu.Lock()
-	f.waiters--
-	last := f.waiters == 0
+	c.waiters--
+	last := c.waiters == 0
 	q.mu.Unlock()
 	if last {
-		f.cancel()
-		<-f.done
+		c.cancel()
+		<-c.done
 	}
 }
 
-func (q *Query) fly(ctx context.Context, f *flight) {
+func (q *Query) execute(ctx context.Context, c *call) {
 	defer func() {
 		// The agent recovers a fingerprinter's own goroutine, not this one.
 		if cause := recover(); cause != nil {
-			f.err = fmt.Errorf("panic: %v", cause)
+			c.err = fmt.Errorf("panic: %v", cause)
 		}
-		f.cancel()
+		c.cancel()
 		q.mu.Lock()
 		q.current = nil
 		q.mu.Unlock()
-		close(f.done)
+		close(c.done)
 	}()
-	f.report, f.err = q.look(ctx)
+	c.report, c.err = q.read(ctx)
 }

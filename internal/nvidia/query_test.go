@@ -11,22 +11,22 @@ import (
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
-// slowQuery takes a second for each look, and numbers them in DriverVersion.
+// slowQuery takes a second for each read, and numbers them in DriverVersion.
 // Like a stuck driver, it ignores cancellation until then.
 func slowQuery(t *testing.T) *Query {
-	var looks, running atomic.Int32
-	return &Query{look: func(ctx context.Context) (Report, error) {
+	var reads, running atomic.Int32
+	return &Query{read: func(ctx context.Context) (Report, error) {
 		if running.Add(1) > 1 {
-			t.Error("two looks ran at once")
+			t.Error("two reads ran at once")
 		}
 		defer running.Add(-1)
-		number := looks.Add(1)
+		number := reads.Add(1)
 		time.Sleep(time.Second)
 		return Report{DriverVersion: strconv.Itoa(int(number))}, ctx.Err()
 	}}
 }
 
-// ask starts a run, and sends the number of its look, or its error.
+// ask starts a run, and sends the number of its read, or its error.
 func ask(ctx context.Context, q *Query) <-chan string {
 	result := make(chan string, 1)
 	go func() {
@@ -40,7 +40,7 @@ func ask(ctx context.Context, q *Query) <-chan string {
 	return result
 }
 
-func TestOnlyRunsOfTheSameMomentShareALook(t *testing.T) {
+func TestOnlyRunsOfTheSameMomentShareARead(t *testing.T) {
 	testenv.FakeTime(t, func(t *testing.T) {
 		q := slowQuery(t)
 		first, second := ask(t.Context(), q), ask(t.Context(), q)
@@ -55,22 +55,22 @@ func TestCancelledRunSpoilsNoOther(t *testing.T) {
 	testenv.FakeTime(t, func(t *testing.T) {
 		q := slowQuery(t)
 		ctx, cancel := context.WithCancel(t.Context())
-		leaver, stayer := ask(ctx, q), ask(t.Context(), q)
+		cancelled, other := ask(ctx, q), ask(t.Context(), q)
 		cancel()
-		mentions(t, <-leaver, "context canceled")
-		same(t, <-stayer, "1")
+		mentions(t, <-cancelled, "context canceled")
+		same(t, <-other, "1")
 
 		ctx, cancel = context.WithCancel(t.Context())
-		leaver = ask(ctx, q)
+		cancelled = ask(ctx, q)
 		cancel()
 		synctest.Wait()
 		same(t, <-ask(t.Context(), q), "3")
-		mentions(t, <-leaver, "context canceled")
+		mentions(t, <-cancelled, "context canceled")
 	})
 }
 
 func TestPanicIsAnError(t *testing.T) {
-	q := &Query{look: func(context.Context) (Report, error) { panic("odd card") }}
+	q := &Query{read: func(context.Context) (Report, error) { panic("odd card") }}
 	_, err := q.Run(t.Context())
 	mentions(t, err, "panic: odd card")
 }

@@ -5,7 +5,7 @@
 //
 //   - NVIDIA's code runs only in a child process, and at most one at a time.
 //   - A machine with no sign of a card or a driver starts no child.
-//   - A card that fails keeps its place, so the others keep their numbers.
+//   - A card that fails keeps its number, and so do the others.
 package nvidia
 
 // Source names the best layer that answered.
@@ -19,7 +19,7 @@ const (
 	SourceSysfs  Source = "sysfs"
 )
 
-// Report is what one look at the machine found. Callers share it, and must not
+// Report is what one read at the machine found. Callers share it, and must not
 // change it. In all of its types, a zero value means "unknown".
 type Report struct {
 	Source        Source

@@ -12,7 +12,7 @@ import (
 	"github.com/whorl-agent/whorl/internal/subprocess"
 )
 
-// smiMaxOutput leaves room: eight H100s print 200 kB with no process running.
+// smiMaxOutput is generous: eight H100s print 200 kB with no process running.
 const smiMaxOutput = 16 << 20
 
 // smiProgram is the path of nvidia-smi.
@@ -99,7 +99,7 @@ func lostGPUs(text string) []GPU {
 func (p smiProgram) addSkippedCards(ctx context.Context, a answer, k kernel) answer {
 	for _, c := range k.cards {
 		isCard := func(gpu GPU) bool { return gpu.PCI == c.pci }
-		if c.foreign() || slices.ContainsFunc(a.GPUs, isCard) {
+		if c.setAside() || slices.ContainsFunc(a.GPUs, isCard) {
 			continue
 		}
 		one, failed := p.query(ctx, "-i", c.pci)
@@ -118,7 +118,7 @@ func (p smiProgram) addSkippedCards(ctx context.Context, a answer, k kernel) ans
 }
 
 // addComputeCapabilities asks for what the XML lacks. Old drivers refuse the
-// field, and a lost GPU spoils the exit status, so only the lines count.
+// field, and a lost GPU makes the exit status non-zero, so only the lines count.
 func (p smiProgram) addComputeCapabilities(ctx context.Context, gpus []GPU) {
 	out, _ := p.run(ctx, "--query-gpu=pci.bus_id,compute_cap", "--format=csv,noheader")
 	readComputeCapabilities(string(out.Stdout), gpus)

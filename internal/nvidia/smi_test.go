@@ -26,7 +26,7 @@ func TestSMIWithALostGPU(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			root := newRoot(t, inProcfs(first, second, third))
 			fakeSMI(t, c.script)
-			same(t, lineup(run(t, NewQuery(root, nil)).GPUs), []string{
+			same(t, summarize(run(t, NewQuery(root, nil)).GPUs), []string{
 				first + " " + c.model + " usable",
 				second + " Proc GPU unusable nvidia-smi cannot reach it: Unknown Error",
 				third + " " + c.model + " usable",
@@ -93,7 +93,7 @@ func TestSMIRecoveryAction(t *testing.T) {
 	} {
 		a, err := parseSMI([]byte("<nvidia_smi_log><gpu><gpu_recovery_action>" + action + "</gpu_recovery_action></gpu></nvidia_smi_log>"))
 		testenv.Must(t, err)
-		same(t, lineup(a.GPUs), []string{want})
+		same(t, summarize(a.GPUs), []string{want})
 	}
 }
 
