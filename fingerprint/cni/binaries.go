@@ -11,14 +11,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxProbes lets all reference plugins run at once, with room for hung ones.
-const maxProbes = 32
+// maxRunning lets all reference plugins run at once, with room for hung ones.
+const maxRunning = 32
 
 // binary is a plugin found on cni_path.
 type binary struct {
 	path string
 	id   identity
-	outcome
+	queryResult
 }
 
 // identity changes whenever a file's content or mode does. Unlike mtime, ctime
@@ -35,7 +35,7 @@ func identify(stat *unix.Stat_t) identity {
 }
 
 // referencePlugins are those of containernetworking/plugins. They are safe to
-// execute unasked, unlike the installers that share their folders.
+// execute unasked, unlike the installers that share their directories.
 func referencePlugins() []string {
 	return []string{
 		"bandwidth", "bridge", "dhcp", "dummy", "firewall", "host-device", "host-local", "ipvlan", "loopback",
@@ -69,8 +69,8 @@ func findBinaries(path []string, wanted map[string]bool) (map[string]*binary, er
 			if binaries[name] != nil {
 				continue
 			}
-			b, err := lookAt(filepath.Join(dir, name))
-			if passing(err) {
+			b, err := statBinary(filepath.Join(dir, name))
+			if isTransient(err) {
 				return nil, fmt.Errorf("%s: %w", dir, err)
 			}
 			if b != nil {
@@ -81,9 +81,9 @@ func findBinaries(path []string, wanted map[string]bool) (map[string]*binary, er
 	return binaries, nil
 }
 
-// lookAt follows libcni, where the first regular file wins even if it cannot be
+// statBinary follows libcni, where the first regular file wins even if it cannot be
 // executed.
-func lookAt(path string) (*binary, error) {
+func statBinary(path string) (*binary, error) {
 	var stat unix.Stat_t
 	if err := unix.Stat(path, &stat); err != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
 		return nil, err
@@ -95,30 +95,30 @@ func lookAt(path string) (*binary, error) {
 	return b, nil
 }
 
-// probeBinaries fills in each binary's outcome, from the cache where it can.
-func probeBinaries(ctx context.Context, binaries map[string]*binary, cache *answerCache) error {
+// queryBinaries fills in each binary's queryResult, from the cache where it can.
+func queryBinaries(ctx context.Context, binaries map[string]*binary, cache *answerCache) error {
 	var group errgroup.Group
-	group.SetLimit(maxProbes)
-	probed := false
+	group.SetLimit(maxRunning)
+	queried := false
 	for name, b := range binaries {
 		if b.problem != "" {
 			continue
 		}
 		var known bool
-		if b.outcome, known = cache.get(b.path, b.id); known {
+		if b.queryResult, known = cache.get(b.path, b.id); known {
 			continue
 		}
-		probed = true
+		queried = true
 		group.Go(func() error {
-			found, err := probe(ctx, b.path, slices.Contains(referencePlugins(), name))
+			found, err := queryBinary(ctx, b.path, slices.Contains(referencePlugins(), name))
 			if err == nil {
-				b.outcome = cache.put(b.path, b.id, found)
+				b.queryResult = cache.put(b.path, b.id, found)
 			}
 			return err
 		})
 	}
 	err := group.Wait()
-	if probed {
+	if queried {
 		cache.commit()
 	}
 	return err

@@ -37,10 +37,10 @@ type knownAnswer struct {
 }
 
 type knownFailure struct {
-	id      identity
-	outcome outcome
-	wait    time.Duration
-	retryAt time.Time
+	id          identity
+	queryResult queryResult
+	wait        time.Duration
+	retryAt     time.Time
 }
 
 // newCache returns an empty answerCache that lives in memory.
@@ -86,23 +86,23 @@ func (c *answerCache) Release() {
 	}
 }
 
-func (c *answerCache) get(path string, id identity) (outcome, bool) {
+func (c *answerCache) get(path string, id identity) (queryResult, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if known, ok := c.answers[path]; ok && known.identity == id {
-		return outcome{answer: known.answer}, true
+		return queryResult{answer: known.answer}, true
 	}
 	if known, ok := c.failures[path]; ok && known.id == id && c.now().Before(known.retryAt) {
-		return known.outcome, true
+		return known.queryResult, true
 	}
-	return outcome{}, false
+	return queryResult{}, false
 }
 
-// put records a probe, and returns the outcome to report for it.
-func (c *answerCache) put(path string, id identity, found outcome) outcome {
+// put records a query, and returns the queryResult to report for it.
+func (c *answerCache) put(path string, id identity, found queryResult) queryResult {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch found.ending {
+	switch found.status {
 	case answered:
 		c.answers[path] = knownAnswer{id, found.answer}
 		c.unsaved = true
@@ -111,9 +111,9 @@ func (c *answerCache) put(path string, id identity, found outcome) outcome {
 		wait := firstRetry
 		if last, ok := c.failures[path]; ok && last.id == id {
 			wait = min(2*last.wait, lastRetry)
-			// A plugin's own words may hold a time or a pid, and facts must not drift.
-			if last.outcome.ending == found.ending && last.outcome.problem != "" && found.problem != "" {
-				found = last.outcome
+			// A plugin's own words may include a time or a pid, and facts must not drift.
+			if last.queryResult.status == found.status && last.queryResult.problem != "" && found.problem != "" {
+				found = last.queryResult
 			}
 		}
 		c.failures[path] = knownFailure{id, found, wait, c.now().Add(wait)}
@@ -122,7 +122,7 @@ func (c *answerCache) put(path string, id identity, found outcome) outcome {
 	return found
 }
 
-// commit ends a run that probed: it forgets binaries that have changed or gone,
+// commit ends a run that queried: it forgets binaries that have changed or gone,
 // and saves. One that no network names for now is kept for when one does again.
 func (c *answerCache) commit() {
 	c.mu.Lock()
@@ -147,7 +147,7 @@ func (c *answerCache) commit() {
 }
 
 func unchanged(path string, id identity) bool {
-	b, _ := lookAt(path)
+	b, _ := statBinary(path)
 	return b != nil && b.id == id
 }
 

@@ -19,7 +19,7 @@ func TestChangedBinaryIsAskedAgain(t *testing.T) {
 	wantFact(t, m.run(), "plugins.cni.version.bridge", "v1.10.0")
 	before, err := os.Stat(path)
 	testenv.Must(t, err)
-	b, err := lookAt(path)
+	b, err := statBinary(path)
 	testenv.Must(t, err)
 
 	// The same inode, size and mtime: only ctime tells, once the clock has ticked.

@@ -3,11 +3,11 @@
 //
 // These always hold:
 //
-//   - A file that libcni refuses gives no network, and costs no other.
+//   - A file that libcni refuses gives no network, and hides no other file.
 //   - A binary is executed only if a network names it or it is a reference
 //     plugin, and one that has answered is not executed again until it changes.
 //   - Between reloads, a file caught half written changes no fact.
-//   - A fault of the moment, such as having no descriptors left, is an error and
+//   - A transient error, such as having no descriptors left, is an error and
 //     never a network that has gone.
 package cni
 
@@ -34,7 +34,7 @@ type fingerprinter struct {
 	path       []string
 	cache      *answerCache
 	grace      grace
-	liveness   *liveness
+	checker    *checker
 	wake       chan struct{} // a background check changed its verdict
 }
 
@@ -51,11 +51,11 @@ func (f *fingerprinter) Fingerprint(ctx context.Context) (fingerprint.Result, er
 	if err != nil {
 		return fingerprint.Result{}, err
 	}
-	loaded, err := readFolders(configDirs, f.configDirs)
+	loaded, err := readDirs(configDirs, f.configDirs)
 	if err != nil {
 		return fingerprint.Result{}, err
 	}
-	f.grace.settleFiles(loaded.files)
+	f.grace.applyToFiles(loaded.files)
 	loaded.chooseNetworks()
 
 	wanted := wantedBinaries(loaded.networks)
@@ -63,28 +63,28 @@ func (f *fingerprinter) Fingerprint(ctx context.Context) (fingerprint.Result, er
 	if err != nil {
 		return fingerprint.Result{}, err
 	}
-	if err := probeBinaries(ctx, binaries, f.cache); err != nil {
+	if err := queryBinaries(ctx, binaries, f.cache); err != nil {
 		return fingerprint.Result{}, err
 	}
-	graceEnd := f.grace.settleBinaries(binaries, wanted)
+	graceEnd := f.grace.applyToBinaries(binaries, wanted)
 
 	result := fingerprint.Result{
 		Facts:    make(map[string]string, 5*len(loaded.networks)+2*len(binaries)+1),
 		Warnings: slices.Concat(configWarnings, pathWarnings, loaded.warnings),
 	}
-	var equipped []network
+	var toCheck []network
 	for _, n := range loaded.networks {
 		if reason := whyNotReady(n, binaries); reason != "" {
 			addNetwork(result.Facts, n, reason)
 		} else {
-			equipped = append(equipped, n)
+			toCheck = append(toCheck, n)
 		}
 	}
-	reasons, nextCheck, err := f.liveness.judge(ctx, equipped, path, binaries)
+	reasons, nextCheck, err := f.checker.results(ctx, toCheck, path, binaries)
 	if err != nil {
 		return fingerprint.Result{}, err
 	}
-	for _, n := range equipped {
+	for _, n := range toCheck {
 		addNetwork(result.Facts, n, reasons[n.Name])
 	}
 	result.RecheckAfter = soonest(graceEnd, nextCheck)
@@ -93,7 +93,7 @@ func (f *fingerprinter) Fingerprint(ctx context.Context) (fingerprint.Result, er
 		b := binaries[name]
 		if b.problem != "" {
 			result.Warnings = append(result.Warnings, b.path+": "+b.problem)
-			if b.ending == failed || b.ending == timedOut {
+			if b.status == failed || b.status == timedOut {
 				result.RecheckAfter = soonest(result.RecheckAfter, firstRetry)
 			}
 			continue
@@ -124,7 +124,7 @@ func addNetwork(facts map[string]string, n network, reason string) {
 	}
 }
 
-// existing returns the folders of a setting that are there, each once however
+// existing returns the directories of a setting that are there, each once however
 // many links lead to it, and warnings about the rest.
 func (f *fingerprinter) existing(setting string, dirs []string) (found, warnings []string, err error) {
 	var seen []fs.FileInfo
@@ -133,30 +133,30 @@ func (f *fingerprinter) existing(setting string, dirs []string) (found, warnings
 		if dir, err = filepath.Abs(dir); err != nil {
 			return nil, nil, fmt.Errorf("%s: %w", setting, err)
 		}
-		info, err := os.Stat(dir + "/.") // the dot proves that it is a folder and may be entered
+		info, err := os.Stat(dir + "/.") // the dot proves that it is a directory and may be entered
 		switch {
 		case err == nil:
 			if !slices.ContainsFunc(seen, func(other fs.FileInfo) bool { return os.SameFile(info, other) }) {
 				seen, found = append(seen, info), append(found, dir)
 			}
 		case errors.Is(err, syscall.ENOTDIR):
-			warnings = append(warnings, fmt.Sprintf("%s: is not a folder; correct %s", dir, setting))
-		case passing(err):
+			warnings = append(warnings, fmt.Sprintf("%s: is not a directory; correct %s", dir, setting))
+		case isTransient(err):
 			return nil, nil, fmt.Errorf("%s: %w", dir, files.Cause(err))
 		case !errors.Is(err, fs.ErrNotExist):
-			warnings = append(warnings, fmt.Sprintf("%s: %v; fix the folder or correct %s", dir, files.Cause(err), setting))
+			warnings = append(warnings, fmt.Sprintf("%s: %v; fix the directory or correct %s", dir, files.Cause(err), setting))
 		case isLink(dir):
 			warnings = append(warnings, fmt.Sprintf("%s: %v", dir, files.ErrDanglingLink))
-		case !f.customary(dir):
+		case !f.isDefaultDir(dir):
 			warnings = append(warnings, fmt.Sprintf("%s: does not exist; create it or correct %s", dir, setting))
 		}
 	}
 	return found, warnings, nil
 }
 
-// customary reports whether dir is one of the places where CNI is looked for by
+// isDefaultDir reports whether dir is one of the places where CNI is looked for by
 // default. Most machines lack most of them.
-func (f *fingerprinter) customary(dir string) bool {
+func (f *fingerprinter) isDefaultDir(dir string) bool {
 	for _, place := range []string{"/opt/cni/config", "/etc/cni/net.d", "/opt/cni/bin", "/usr/libexec/cni", "/usr/lib/cni"} {
 		if underRoot, _ := filepath.Abs(filepath.Join(f.root, place)); dir == underRoot {
 			return true
@@ -170,9 +170,9 @@ func isLink(path string) bool {
 	return err == nil
 }
 
-// passing reports whether a failure to look into a folder says nothing about
-// what the folder holds, as with EIO or a stale NFS handle.
-func passing(err error) bool {
+// isTransient reports whether a failure to look into a directory says nothing about
+// what the directory holds, as with EIO or a stale NFS handle.
+func isTransient(err error) bool {
 	errno, ok := errors.AsType[syscall.Errno](err)
 	if !ok {
 		return false

@@ -20,7 +20,7 @@ import (
 // speaks is the body of a stand-in plugin that knows only the VERSION command.
 const speaks = `[ "$CNI_COMMAND" = VERSION ] && echo '{"cniVersion":"1.0.0","supportedVersions":["0.4.0","1.0.0"]}'`
 
-// machine is a config folder and a plugin folder.
+// machine is a config directory and a plugin directory.
 type machine struct {
 	t         testing.TB
 	conf, bin string
@@ -138,7 +138,7 @@ func TestReasons(t *testing.T) {
 	}
 }
 
-func TestFolders(t *testing.T) {
+func TestDirectories(t *testing.T) {
 	m := newMachine(t)
 	m.cfg.Root = testenv.Tree(t, map[string]string{"file": "", "dangling": "-> nowhere"})
 	in := func(name string) string { return filepath.Join(m.cfg.Root, name) }
@@ -155,7 +155,7 @@ func TestFolders(t *testing.T) {
 	result := m.run()
 	wantFact(t, result, "cni.network.n.file", m.conf+"/n.conflist")
 	wantWarnings(t, result, "typo: does not exist; create it or correct cni_config_dir",
-		"file: is not a folder", "fifo: is not a folder", "dangling: is a link to a missing file")
+		"file: is not a directory", "fifo: is not a directory", "dangling: is a link to a missing file")
 }
 
 func TestRelativePathDoesNotSearchPATH(t *testing.T) {
@@ -191,13 +191,13 @@ func TestNoDescriptorsIsAnError(t *testing.T) {
 	}
 }
 
-func TestPassingFaults(t *testing.T) {
+func TestTransientErrors(t *testing.T) {
 	for errno, want := range map[syscall.Errno]bool{
 		syscall.EIO: true, syscall.ESTALE: true, syscall.ENOTCONN: true, syscall.EMFILE: true,
 		syscall.ENOENT: false, syscall.EACCES: false, syscall.ELOOP: false,
 	} {
-		if got := passing(&fs.PathError{Op: "open", Path: "dir", Err: errno}); got != want {
-			t.Errorf("passing(%v) = %t", errno, got)
+		if got := isTransient(&fs.PathError{Op: "open", Path: "dir", Err: errno}); got != want {
+			t.Errorf("isTransient(%v) = %t", errno, got)
 		}
 	}
 }

@@ -16,33 +16,33 @@ const (
 
 // grace remembers the last run. A reload makes a new one, and so skips it.
 type grace struct {
-	files    map[string]reading // by path; nil before the first run
-	binaries map[string]*binary // those that worked, by name
+	files    map[string]configFile // by path; nil before the first run
+	binaries map[string]*binary    // those that worked, by name
 
-	troubles map[string]trouble // of the last run
-	next     map[string]trouble // of this run
+	broken map[string]brokenFile // of the last run
+	next   map[string]brokenFile // of this run
 }
 
-type trouble struct {
+type brokenFile struct {
 	id             identity
 	since, changed time.Time
 }
 
-func (t trouble) end() time.Time {
+func (t brokenFile) end() time.Time {
 	if quiet, limit := t.changed.Add(graceQuiet), t.since.Add(graceLimit); quiet.Before(limit) {
 		return quiet
 	}
 	return t.since.Add(graceLimit)
 }
 
-// holds reports whether the thing at a path, now broken or gone, is within its grace.
-func (g *grace) holds(path string) bool {
+// covers reports whether the thing at a path, now broken or gone, is within its grace.
+func (g *grace) covers(path string) bool {
 	now := time.Now()
 	var id identity
-	if b, _ := lookAt(path); b != nil {
+	if b, _ := statBinary(path); b != nil {
 		id = b.id
 	}
-	t, known := g.troubles[path]
+	t, known := g.broken[path]
 	if !known {
 		t.since = now
 	}
@@ -56,9 +56,9 @@ func (g *grace) holds(path string) bool {
 	return true
 }
 
-// settleFiles replaces the readings of files that may be half written.
-func (g *grace) settleFiles(found map[string]reading) {
-	g.next = map[string]trouble{}
+// applyToFiles replaces what was read from files that may be half written.
+func (g *grace) applyToFiles(found map[string]configFile) {
+	g.next = map[string]brokenFile{}
 	if g.files != nil {
 		arrived := map[string]bool{}
 		for path, r := range found {
@@ -66,7 +66,7 @@ func (g *grace) settleFiles(found map[string]reading) {
 			switch {
 			case r.err == nil:
 				arrived[r.Name] = arrived[r.Name] || !known
-			case last.err != nil || !g.holds(path):
+			case last.err != nil || !g.covers(path):
 			case known:
 				found[path] = last
 			default: // a new file does not count as invalid yet
@@ -75,7 +75,7 @@ func (g *grace) settleFiles(found map[string]reading) {
 		}
 		for path, last := range g.files {
 			// A network that arrived under another file name was renamed.
-			if _, there := found[path]; !there && last.err == nil && !arrived[last.Name] && g.holds(path) {
+			if _, there := found[path]; !there && last.err == nil && !arrived[last.Name] && g.covers(path) {
 				found[path] = last
 			}
 		}
@@ -83,20 +83,20 @@ func (g *grace) settleFiles(found map[string]reading) {
 	g.files = found
 }
 
-// settleBinaries does the same for the wanted binaries, and ends the run. It
+// applyToBinaries does the same for the wanted binaries, and ends the run. It
 // returns when to look again, or 0.
-func (g *grace) settleBinaries(found map[string]*binary, wanted map[string]bool) time.Duration {
+func (g *grace) applyToBinaries(found map[string]*binary, wanted map[string]bool) time.Duration {
 	for name, last := range g.binaries {
-		if b := found[name]; wanted[name] && (b == nil || b.problem != "") && g.holds(last.path) {
+		if b := found[name]; wanted[name] && (b == nil || b.problem != "") && g.covers(last.path) {
 			found[name] = last
 		}
 	}
 	g.binaries = maps.Clone(found)
 	maps.DeleteFunc(g.binaries, func(_ string, b *binary) bool { return b.problem != "" })
 
-	g.troubles = g.next
+	g.broken = g.next
 	var ends []time.Duration
-	for _, t := range g.troubles {
+	for _, t := range g.broken {
 		ends = append(ends, max(time.Until(t.end()), time.Millisecond))
 	}
 	return soonest(ends...)

@@ -71,14 +71,14 @@ func TestSTATUSOfAPluginBeingReplacedIsNotBelieved(t *testing.T) {
 	testenv.Must(t, err)
 
 	testenv.Script(t, dir+"/p", "exit 1")
-	f.liveness.due = time.Time{}
+	f.checker.due = time.Time{}
 	_, err = f.Fingerprint(t.Context())
 	testenv.Must(t, err)
 	var last verdict
 	testenv.Eventually(t, "the check has ended", func() bool {
-		f.liveness.mu.Lock()
-		defer f.liveness.mu.Unlock()
-		last = *f.liveness.verdicts["a"]
+		f.checker.mu.Lock()
+		defer f.checker.mu.Unlock()
+		last = *f.checker.verdicts["a"]
 		return !last.checking
 	})
 	if last.reason != "" {

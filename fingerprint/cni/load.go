@@ -17,33 +17,33 @@ import (
 	"github.com/whorl-agent/whorl/internal/files"
 )
 
-// maxTotalSize bounds what a run holds, since a folder may have thousands of files of the largest size.
+// maxTotalSize bounds what a run holds, since a directory may have thousands of files of the largest size.
 const maxTotalSize = 32 << 20
 
 var errUnlisted = errors.New("it cannot be listed for now")
 
-// reading is what one config file gave: a network, or why it gave none.
-type reading struct {
+// configFile is what one config file gave: a network, or why it gave none.
+type configFile struct {
 	network
 	err  error
-	rank int // of its folder in cni_config_dir
+	rank int // of its directory in cni_config_dir
 }
 
-// loaded is what the config folders hold.
+// loaded is what the config directories hold.
 type loaded struct {
-	files    map[string]reading // by path
+	files    map[string]configFile // by path
 	networks []network
 	invalid  int
 	size     int // of the networks read so far
 	warnings []string
 }
 
-// readFolders reads the files in dirs, which are those of all that exist.
-func readFolders(dirs, all []string) (*loaded, error) {
-	l := &loaded{files: map[string]reading{}}
+// readDirs reads the files in dirs, which are those of all that exist.
+func readDirs(dirs, all []string) (*loaded, error) {
+	l := &loaded{files: map[string]configFile{}}
 	for _, dir := range dirs {
 		entries, err := files.ReadDir(dir)
-		if passing(err) {
+		if isTransient(err) {
 			return nil, err
 		}
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -58,7 +58,7 @@ func readFolders(dirs, all []string) (*loaded, error) {
 	return l, nil
 }
 
-// chooseNetworks takes the folders in order, and each one's files in byte order.
+// chooseNetworks takes the directories in order, and each one's files in byte order.
 func (l *loaded) chooseNetworks() {
 	fileOf := map[string]string{}
 	for _, path := range slices.SortedFunc(maps.Keys(l.files), func(a, b string) int {
@@ -79,7 +79,7 @@ func (l *loaded) chooseNetworks() {
 }
 
 func (l *loaded) add(dir string, rank int, entry fs.DirEntry) error {
-	// ConfigMap volumes keep their insides under "..", and Emacs locks a file
+	// ConfigMap volumes keep their data under "..", and Emacs locks a file
 	// with a dangling link named ".#file".
 	if strings.HasPrefix(entry.Name(), "..") || strings.HasPrefix(entry.Name(), ".#") {
 		return nil
@@ -98,12 +98,12 @@ func (l *loaded) add(dir string, rank int, entry fs.DirEntry) error {
 		return err
 	case errors.Is(err, fs.ErrNotExist): // removed since the listing
 	case err != nil:
-		l.files[path] = reading{err: err, rank: rank}
+		l.files[path] = configFile{err: err, rank: rank}
 	default:
 		if l.size += sizeOf(list); l.size > maxTotalSize {
 			return fmt.Errorf("%s: the CNI configs together pass the limit of %d MiB; move some away", dir, maxTotalSize>>20)
 		}
-		l.files[path] = reading{network: newNetwork(path, list), rank: rank}
+		l.files[path] = configFile{network: newNetwork(path, list), rank: rank}
 	}
 	return nil
 }
@@ -121,7 +121,7 @@ func (l *loaded) warnf(format string, args ...any) {
 	l.warnings = append(l.warnings, fmt.Sprintf(format, args...))
 }
 
-// meantExtension returns the extension that ext looks like a slip for, or "".
+// meantExtension returns the extension that ext is probably a misspelling of, or "".
 func meantExtension(ext string) string {
 	ext = strings.ToLower(strings.TrimSpace(ext))
 	switch ext {
@@ -187,9 +187,9 @@ func parseList(path string, data []byte) (*libcni.NetworkConfigList, error) {
 		return nil, err
 	}
 	if !list.LoadOnlyInlinedPlugins {
-		more, err := loadSubfolder(filepath.Join(filepath.Dir(path), list.Name))
+		more, err := loadSubdir(filepath.Join(filepath.Dir(path), list.Name))
 		if err != nil {
-			return nil, fmt.Errorf("cannot load its plugin folder: %w", err)
+			return nil, fmt.Errorf("cannot load its plugin directory: %w", err)
 		}
 		list.Plugins = append(list.Plugins, more...)
 	}
@@ -199,13 +199,13 @@ func parseList(path string, data []byte) (*libcni.NetworkConfigList, error) {
 	case hasKey(data, "type"):
 		return nil, fmt.Errorf("holds one plugin, but a .conflist file is read as a list; rename it to %s", withExtension(path, ".conf"))
 	default:
-		return nil, fmt.Errorf("has no plugins; add a \"plugins\" list, or .conf files in the folder %s beside it", list.Name)
+		return nil, fmt.Errorf("has no plugins; add a \"plugins\" list, or .conf files in the directory %s beside it", list.Name)
 	}
 }
 
-func loadSubfolder(dir string) ([]*libcni.PluginConfig, error) {
+func loadSubdir(dir string) ([]*libcni.PluginConfig, error) {
 	entries, err := files.ReadDir(dir)
-	if passing(err) {
+	if isTransient(err) {
 		return nil, fmt.Errorf("%w: %w", errUnlisted, err)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, files.ErrDanglingLink) {

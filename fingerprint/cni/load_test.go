@@ -134,8 +134,8 @@ func TestRefusedFiles(t *testing.T) {
 	}
 }
 
-func TestSubfolderAgreesWithLibcni(t *testing.T) {
-	subfolders := []map[string]string{
+func TestSubdirectoryAgreesWithLibcni(t *testing.T) {
+	subdirs := []map[string]string{
 		{},
 		{"n/9.conf": `{"type":"c"}`, "n/10.conf": `{"type":"b","ipam":{"type":"i"}}`, "n/x.json": "{", "n/dir.conf/x": ""},
 		{"n/1.conf": "{"},
@@ -143,7 +143,7 @@ func TestSubfolderAgreesWithLibcni(t *testing.T) {
 		{"n": "-> nowhere"},
 		{"n": "a file"},
 	}
-	for _, contents := range subfolders {
+	for _, contents := range subdirs {
 		dir := testenv.Tree(t, contents)
 		for _, plugins := range []string{``, `,"plugins":[]`, `,"plugins":[{"type":"a"}]`} {
 			for _, flag := range []string{``, `,"loadOnlyInlinedPlugins":false`, `,"loadOnlyInlinedPlugins":"TRUE"`} {
@@ -153,7 +153,7 @@ func TestSubfolderAgreesWithLibcni(t *testing.T) {
 	}
 
 	m := newMachine(t)
-	m.cfg.Client.CNIConfigDirs = []string{testenv.Tree(t, subfolders[1])}
+	m.cfg.Client.CNIConfigDirs = []string{testenv.Tree(t, subdirs[1])}
 	testenv.Write(t, filepath.Join(m.cfg.Client.CNIConfigDirs[0], "n.conflist"), conflist("n", "a"))
 	wantFact(t, m.run(), "cni.network.n.plugins", "a,b,i,c")
 }

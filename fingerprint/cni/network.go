@@ -56,7 +56,7 @@ func newNetwork(file string, list *libcni.NetworkConfigList) network {
 }
 
 // multusDelegates reads the networks written inside a Multus config. Each is one
-// plugin or a list. A shape that does not fit is left for Multus to judge.
+// plugin or a list. A shape that does not fit is left for Multus to check.
 func multusDelegates(data []byte, version string) []need {
 	var conf struct {
 		Delegates []struct {

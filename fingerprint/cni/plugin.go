@@ -44,7 +44,7 @@ func (f *fingerprinter) Reload(s fingerprint.Settings) error {
 
 func (f *fingerprinter) configure(cfg *setting.All, probes map[string]setting.Probe) {
 	f.root, f.configDirs, f.path = cfg.Root, cfg.Client.CNIConfigDirs, cfg.Client.CNIPath
-	f.grace, f.liveness = grace{}, newLiveness(probes, f.wake)
+	f.grace, f.checker = grace{}, newChecker(probes, f.wake)
 }
 
 // Persist keeps the cache in stateDir until Release.

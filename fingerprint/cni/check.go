@@ -20,13 +20,13 @@ import (
 
 const checkInterval = 10 * time.Second
 
-// liveness asks whether what stands behind a network is alive: STATUS, and the
+// checker runs the checks that depend on a daemon: STATUS, and the
 // network's cni_network probe. A run waits for a network's first check. Later ones
 // go on in the background, so that a hung daemon does not delay file changes.
-type liveness struct {
-	probes map[string]setting.Probe
-	wake   chan struct{} // a background check changed its verdict
-	slots  chan struct{}
+type checker struct {
+	probes  map[string]setting.Probe
+	wake    chan struct{} // a background check changed its verdict
+	running chan struct{}
 
 	mu       sync.Mutex
 	verdicts map[string]*verdict // by network name
@@ -34,17 +34,17 @@ type liveness struct {
 }
 
 type verdict struct {
-	subject  string // the config and binaries that were checked
+	inputs   string // the config and binaries that were checked
 	reason   string
 	checking bool
 }
 
-func newLiveness(probes map[string]setting.Probe, wake chan struct{}) *liveness {
-	return &liveness{probes: probes, wake: wake, slots: make(chan struct{}, maxProbes)}
+func newChecker(probes map[string]setting.Probe, wake chan struct{}) *checker {
+	return &checker{probes: probes, wake: wake, running: make(chan struct{}, maxRunning)}
 }
 
-// judge returns the reasons of those networks that fail, and when to ask again.
-func (l *liveness) judge(ctx context.Context, networks []network, path []string, binaries map[string]*binary) (map[string]string, time.Duration, error) {
+// results returns the reasons of those networks that fail, and when to ask again.
+func (l *checker) results(ctx context.Context, networks []network, path []string, binaries map[string]*binary) (map[string]string, time.Duration, error) {
 	var first sync.WaitGroup
 	var failures []error
 	current := map[string]*verdict{}
@@ -58,10 +58,10 @@ func (l *liveness) judge(ctx context.Context, networks []network, path []string,
 		if _, probed := l.probes[n.Name]; !probed && !hasStatus(n) {
 			continue
 		}
-		v, subject := l.verdicts[n.Name], subjectOf(n, binaries)
+		v, inputs := l.verdicts[n.Name], inputsOf(n, binaries)
 		switch {
-		case v == nil || v.subject != subject:
-			v = &verdict{subject: subject}
+		case v == nil || v.inputs != inputs:
+			v = &verdict{inputs: inputs}
 			first.Go(func() {
 				reason, err := l.check(ctx, n, path)
 				l.mu.Lock()
@@ -93,7 +93,7 @@ func (l *liveness) judge(ctx context.Context, networks []network, path []string,
 	return reasons, max(time.Until(l.due), time.Millisecond), nil
 }
 
-func (l *liveness) checkAgain(ctx context.Context, n network, path []string, binaries map[string]*binary, v *verdict) {
+func (l *checker) checkAgain(ctx context.Context, n network, path []string, binaries map[string]*binary, v *verdict) {
 	reason, err := l.check(ctx, n, path)
 	// A plugin that is being replaced proves nothing. It gets a first check once it is whole.
 	for _, need := range n.needs() {
@@ -105,7 +105,7 @@ func (l *liveness) checkAgain(ctx context.Context, n network, path []string, bin
 	defer l.mu.Unlock()
 	v.checking = false
 	// While a network stays down its first reason stays too: a plugin's own words
-	// may hold a time or a pid, and facts must not drift.
+	// may include a time or a pid, and facts must not drift.
 	if err == nil && (reason == "") != (v.reason == "") {
 		v.reason = reason
 		select {
@@ -116,19 +116,19 @@ func (l *liveness) checkAgain(ctx context.Context, n network, path []string, bin
 }
 
 // check returns an error if it could not tell.
-func (l *liveness) check(ctx context.Context, n network, path []string) (string, error) {
-	l.slots <- struct{}{}
-	defer func() { <-l.slots }()
+func (l *checker) check(ctx context.Context, n network, path []string) (string, error) {
+	l.running <- struct{}{}
+	defer func() { <-l.running }()
 
-	limited, cancel := context.WithTimeoutCause(ctx, probeTimeout, fmt.Errorf("no answer within %s", probeTimeout))
+	limited, cancel := context.WithTimeoutCause(ctx, runTimeout, fmt.Errorf("no answer within %s", runTimeout))
 	defer cancel()
 	what, err := "STATUS failed: ", libcni.NewCNIConfig(path, &boundedExec{}).GetStatusNetworkList(limited, n.NetworkConfigList)
-	ownFault := cannotSpawn
+	isAgentError := cannotSpawn
 	if err == nil {
 		probe := readiness.Probe(l.probes[n.Name])
 		what, err = "its cni_network probe failed: ", probe.Check(ctx)
 		if len(probe.Command) == 0 {
-			ownFault = files.Exhausted // from a socket, EAGAIN is a daemon that has stopped accepting
+			isAgentError = files.Exhausted // from a socket, EAGAIN is a daemon that has stopped accepting
 		}
 	}
 	switch {
@@ -136,7 +136,7 @@ func (l *liveness) check(ctx context.Context, n network, path []string) (string,
 		return "", nil
 	case ctx.Err() != nil:
 		return "", ctx.Err()
-	case ownFault(err):
+	case isAgentError(err):
 		return "", err
 	}
 	return what + subprocess.Tail([]byte(err.Error())), nil
@@ -147,11 +147,11 @@ func hasStatus(n network) bool {
 	return newEnough
 }
 
-func subjectOf(n network, binaries map[string]*binary) string {
-	var subject strings.Builder
-	subject.WriteString(n.version)
+func inputsOf(n network, binaries map[string]*binary) string {
+	var inputs strings.Builder
+	inputs.WriteString(n.version)
 	for _, plugin := range n.Plugins {
-		fmt.Fprintf(&subject, "%s%v", plugin.Bytes, binaries[plugin.Network.Type].id)
+		fmt.Fprintf(&inputs, "%s%v", plugin.Bytes, binaries[plugin.Network.Type].id)
 	}
-	return subject.String()
+	return inputs.String()
 }

@@ -22,8 +22,8 @@ import (
 )
 
 const (
-	// probeTimeout covers all of one binary's executions.
-	probeTimeout   = 3 * time.Second
+	// runTimeout covers all of one binary's executions.
+	runTimeout     = 3 * time.Second
 	maxProtocols   = 100
 	unknownRelease = "unknown"
 )
@@ -34,44 +34,44 @@ type answer struct {
 	Protocols []string `json:"protocols"`
 }
 
-// outcome is how a probe ended.
-type outcome struct {
+// queryResult is how a query of a binary ended.
+type queryResult struct {
 	answer
 	problem string // why there is no answer, to follow the binary's path
-	ending  ending
+	status  status
 }
 
-type ending int
+type status int
 
 const (
-	answered   ending = iota // holds until the binary changes
+	answered   status = iota // holds until the binary changes
 	notStarted               // costs nothing to try again, as with ETXTBSY
 	failed
 	timedOut
 )
 
-// probe asks a binary for its release and CNI versions. An error says nothing
+// queryBinary asks a binary for its release and CNI versions. An error says nothing
 // about the binary: the run was cancelled, or this process ran out of something.
-func probe(ctx context.Context, path string, reference bool) (outcome, error) {
-	limited, cancel := context.WithTimeout(ctx, probeTimeout)
+func queryBinary(ctx context.Context, path string, reference bool) (queryResult, error) {
+	limited, cancel := context.WithTimeout(ctx, runTimeout)
 	defer cancel()
 	found, err := ask(limited, path, reference)
 
-	result := outcome{answer: found}
+	result := queryResult{answer: found}
 	errno, isErrno := errors.AsType[syscall.Errno](err)
 	switch {
 	case err == nil:
 		return result, nil
 	case ctx.Err() != nil:
-		return outcome{}, context.Cause(ctx)
+		return queryResult{}, context.Cause(ctx)
 	case cannotSpawn(err):
-		return outcome{}, err
+		return queryResult{}, err
 	case limited.Err() != nil:
-		result.ending, result.problem = timedOut, fmt.Sprintf("gave no answer within %s", probeTimeout)
+		result.status, result.problem = timedOut, fmt.Sprintf("gave no answer within %s", runTimeout)
 	case isErrno:
-		result.ending, result.problem = notStarted, "cannot be run: "+explainStart(errno)
+		result.status, result.problem = notStarted, "cannot be run: "+explainStart(errno)
 	default:
-		result.ending, result.problem = failed, "failed the VERSION command: "+subprocess.Tail([]byte(err.Error()))
+		result.status, result.problem = failed, "failed the VERSION command: "+subprocess.Tail([]byte(err.Error()))
 	}
 	if len(found.Protocols) > 0 {
 		result.problem = "" // only the release is in doubt, and no network needs that
@@ -83,7 +83,7 @@ func probe(ctx context.Context, path string, reference bool) (outcome, error) {
 func cannotSpawn(err error) bool { return files.Exhausted(err) || errors.Is(err, syscall.EAGAIN) }
 
 // ask executes a reference plugin once, since its banner lists the very versions
-// that VERSION would. Any other plugin owes an answer only to VERSION, so that
+// that VERSION would. Any other plugin need only answer VERSION, so that
 // goes first.
 func ask(ctx context.Context, path string, reference bool) (answer, error) {
 	if !reference {

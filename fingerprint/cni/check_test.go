@@ -29,7 +29,7 @@ func TestNoProcessesLeftIsNoVerdict(t *testing.T) {
 			if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, nobody, nobody, 0); errno != 0 {
 				testenv.Skip(t, "cannot change user: "+errno.Error())
 			}
-			l := newLiveness(map[string]setting.Probe{"n": {Command: []string{"/bin/true"}}}, make(chan struct{}, 1))
+			l := newChecker(map[string]setting.Probe{"n": {Command: []string{"/bin/true"}}}, make(chan struct{}, 1))
 			if reason, err := l.check(t.Context(), newNetwork("n.conf", list), []string{"/bin"}); !errors.Is(err, syscall.EAGAIN) {
 				t.Errorf("reason = %q, error = %v", reason, err)
 			}
