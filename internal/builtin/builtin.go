@@ -3,12 +3,19 @@ package builtin
 
 import (
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/fingerprint/cgroup"
 	"github.com/whorl-agent/whorl/fingerprint/cni"
+	"github.com/whorl-agent/whorl/fingerprint/cpu"
 	"github.com/whorl-agent/whorl/fingerprint/dra"
 	"github.com/whorl-agent/whorl/fingerprint/gpu"
 	"github.com/whorl-agent/whorl/fingerprint/host"
 	"github.com/whorl-agent/whorl/fingerprint/imex"
+	"github.com/whorl-agent/whorl/fingerprint/memory"
+	"github.com/whorl-agent/whorl/fingerprint/meta"
 	"github.com/whorl-agent/whorl/fingerprint/network"
+	"github.com/whorl-agent/whorl/fingerprint/pci"
+	"github.com/whorl-agent/whorl/fingerprint/platform"
+	"github.com/whorl-agent/whorl/fingerprint/storage"
 	"github.com/whorl-agent/whorl/internal/nvidia"
 	"github.com/whorl-agent/whorl/internal/publish"
 	"github.com/whorl-agent/whorl/internal/publish/file"
@@ -27,14 +34,14 @@ func Sources(nvmlHelper []string) []fingerprint.Plugin {
 		gpu.Plugin(driver),
 		imex.Plugin(driver),
 		dra.Plugin(),
-		host.CPUPlugin(),
-		host.MemoryPlugin(),
+		cpu.Plugin(),
+		memory.Plugin(),
 		host.Plugin(),
-		host.StoragePlugin(),
-		host.CgroupPlugin(),
-		host.PCIPlugin(),
-		host.PlatformPlugin(),
-		host.MetaPlugin(),
+		storage.Plugin(),
+		cgroup.Plugin(),
+		pci.Plugin(),
+		platform.Plugin(),
+		meta.Plugin(),
 	}
 }
 

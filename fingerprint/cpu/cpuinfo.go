@@ -1,4 +1,4 @@
-package host
+package cpu
 
 import (
 	"cmp"
@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/whorl-agent/whorl/internal/collect"
 )
 
 // cpuInfo is /proc/cpuinfo of any architecture. The parser in prometheus/procfs
@@ -39,8 +41,8 @@ func parseCPUInfo(text string) cpuInfo {
 			info.fields[key] = value
 		}
 	}
-	info.ids = sortedSet(info.ids)
-	info.armCores = sortedSet(info.armCores)
+	info.ids = collect.SortedSet(info.ids)
+	info.armCores = collect.SortedSet(info.armCores)
 	return info
 }
 
@@ -51,7 +53,7 @@ func (c cpuInfo) coreType() string {
 
 func (c cpuInfo) features() []string {
 	riscv := strings.ReplaceAll(c.fields["isa"], "_", " ")
-	return sortedSet(strings.Fields(cmp.Or(c.fields["flags"], c.fields["Features"], c.fields["features"], riscv)))
+	return collect.SortedSet(strings.Fields(cmp.Or(c.fields["flags"], c.fields["Features"], c.fields["features"], riscv)))
 }
 
 // ratedMHz returns a speed that holds still, or 0. That rules out "cpu MHz"
@@ -66,7 +68,7 @@ func (c cpuInfo) ratedMHz() int {
 	if slices.Contains(strings.Fields(c.fields["flags"]), "tsc") {
 		return int(math.Round(decimal(c.fields["bogomips"]) / 2))
 	}
-	return number(c.fields["cpu MHz static"])
+	return collect.Number(c.fields["cpu MHz static"])
 }
 
 // decimal returns the positive number that text holds, or 0.
@@ -75,9 +77,4 @@ func decimal(text string) float64 {
 		return value
 	}
 	return 0
-}
-
-func sortedSet[T cmp.Ordered](values []T) []T {
-	slices.Sort(values)
-	return slices.Compact(values)
 }

@@ -1,23 +1,33 @@
-package host
+// Package pci fingerprints the PCI devices that a workload may ask for, by kind and vendor.
+package pci
 
 import (
 	"strings"
 
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/collect"
 	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/setting"
 )
 
-// PCI reports pci.*: for each kind of device that a workload may ask for, how
-// many each vendor has here, and their device IDs.
-func PCI(cfg *setting.All) fingerprint.Fingerprinter {
+// Plugin declares the source.
+func Plugin() fingerprint.Plugin {
+	return fingerprint.Plugin{
+		Name: "pci",
+		New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
+			return fingerprint.WithHints(newFingerprinter(setting.Of(s)), fingerprint.Hints{Subsystems: []string{"pci"}}), nil
+		},
+	}
+}
+
+func newFingerprinter(cfg *setting.All) fingerprint.Fingerprinter {
 	const dir = "sys/bus/pci/devices"
-	return reading(cfg, func(tree *files.Tree, r *report) error {
+	return collect.Under(cfg.Root, func(tree *files.Tree, r *collect.Report) error {
 		addresses := tree.Names(dir)
 		if len(addresses) == 0 {
 			return nil
 		}
-		r.setInt("pci.count", len(addresses))
+		r.SetInt("pci.count", len(addresses))
 		groups := map[string][]string{}
 		for _, address := range addresses {
 			id := func(file string) string { return strings.TrimPrefix(tree.Value(dir, address, file), "0x") }
@@ -31,8 +41,8 @@ func PCI(cfg *setting.All) fingerprint.Fingerprinter {
 			}
 		}
 		for group, devices := range groups {
-			r.setInt(group+".count", len(devices))
-			r.set(group+".devices", strings.Join(sortedSet(devices), ","))
+			r.SetInt(group+".count", len(devices))
+			r.Set(group+".devices", strings.Join(collect.SortedSet(devices), ","))
 		}
 		return nil
 	})

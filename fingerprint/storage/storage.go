@@ -1,4 +1,5 @@
-package host
+// Package storage fingerprints the volume on which tasks run.
+package storage
 
 import (
 	"cmp"
@@ -12,14 +13,23 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/collect"
 	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/setting"
 )
 
-// Storage reports unique.storage.* for the volume that holds alloc_dir, else
-// data_dir's alloc folder, else the root.
-func Storage(cfg *setting.All) fingerprint.Fingerprinter {
-	return reading(cfg, func(tree *files.Tree, r *report) error {
+// Plugin declares the source.
+func Plugin() fingerprint.Plugin {
+	return fingerprint.Plugin{
+		Name: "storage",
+		New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
+			return fingerprint.WithHints(newFingerprinter(setting.Of(s)), fingerprint.Hints{Subsystems: []string{"block"}}), nil
+		},
+	}
+}
+
+func newFingerprinter(cfg *setting.All) fingerprint.Fingerprinter {
+	return collect.Under(cfg.Root, func(tree *files.Tree, r *collect.Report) error {
 		dir := cfg.Client.AllocDir
 		if dir == "" && cfg.DataDir != "" {
 			dir = filepath.Join(cfg.DataDir, "alloc")
@@ -35,15 +45,15 @@ func Storage(cfg *setting.All) fingerprint.Fingerprinter {
 		}
 		device := fmt.Sprintf("%d:%d", unix.Major(stat.Dev), unix.Minor(stat.Dev))
 		mount := findMount(tree.Value("proc/self/mountinfo"), dir, device)
-		r.set("unique.storage.volume", mount.source)
+		r.Set("unique.storage.volume", mount.source)
 
-		total := uint64(cfg.Client.DiskTotalMB) * mebibyte
+		total := uint64(cfg.Client.DiskTotalMB) * collect.MiB
 		// The size of a ZFS dataset shrinks whenever another in its pool grows.
 		if total == 0 && mount.fsType != "zfs" {
 			total = volume.Blocks * uint64(volume.Frsize)
 		}
 		if total > 0 {
-			r.set("unique.storage.bytestotal", strconv.FormatUint(total, 10))
+			r.Set("unique.storage.bytestotal", strconv.FormatUint(total, 10))
 		}
 		return nil
 	})

@@ -1,10 +1,11 @@
-package host
+package cpu
 
 import (
 	"encoding/binary"
 	"slices"
 	"strconv"
 
+	"github.com/whorl-agent/whorl/internal/collect"
 	"github.com/whorl-agent/whorl/internal/files"
 )
 
@@ -39,13 +40,13 @@ func readCores(tree *files.Tree, online []int, info cpuInfo) []core {
 // nominal_freq can be a slow call to firmware, so CPUs with the same maximum
 // share one reading.
 func sysfsMHz(tree *files.Tree, cpu string, nominalByMax map[int]int) int {
-	if base := number(tree.Value(cpuDir, cpu, "cpufreq/base_frequency")); base > 0 {
+	if base := collect.Number(tree.Value(cpuDir, cpu, "cpufreq/base_frequency")); base > 0 {
 		return base / 1000
 	}
-	maximum := number(tree.Value(cpuDir, cpu, "cpufreq/cpuinfo_max_freq")) / 1000
+	maximum := collect.Number(tree.Value(cpuDir, cpu, "cpufreq/cpuinfo_max_freq")) / 1000
 	nominal, known := nominalByMax[maximum]
 	if !known {
-		nominal = number(tree.Value(cpuDir, cpu, "acpi_cppc/nominal_freq"))
+		nominal = collect.Number(tree.Value(cpuDir, cpu, "acpi_cppc/nominal_freq"))
 		nominalByMax[maximum] = nominal
 	}
 	if nominal > 0 {
@@ -72,7 +73,7 @@ func efficiencyCores(tree *files.Tree, online []int) []int {
 	}
 	capacities := make([]int, len(online))
 	for i, id := range online {
-		if capacities[i] = number(tree.Value(cpuDir, "cpu"+strconv.Itoa(id), "cpu_capacity")); capacities[i] <= 0 {
+		if capacities[i] = collect.Number(tree.Value(cpuDir, "cpu"+strconv.Itoa(id), "cpu_capacity")); capacities[i] <= 0 {
 			return nil
 		}
 	}

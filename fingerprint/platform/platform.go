@@ -1,26 +1,37 @@
-package host
+// Package platform fingerprints what the firmware says about the machine. It never asks a
+// cloud's metadata service.
+package platform
 
 import (
 	"strings"
 
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/collect"
 	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/setting"
 )
 
-// Platform reports platform.* from what the firmware says. It never asks a
-// cloud's metadata service.
-func Platform(cfg *setting.All) fingerprint.Fingerprinter {
-	return reading(cfg, func(tree *files.Tree, r *report) error {
+// Plugin declares the source.
+func Plugin() fingerprint.Plugin {
+	return fingerprint.Plugin{
+		Name: "platform",
+		New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
+			return newFingerprinter(setting.Of(s)), nil
+		},
+	}
+}
+
+func newFingerprinter(cfg *setting.All) fingerprint.Fingerprinter {
+	return collect.Under(cfg.Root, func(tree *files.Tree, r *collect.Report) error {
 		vendor, product := dmi(tree, "sys_vendor"), dmi(tree, "product_name")
 		if product == "" {
 			product = strings.TrimRight(tree.Value("sys/firmware/devicetree/base/model"), "\x00")
 		}
-		r.set("platform.vendor", vendor)
-		r.set("platform.product", product)
-		r.set("platform.cloud", cloud(tree, vendor, product))
+		r.Set("platform.vendor", vendor)
+		r.Set("platform.product", product)
+		r.Set("platform.cloud", cloud(tree, vendor, product))
 		if vendor == "Amazon EC2" {
-			r.set("platform.aws.instance-type", product)
+			r.Set("platform.aws.instance-type", product)
 		}
 		return nil
 	})

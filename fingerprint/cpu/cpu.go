@@ -1,4 +1,5 @@
-package host
+// Package cpu fingerprints the CPUs and NUMA nodes. Offline CPUs count nowhere.
+package cpu
 
 import (
 	"runtime"
@@ -7,26 +8,37 @@ import (
 	"strings"
 
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/collect"
 	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/setting"
 )
 
-// CPU reports cpu.* and numa.*. Offline CPUs count nowhere.
-func CPU(cfg *setting.All) fingerprint.Fingerprinter {
-	return reading(cfg, func(tree *files.Tree, r *report) error {
+// Plugin declares the source.
+func Plugin() fingerprint.Plugin {
+	return fingerprint.Plugin{
+		Name:     "cpu",
+		Prefixes: []string{"cpu.", "numa."},
+		New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
+			return fingerprint.WithHints(newFingerprinter(setting.Of(s)), fingerprint.Hints{Subsystems: []string{"cpu", "node"}}), nil
+		},
+	}
+}
+
+func newFingerprinter(cfg *setting.All) fingerprint.Fingerprinter {
+	return collect.Under(cfg.Root, func(tree *files.Tree, r *collect.Report) error {
 		info := parseCPUInfo(tree.Value("proc/cpuinfo"))
-		r.set("cpu.arch", runtime.GOARCH)
-		r.set("cpu.modelname", info.fields["model name"])
-		r.set("cpu.vendor", info.fields["vendor_id"])
-		r.set("cpu.type", info.coreType())
-		r.set("cpu.features", strings.Join(info.features(), ","))
+		r.Set("cpu.arch", runtime.GOARCH)
+		r.Set("cpu.modelname", info.fields["model name"])
+		r.Set("cpu.vendor", info.fields["vendor_id"])
+		r.Set("cpu.type", info.coreType())
+		r.Set("cpu.features", strings.Join(info.features(), ","))
 
 		online := parseCPUList(tree.Value(cpuDir, "online"))
 		if len(online) == 0 {
 			online = info.ids
 		}
 		if len(online) == 0 {
-			r.warn("%s: lists no CPUs; check that /proc and /sys are mounted", tree.Path("proc/cpuinfo"))
+			r.Warn("%s: lists no CPUs; check that /proc and /sys are mounted", tree.Path("proc/cpuinfo"))
 			return nil
 		}
 		cores := readCores(tree, online, info)
@@ -37,8 +49,8 @@ func CPU(cfg *setting.All) fingerprint.Fingerprinter {
 	})
 }
 
-func reportCores(r *report, cores []core) {
-	r.setInt("cpu.numcores", len(cores))
+func reportCores(r *collect.Report, cores []core) {
+	r.SetInt("cpu.numcores", len(cores))
 	var performance, efficiency []core
 	for _, c := range cores {
 		if c.efficiency {
@@ -51,19 +63,19 @@ func reportCores(r *report, cores []core) {
 		reportFrequency(r, "cpu.frequency", cores)
 		return
 	}
-	r.setInt("cpu.numcores.performance", len(performance))
-	r.setInt("cpu.numcores.efficiency", len(efficiency))
+	r.SetInt("cpu.numcores.performance", len(performance))
+	r.SetInt("cpu.numcores.efficiency", len(efficiency))
 	reportFrequency(r, "cpu.frequency.performance", performance)
 	reportFrequency(r, "cpu.frequency.efficiency", efficiency)
 }
 
-func reportFrequency(r *report, key string, cores []core) {
+func reportFrequency(r *collect.Report, key string, cores []core) {
 	if fastest := slices.MaxFunc(cores, func(a, b core) int { return a.mhz - b.mhz }); fastest.mhz > 0 {
-		r.setInt(key, fastest.mhz)
+		r.SetInt(key, fastest.mhz)
 	}
 }
 
-func reportCompute(r *report, cores []core, client *setting.Client) {
+func reportCompute(r *collect.Report, cores []core, client *setting.Client) {
 	var reservable, totalMHz, usableMHz int
 	speedsKnown := true
 	for _, c := range cores {
@@ -75,33 +87,33 @@ func reportCompute(r *report, cores []core, client *setting.Client) {
 			usableMHz += c.mhz
 		}
 	}
-	r.setInt("cpu.reservablecores", reservable)
+	r.SetInt("cpu.reservablecores", reservable)
 	switch {
 	case client.CPUTotalCompute > 0:
-		r.setInt("cpu.totalcompute", client.CPUTotalCompute)
-		r.setInt("cpu.usablecompute", client.CPUTotalCompute)
+		r.SetInt("cpu.totalcompute", client.CPUTotalCompute)
+		r.SetInt("cpu.usablecompute", client.CPUTotalCompute)
 	case speedsKnown:
-		r.setInt("cpu.totalcompute", totalMHz)
-		r.setInt("cpu.usablecompute", max(usableMHz-client.ReservedCPU, 0))
+		r.SetInt("cpu.totalcompute", totalMHz)
+		r.SetInt("cpu.usablecompute", max(usableMHz-client.ReservedCPU, 0))
 	}
 }
 
-func reportNUMA(r *report, tree *files.Tree, online []int) {
+func reportNUMA(r *collect.Report, tree *files.Tree, online []int) {
 	const nodeDir = "sys/devices/system/node"
 	nodes := parseCPUList(tree.Value(nodeDir, "online"))
 	if len(nodes) == 0 {
 		// A kernel built without NUMA has CPUs in sysfs but no nodes.
 		if tree.Exists(cpuDir) && !tree.Exists(nodeDir) {
-			r.setInt("numa.node.count", 1)
-			r.set("numa.node0.cores", formatCPUList(online))
+			r.SetInt("numa.node.count", 1)
+			r.Set("numa.node0.cores", formatCPUList(online))
 		}
 		return
 	}
-	r.setInt("numa.node.count", len(nodes))
+	r.SetInt("numa.node.count", len(nodes))
 	for _, node := range nodes {
 		name := "node" + strconv.Itoa(node)
 		ids := parseCPUList(tree.Value(nodeDir, name, "cpulist"))
 		ids = slices.DeleteFunc(ids, func(id int) bool { return !listed(online, id) })
-		r.set("numa."+name+".cores", formatCPUList(ids))
+		r.Set("numa."+name+".cores", formatCPUList(ids))
 	}
 }
