@@ -137,9 +137,9 @@ func TestOrdinaryFormsThatAreAmbiguous(t *testing.T) {
 	m := newMachine(t)
 	const settings = "datacenter = \"Zürich\"\n"
 	for content, cause := range map[string]string{
-		savedAsUTF16(binary.LittleEndian, settings):                "UTF-16 without a byte-order mark",
-		savedAsUTF16(binary.BigEndian, settings):                   "UTF-16 without a byte-order mark",
-		savedAsUTF16(binary.LittleEndian, "\ufeff"+settings) + "x": "ends in half a character",
+		savedAsUTF16(binary.LittleEndian, settings):                "line 1 is not UTF-8",
+		savedAsUTF16(binary.BigEndian, settings):                   "line 1 is not UTF-8",
+		savedAsUTF16(binary.LittleEndian, "\ufeff"+settings) + "x": "a.hcl:2: ",
 		"\ndatacenter = \"Z\xfcrich\"":                             "line 2 is not UTF-8",
 		"datacenter = “dc1”":                                       "straight double quotes",
 		"stale_after = 5":                                          "with its unit",

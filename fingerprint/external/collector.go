@@ -24,6 +24,8 @@ const (
 
 // collector puts what a program printed under that program's name.
 type collector struct {
+	damaged bool // the output held a NUL or bytes that are not UTF-8
+
 	name     string
 	facts    map[string]string
 	warnings []string

@@ -4,8 +4,9 @@
 // These always hold:
 //
 //   - Every fact starts with "<name>." or "unique.<name>.", whatever is printed.
-//   - Output is taken only from a run that exits 0, and only if all of it can be
-//     read. Anything else is an error, so the last good facts stay.
+//   - Output is taken only from a run that exits 0, and only if it is well
+//     formed. Anything else is an error, so the last good facts stay.
+//   - A byte that is not UTF-8 costs at most the fact that it is in.
 package external
 
 import (
@@ -15,6 +16,7 @@ import (
 	"fmt"
 	"os"
 	"time"
+	"unicode"
 
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/files"
@@ -58,18 +60,34 @@ func (p program) Fingerprint(ctx context.Context) (fingerprint.Result, error) {
 	return result, nil
 }
 
+// replacement stands for a NUL, or for bytes that are not UTF-8.
+const replacement = "\uFFFD"
+
 func parse(name string, output []byte) (fingerprint.Result, error) {
-	text, err := files.Text(output)
+	text := files.Text(output)
+	facts := &collector{name: name, facts: map[string]string{}}
+	notText := files.CheckUTF8(text)
+	if facts.damaged = notText != nil; facts.damaged {
+		text = bytes.ReplaceAll(bytes.ToValidUTF8(text, []byte(replacement)), []byte{0}, []byte(replacement))
+	}
+	var err error
+	if bytes.HasPrefix(bytes.TrimLeftFunc(text, isPadding), []byte("{")) {
+		err = readJSON(text, facts)
+	} else {
+		err = readLines(text, facts)
+	}
+	// Output of which nothing can be read must not withdraw the last good facts.
+	if facts.damaged && len(facts.facts) == 0 {
+		err = notText
+	}
 	if err != nil {
 		return fingerprint.Result{}, err
 	}
-	read := readLines
-	if bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
-		read = readJSON
+	result := facts.result()
+	if facts.damaged {
+		result.Warnings = append(result.Warnings, notText.Error())
 	}
-	facts := &collector{name: name, facts: map[string]string{}}
-	if err := read(text, facts); err != nil {
-		return fingerprint.Result{}, err
-	}
-	return facts.result(), nil
+	return result, nil
 }
+
+func isPadding(r rune) bool { return r == unicode.ReplacementChar || unicode.IsSpace(r) }

@@ -37,6 +37,14 @@ var readable = map[string]struct {
 	},
 	"Windows text": {output: "\ufeffa=1\r\nb=2\r\n", want: facts{"p.a": "1", "p.b": "2"}},
 	"UTF-16":       {output: "\xff\xfe{\x00\"\x00a\x00\"\x00:\x001\x00}\x00", want: facts{"p.a": "1"}},
+	"stray bytes in lines": {
+		output: "a=1\nb=caf\xe9\n\xff\nc\x00=2\nd=\"x\"\xff\ne=3",
+		want:   facts{"p.a": "1", "p.b": "caf\uFFFD", "p.e": "3"}, warnings: []string{"line 2 is not UTF-8"},
+	},
+	"stray bytes in JSON": {
+		output: "\xff{\"a\": 1,\xff \"b\": \"\\\"caf\xe9\"}\x00",
+		want:   facts{"p.a": "1", "p.b": "\"caf\uFFFD"}, warnings: []string{"line 1 is not UTF-8"},
+	},
 	"others' keys": {
 		output: "cpu.arch=z\nunique.hostname=h\nunique=u\np.a=1",
 		want:   facts{"p.cpu.arch": "z", "unique.p.hostname": "h", "p.unique": "u", "p.p.a": "1"},
@@ -85,7 +93,8 @@ var garbage = map[string]string{
 	"=1":                        `line 1: "" is not a key`,
 	"a..b=1":                    `line 1: "a..b" is not a key`,
 	"a=\"one\ntwo\"":            `line 1: the value of "a" has no closing quote`,
-	"a=1\nb=\xff":               "line 2 is not UTF-8",
+	"\n\xff":                    "line 2 is not UTF-8",
+	"a\x00=\x001\x00":           "line 1 is not UTF-8",
 	"\x1b[31mred":               `line 1: "\x1b[31mred" is not key=value`,
 	`["a"]`:                     "or one JSON object",
 	"Checking\n{}":              `line 1: "Checking" is not key=value`,
@@ -156,7 +165,7 @@ func FuzzParse(f *testing.F) {
 	f.Fuzz(func(t *testing.T, output []byte) {
 		got, err := parse("p", output)
 		if err != nil {
-			if message := err.Error(); !strings.HasPrefix(message, "line ") && !strings.Contains(message, "UTF-16") {
+			if message := err.Error(); !strings.HasPrefix(message, "line ") {
 				t.Fatalf("the error names no line: %v", err)
 			}
 			return

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"unicode"
 )
 
 // flattener walks tokens rather than a decoded map, to keep the order of keys,
@@ -21,6 +22,9 @@ type flattener struct {
 }
 
 func readJSON(text []byte, into *collector) error {
+	if into.damaged {
+		text = blankOutsideStrings(text)
+	}
 	// Only Unmarshal says where in the whole text a mistake is.
 	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(text, new(json.RawMessage))); ok {
 		line := 1 + bytes.Count(text[:max(0, syntax.Offset-1)], []byte("\n"))
@@ -32,6 +36,24 @@ func readJSON(text []byte, into *collector) error {
 		return err
 	}
 	return f.object("", 1)
+}
+
+// blankOutsideStrings turns each replacement character between JSON tokens into a space.
+func blankOutsideStrings(text []byte) []byte {
+	quoted, escaped := false, false
+	return bytes.Map(func(r rune) rune {
+		switch {
+		case escaped:
+			escaped = false
+		case r == '\\':
+			escaped = quoted
+		case r == '"':
+			quoted = !quoted
+		case r == unicode.ReplacementChar && !quoted:
+			return ' '
+		}
+		return r
+	}, text)
 }
 
 func (f *flattener) next() (json.Token, error) {

@@ -14,6 +14,9 @@ func readLines(text []byte, into *collector) error {
 			continue
 		}
 		key, value, found := strings.Cut(line, "=")
+		if into.damaged && strings.Contains(key, replacement) {
+			continue
+		}
 		if !found {
 			return fmt.Errorf("line %d: %s is not key=value; print only such lines or one JSON object, and send messages to standard error", number, excerpt(line))
 		}
@@ -26,6 +29,9 @@ func readLines(text []byte, into *collector) error {
 		// "Slot #3" and "r12 # checked" look alike, so neither is cut in silence.
 		commented := strings.Contains(value, " #") || strings.Contains(value, "\t#")
 		value, closed := unquote(raw)
+		if into.damaged && strings.Contains(raw, replacement) && (!closed || value == raw && strings.ContainsAny(raw, `"'`)) {
+			continue // the byte may have been a quote, or may stand outside the quotes
+		}
 		if !closed {
 			return fmt.Errorf("line %d: the value of %s has no closing quote; close it, or print JSON for a value of several lines", number, excerpt(key))
 		}

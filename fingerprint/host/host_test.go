@@ -44,6 +44,7 @@ func TestOSReleaseStaysUnderTheRoot(t *testing.T) {
 		"absolute link": {"etc/os-release": "-> /usr/lib/os-release", "usr/lib/os-release": release},
 		"linked folder": {"etc/os-release": "-> static/os-release", "etc/static": "-> /store/etc", "store/etc/os-release": release},
 		"climbing link": {"etc/os-release": "-> ../../../../../../../release", "release": release},
+		"stray bytes":   {"etc/os-release": "NAME=\"Caf\xe9\"\n\xff\n" + release + "\x00"},
 		"fallback":      {"usr/lib/os-release": release},
 	} {
 		t.Run(name, func(t *testing.T) {

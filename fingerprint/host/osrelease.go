@@ -23,10 +23,10 @@ func readOSRelease(tree *files.Tree) (map[string]string, error) {
 		return nil, err
 	}
 	variables := map[string]string{}
-	for line := range strings.Lines(string(text)) {
+	for line := range strings.Lines(strings.ReplaceAll(string(text), "\x00", "")) {
 		if name, value, found := strings.Cut(strings.TrimSpace(line), "="); found {
 			// The format allows no quotes or escapes inside the values that become facts.
-			variables[name] = strings.Trim(value, `"'`)
+			variables[name] = strings.ToValidUTF8(strings.Trim(value, `"'`), "\uFFFD")
 		}
 	}
 	return variables, nil
@@ -54,5 +54,6 @@ func readWithin(tree *files.Tree, name string) ([]byte, error) {
 		}
 		rest = strings.TrimPrefix(target, "/") + "/" + rest
 	}
-	return files.ReadText(tree.Path(resolved))
+	data, err := files.Read(tree.Path(resolved))
+	return files.Text(data), err
 }

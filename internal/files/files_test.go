@@ -35,22 +35,24 @@ func TestReadRefusesWhatIsNotASmallFile(t *testing.T) {
 }
 
 func TestText(t *testing.T) {
-	for _, saved := range []string{"é\nb", "\ufeffé\r\nb", "é\rb", "\xff\xfe\xe9\x00\r\x00\n\x00b\x00", "\xfe\xff\x00\xe9\x00\n\x00b"} {
-		if got, err := Text([]byte(saved)); err != nil || string(got) != "é\nb" {
-			t.Errorf("%q gives %q, %v", saved, got, err)
+	for _, saved := range []string{"é\nb", "\ufeffé\r\nb", "\ufeff\ufeffé\rb", "\xff\xfe\xe9\x00\r\x00\n\x00b\x00", "\xfe\xff\x00\xe9\x00\n\x00b"} {
+		if got := Text([]byte(saved)); string(got) != "é\nb" {
+			t.Errorf("%q gives %q", saved, got)
 		}
 	}
-	if _, err := Text([]byte("a\ncaf\xe9")); err == nil || !strings.Contains(err.Error(), "line 2") {
-		t.Errorf("Latin-1 gives %v", err)
+	for _, bad := range []string{"a\ncaf\xe9", "\ufeffa\r\ncaf\xe9", "a\rb\x00"} {
+		if err := CheckUTF8(Text([]byte(bad))); err == nil || !strings.Contains(err.Error(), "line 2") {
+			t.Errorf("%q gives %v", bad, err)
+		}
 	}
 }
 
 func TestReadSecret(t *testing.T) {
-	dir := testenv.Tree(t, map[string]string{"good": "\ufeff\r\n s3cret \r\n\r\n", "empty": "\n", "two": "s3cret\ns3cret"})
+	dir := testenv.Tree(t, map[string]string{"good": "\ufeff\r\n s3cret \r\n\r\n", "empty": "\n", "two": "s3cret\ns3cret", "latin1": "s3cret\xe9"})
 	if got, err := ReadSecret(filepath.Join(dir, "good")); got != "s3cret" || err != nil {
 		t.Errorf("got %q, %v", got, err)
 	}
-	for _, name := range []string{"empty", "two"} {
+	for _, name := range []string{"empty", "two", "latin1"} {
 		if _, err := ReadSecret(filepath.Join(dir, name)); err == nil || strings.Contains(err.Error(), "s3cret") {
 			t.Errorf("%s: error = %v", name, err)
 		}

@@ -13,8 +13,8 @@ func FuzzText(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		text, err := Text(data)
-		if err != nil {
+		text := Text(data)
+		if CheckUTF8(text) != nil {
 			return
 		}
 		if !utf8.Valid(text) || bytes.ContainsAny(text, "\r\x00") {
@@ -26,8 +26,8 @@ func FuzzText(f *testing.F) {
 			little, big = binary.LittleEndian.AppendUint16(little, unit), binary.BigEndian.AppendUint16(big, unit)
 		}
 		for _, saved := range [][]byte{text, []byte(windows), little, big} {
-			if again, err := Text(saved); err != nil || !bytes.Equal(again, text) {
-				t.Fatalf("%q saved as %q reads as %q, %v", text, saved, again, err)
+			if again := Text(saved); !bytes.Equal(again, text) {
+				t.Fatalf("%q saved as %q reads as %q", text, saved, again)
 			}
 		}
 	})

@@ -2,69 +2,46 @@ package files
 
 import (
 	"bytes"
-	"encoding/binary"
-	"errors"
 	"fmt"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
-// ReadText is [Read] followed by [Text].
+// Text turns what editors save into UTF-8 with LF line ends. It drops byte-order marks, and
+// decodes UTF-16 that starts with one. Other bytes stay as they are, valid or not.
+func Text(data []byte) []byte {
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // these decoders refuse no input
+	// A tool that adds a mark to a file that has one leaves two.
+	text = bytes.TrimLeft(text, "\ufeff")
+	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
+	return bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
+}
+
+// CheckUTF8 names the first line that holds a NUL or is not UTF-8.
+func CheckUTF8(text []byte) error {
+	number := 0
+	for line := range bytes.Lines(text) {
+		number++
+		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
+			return fmt.Errorf("line %d is not UTF-8 text; save it as UTF-8", number)
+		}
+	}
+	return nil
+}
+
+// ReadText is [Read], [Text] and [CheckUTF8], for a file that is used whole or not at all.
 func ReadText(path string) ([]byte, error) {
 	data, err := Read(path)
 	if err != nil {
 		return nil, err
 	}
-	if data, err = Text(data); err != nil {
+	text := Text(data)
+	if err := CheckUTF8(text); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	return data, nil
-}
-
-// Text turns what editors save into plain UTF-8 with LF line ends. It drops a
-// byte-order mark and decodes UTF-16 that starts with one.
-func Text(data []byte) ([]byte, error) {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
-		order = binary.LittleEndian
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
-		order = binary.BigEndian
-	}
-	if order != nil {
-		if len(data)%2 != 0 {
-			return nil, errors.New("is UTF-16 but ends in half a character; save it again as UTF-8")
-		}
-		units := make([]uint16, len(data)/2)
-		for i := range units {
-			units[i] = order.Uint16(data[2*i:])
-		}
-		data = []byte(string(utf16.Decode(units)))
-	}
-	if order == nil && startsAsUTF16(data) {
-		return nil, errors.New("looks like UTF-16 without a byte-order mark; save it as UTF-8")
-	}
-	data = bytes.TrimLeft(data, "\ufeff")
-	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
-	data = bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
-
-	number := 0
-	for line := range bytes.Lines(data) {
-		number++
-		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
-			return nil, fmt.Errorf("line %d is not UTF-8 text; save it as UTF-8", number)
-		}
-	}
-	return data, nil
-}
-
-// startsAsUTF16 looks for two ASCII characters, each with a zero byte on the same side.
-func startsAsUTF16(data []byte) bool {
-	if len(data) < 4 {
-		return false
-	}
-	evenZero, oddZero := data[0]|data[2] == 0, data[1]|data[3] == 0
-	return evenZero != oddZero
+	return text, nil
 }
 
 // ReadSecret returns the one line of a token or password file. Errors never

@@ -44,7 +44,8 @@ func (r *Report) Read(path string) Value {
 // Parse is [Report.Read] for content that is already in memory.
 func (r *Report) Parse(path string, data []byte) Value {
 	top := Value{file: &file{path, r}, line: 1, kind: block}
-	if text, err := files.Text(data); err != nil {
+	text := files.Text(data)
+	if err := files.CheckUTF8(text); err != nil {
 		r.Fail(fmt.Errorf("%s: %w", path, err))
 	} else if children, err := parse(top.file, text); err != nil {
 		r.Fail(fmt.Errorf("%s:%w", path, err))

@@ -159,7 +159,7 @@ func FuzzParse(f *testing.F) {
 	} {
 		f.Add(seed)
 	}
-	located := regexp.MustCompile(`^(f:([1-9]\d*:| line \d+| (is|looks like) UTF-16)|there are more) .+; .+$`)
+	located := regexp.MustCompile(`^(f:([1-9]\d*:| line \d+)|there are more) .+; .+$`)
 	f.Fuzz(func(t *testing.T, text string) {
 		if _, err := flat(text); err != nil {
 			for line := range strings.SplitSeq(err.Error(), "\n") {
