@@ -35,7 +35,7 @@ type Config struct {
 	Address string
 	// Token is for a TCP listener that has a token_file.
 	Token string
-	// TLS is nil to trust the system's authorities.
+	// TLS is nil to trust the system's CAs.
 	TLS *tls.Config
 }
 

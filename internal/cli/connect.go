@@ -19,9 +19,9 @@ import (
 
 const (
 	systemRunDir = "/run/whorl"
-	// answerLimit is for requests that do not block, so that a frozen agent
+	// requestTimeout is for requests that do not block, so that a frozen agent
 	// cannot hang a script.
-	answerLimit = 10 * time.Second
+	requestTimeout = 10 * time.Second
 	// reconnectPause is short because a restart takes milliseconds.
 	reconnectPause = 100 * time.Millisecond
 )
@@ -105,14 +105,14 @@ func withAgent(limit time.Duration, action func(context.Context, *cli.Command, *
 	}
 }
 
-func shutOut(err error) bool {
+func isPermissionDenied(err error) bool {
 	return errors.Is(err, api.ErrUnreachable) && errors.Is(err, fs.ErrPermission)
 }
 
 // withRemedy adds what to do about an agent that cannot be reached.
 func withRemedy(cmd *cli.Command, err error) error {
 	switch {
-	case shutOut(err):
+	case isPermissionDenied(err):
 		return fmt.Errorf("%w; run as root or as a member of the socket's group", err)
 	case !errors.Is(err, api.ErrUnreachable):
 		return err
@@ -125,10 +125,10 @@ func withRemedy(cmd *cli.Command, err error) error {
 	}
 }
 
-// persistently is for commands that outlast the agent's restarts. It repeats
+// withReconnect is for commands that outlast the agent's restarts. It repeats
 // attempt while the agent is away or starting, and tells lost why. A cut connection
 // is not worth telling if the next one works, as it does after a handover.
-func persistently(ctx context.Context, cmd *cli.Command, attempt func(*api.Client) error, lost func(error)) error {
+func withReconnect(ctx context.Context, cmd *cli.Command, attempt func(*api.Client) error, lost func(error)) error {
 	var lastCut time.Time
 	for {
 		cut := false
@@ -145,7 +145,7 @@ func persistently(ctx context.Context, cmd *cli.Command, attempt func(*api.Clien
 		if !errors.Is(err, api.ErrUnreachable) && (!refused || refusal.Status < 500) {
 			return err
 		}
-		if shutOut(err) {
+		if isPermissionDenied(err) {
 			err = withRemedy(cmd, err)
 		}
 		if !cut || time.Since(lastCut) < 2*reconnectPause {

@@ -23,7 +23,7 @@ func (a *app) daemonCommand() *cli.Command {
 			ArgsUsage:   "[NAME]",
 			Description: examples("whorl daemon status", "whorl daemon status -json nomad"),
 			Flags:       remoteFlags(),
-			Action:      withAgent(answerLimit, a.daemonStatus),
+			Action:      withAgent(requestTimeout, a.daemonStatus),
 		}, {
 			Name:        "ensure",
 			Usage:       "start a daemon if need be, and wait until it is ready",
@@ -107,7 +107,7 @@ func (a *app) changeDaemon(change daemonChange) cli.ActionFunc {
 		}
 		// Only ensure is safe to repeat.
 		if cmd.Name == "ensure" {
-			err = persistently(ctx, cmd, attempt, func(err error) { progress(err.Error()) })
+			err = withReconnect(ctx, cmd, attempt, func(err error) { progress(err.Error()) })
 		} else {
 			err = withAgent(0, func(_ context.Context, _ *cli.Command, agent *api.Client) error { return attempt(agent) })(ctx, cmd)
 		}

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// fleetLimit leaves time to read a large fleet, and to hear why etcd is failing.
-	fleetLimit = time.Minute
+	// fleetTimeout leaves time to read a large fleet, and to hear why etcd is failing.
+	fleetTimeout = time.Minute
 	// namesShown keeps a group to one line.
 	namesShown = 8
 )
@@ -33,21 +33,21 @@ func (a *app) fleetCommand() *cli.Command {
 			ArgsUsage:   "[KEY[=VALUE]...]",
 			Description: examples("whorl fleet nodes", "whorl fleet nodes gpu.count=8 gpu.driver_version"),
 			Flags:       remoteFlags(),
-			Action:      withAgent(fleetLimit, a.fleetNodes),
+			Action:      withAgent(fleetTimeout, a.fleetNodes),
 		}, {
 			Name:        "diff",
 			Usage:       "group the nodes by the facts on which they differ; unique.* facts only if named",
 			ArgsUsage:   "[PREFIX...]",
 			Description: examples("whorl fleet diff", "whorl fleet diff gpu kernel", "whorl fleet diff unique.network"),
 			Flags:       remoteFlags(),
-			Action:      withAgent(fleetLimit, a.fleetDiff),
+			Action:      withAgent(fleetTimeout, a.fleetDiff),
 		}, {
 			Name:        "forget",
 			Usage:       "free the IMEX slot and rollout places of a node that has left",
 			ArgsUsage:   "NODE",
 			Description: examples("whorl fleet forget gpu-07"),
 			Flags:       remoteFlags(),
-			Action:      withAgent(fleetLimit, a.fleetForget),
+			Action:      withAgent(fleetTimeout, a.fleetForget),
 		}},
 	}
 }

@@ -31,7 +31,7 @@ func (a *app) watchCommand() *cli.Command {
 				}
 			}}
 			watching, warned := false, false
-			err := persistently(ctx, cmd, func(agent *api.Client) error {
+			err := withReconnect(ctx, cmd, func(agent *api.Client) error {
 				return f.follow(ctx, agent, func(index uint64) {
 					if !watching {
 						a.err.line(fmt.Sprintf("Watching from index %d.", index))
@@ -136,7 +136,7 @@ func (a *app) wait(ctx context.Context, cmd *cli.Command) error {
 	defer cancel()
 
 	unmet, away := conditions, api.ErrUnreachable
-	err := persistently(ctx, cmd, func(agent *api.Client) error {
+	err := withReconnect(ctx, cmd, func(agent *api.Client) error {
 		node, err := agent.Node(ctx)
 		for ; err == nil; node, err = agent.WaitNode(ctx, node.Index, time.Minute) {
 			away = nil
@@ -146,8 +146,8 @@ func (a *app) wait(ctx context.Context, cmd *cli.Command) error {
 		}
 		return err
 	}, func(err error) {
-		// An agent that is away is expected to come. This may never mend by itself.
-		if shutOut(err) && !shutOut(away) {
+		// A missing agent is expected to start, but this error may never clear by itself.
+		if isPermissionDenied(err) && !isPermissionDenied(away) {
 			a.err.warn(err.Error())
 		}
 		away = err
@@ -160,7 +160,7 @@ func (a *app) wait(ctx context.Context, cmd *cli.Command) error {
 	if !timedOut {
 		return err
 	}
-	if away != nil && !shutOut(away) {
+	if away != nil && !isPermissionDenied(away) {
 		a.err.warn(away.Error())
 	}
 	return fmt.Errorf("still unmet after %s: %s", cmd.Duration("timeout"), strings.Join(unmet, "; "))

@@ -33,7 +33,7 @@ func (a *app) healthCommand() *cli.Command {
 			if cmd.IsSet("dra-driver") {
 				return a.draHealth(ctx, cmd)
 			}
-			return withAgent(answerLimit, a.agentHealth)(ctx, cmd)
+			return withAgent(requestTimeout, a.agentHealth)(ctx, cmd)
 		},
 	}
 }

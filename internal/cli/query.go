@@ -25,7 +25,7 @@ func (a *app) statusCommand() *cli.Command {
 		ArgsUsage:   "[PREFIX...]",
 		Description: examples("whorl status", "whorl status -json cni.network", "whorl status -published"),
 		Flags:       remoteFlags(&cli.BoolFlag{Name: "published", Usage: "show the facts as each target has them"}),
-		Action: withAgent(answerLimit, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+		Action: withAgent(requestTimeout, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
 			if cmd.Bool("published") {
 				return a.statusPublished(ctx, cmd, agent)
 			}
@@ -107,7 +107,7 @@ func (a *app) getCommand() *cli.Command {
 		ArgsUsage:   "KEY",
 		Description: examples("whorl get unique.network.ip-address"),
 		Flags:       remoteFlags(),
-		Action: withAgent(answerLimit, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+		Action: withAgent(requestTimeout, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
 			key, err := oneArgument(cmd)
 			if err != nil {
 				return err
@@ -186,7 +186,7 @@ func (a *app) historyCommand() *cli.Command {
 		ArgsUsage:   "[PREFIX...]",
 		Description: examples("whorl history", "whorl history -json gpu"),
 		Flags:       remoteFlags(),
-		Action: withAgent(answerLimit, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+		Action: withAgent(requestTimeout, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
 			for event, err := range agent.Changes(ctx, 0, false) {
 				if err != nil {
 					return err

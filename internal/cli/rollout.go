@@ -40,7 +40,7 @@ func (a *app) rolloutApplyCommand() *cli.Command {
 		Flags: remoteFlags(
 			&cli.BoolFlag{Name: "dry-run", Usage: "show what each node would do, and change nothing"},
 			&cli.BoolFlag{Name: "force", Usage: "allow a lower version, or a change that is refused as unsafe"}),
-		Action: withAgent(fleetLimit, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+		Action: withAgent(fleetTimeout, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
 			file, err := oneArgument(cmd)
 			if err != nil {
 				return err
@@ -98,7 +98,7 @@ func (a *app) rolloutActionCommand(action api.RolloutAction, usage, result strin
 		ArgsUsage:   "PACKAGE",
 		Description: examples("whorl rollout " + string(action) + " tuning"),
 		Flags:       remoteFlags(),
-		Action: withAgent(fleetLimit, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+		Action: withAgent(fleetTimeout, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
 			name := cmd.Args().First()
 			if cmd.NArg() != 1 || !routable(name) {
 				return misuse(cmd, "give the name of one PACKAGE")
@@ -156,7 +156,7 @@ func (a *app) rolloutOutputCommand() *cli.Command {
 		ArgsUsage:   "PACKAGE [NODE...]",
 		Description: examples("whorl rollout output tuning", "whorl rollout output tuning gpu-07"),
 		Flags:       remoteFlags(),
-		Action: withAgent(fleetLimit, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+		Action: withAgent(fleetTimeout, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
 			if !routable(cmd.Args().First()) {
 				return misuse(cmd, "give the name of one PACKAGE")
 			}

@@ -25,7 +25,7 @@ func (a *app) rolloutStatusCommand() *cli.Command {
 			if cmd.Bool("watch") {
 				return a.watchRollouts(ctx, cmd, nil)
 			}
-			return withAgent(fleetLimit, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+			return withAgent(fleetTimeout, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
 				a.warnOfLostRollouts(ctx, agent)
 				statuses, err := rolloutStatuses(ctx, cmd, agent)
 				if err == nil {

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// failuresToGiveUp lets -watch sit out a passing fault.
+	// failuresToGiveUp lets -watch wait through a short failure.
 	failuresToGiveUp = 3
 	watchPause       = 250 * time.Millisecond
 	barWidth         = 30
@@ -30,14 +30,14 @@ func watchFlags() []cli.Flag {
 	return remoteFlags(&cli.BoolFlag{Name: "watch", Usage: "follow it; exit 0 when it is done, or 1 when a step keeps failing"}, timeout)
 }
 
-// watchRollouts starts from what its caller knows, since a deletion may end before the first look.
+// watchRollouts starts from what its caller knows, since a deletion may end before the first poll.
 func (a *app) watchRollouts(ctx context.Context, cmd *cli.Command, last []api.RolloutStatus) error {
 	ctx, cancel := within(ctx, cmd.Duration("timeout"))
 	defer cancel()
 	bar := progressBar{printer: a.err}
 	seen := false
 
-	err := persistently(ctx, cmd, func(agent *api.Client) error {
+	err := withReconnect(ctx, cmd, func(agent *api.Client) error {
 		defer a.warnOfLostRollouts(ctx, agent)
 		defer bar.end()
 		for {
@@ -55,13 +55,13 @@ func (a *app) watchRollouts(ctx context.Context, cmd *cli.Command, last []api.Ro
 			if len(statuses) > 0 && !reflect.DeepEqual(last, statuses) {
 				bar.show(statuses)
 			}
-			// A failure must last two looks, so that a correction just applied gets its try.
-			_, failedBefore := verdict(last)
+			// A failure must last two polls, so that a correction just applied gets its try.
+			_, failedBefore := watchResult(last)
 			last, seen = statuses, true
-			if over, err := verdict(statuses); over && (err == nil || failedBefore != nil) {
+			if over, err := watchResult(statuses); over && (err == nil || failedBefore != nil) {
 				return err
 			}
-			// Each look reads the whole fleet, so a large one is asked less often.
+			// Each poll reads the whole fleet, so a large one is asked less often.
 			if !retry.Sleep(ctx, max(watchPause, 10*time.Since(asked))) {
 				return ctx.Err()
 			}
@@ -88,7 +88,7 @@ func vanished(before, now []api.RolloutStatus) string {
 	return ""
 }
 
-func verdict(statuses []api.RolloutStatus) (over bool, err error) {
+func watchResult(statuses []api.RolloutStatus) (over bool, err error) {
 	over = true
 	for _, s := range statuses {
 		over = over && s.Done

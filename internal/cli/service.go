@@ -27,7 +27,7 @@ const (
 	// Such an agent writes why it failed to successorReport.
 	successorVariable = "WHORL_SUCCESSOR"
 	successorReport   = 3
-	upgradeLimit      = 2 * time.Minute
+	upgradeTimeout    = 2 * time.Minute
 )
 
 func seamlessFlags() []cli.Flag {
@@ -98,9 +98,9 @@ func successorStarter(exit func()) func(context.Context, <-chan int) (int, error
 			_, _ = systemd.SdNotify(false, fmt.Sprintf("MAINPID=%d\n%s", pid, systemd.SdNotifyWatchdog))
 			exit()
 			return pid, nil
-		case <-time.After(upgradeLimit):
+		case <-time.After(upgradeTimeout):
 			_ = cmd.Process.Kill()
-			return 0, fmt.Errorf("%s was not ready within %s, so the running agent stays; see its log", binary, upgradeLimit)
+			return 0, fmt.Errorf("%s was not ready within %s, so the running agent stays; see its log", binary, upgradeTimeout)
 		case <-ended:
 			_ = reports.SetReadDeadline(time.Now().Add(time.Second))
 			cause, _ := io.ReadAll(io.LimitReader(reports, 16<<10))

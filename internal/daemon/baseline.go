@@ -26,7 +26,7 @@ func matching(facts map[string]string, globs []string) map[string]string {
 	return matched
 }
 
-// changes returns the keys that the process has yet to hear of.
+// changes returns the keys that changed since the process last read them.
 func (b baseline) changes(node *client.Node, globs []string) (keys []string) {
 	for _, change := range client.Diff(b.Facts, matching(node.Attributes, globs)) {
 		if glob.Any(b.Globs, change.Key) && glob.Any(globs, change.Key) && !isUnread(node, change.Key) {
@@ -36,8 +36,8 @@ func (b baseline) changes(node *client.Node, globs []string) (keys []string) {
 	return keys
 }
 
-// caughtUp is the baseline of a process that has heard of everything in node.
-func (b baseline) caughtUp(node *client.Node, globs []string) baseline {
+// updated is the baseline of a process that has read every fact in node.
+func (b baseline) updated(node *client.Node, globs []string) baseline {
 	facts := matching(node.Attributes, globs)
 	for key, value := range b.Facts {
 		if isUnread(node, key) {
@@ -52,8 +52,8 @@ func (b baseline) caughtUp(node *client.Node, globs []string) baseline {
 func (b baseline) rebased(node *client.Node, history []client.Event, process Status) baseline {
 	facts := maps.Clone(node.Attributes)
 	for _, event := range slices.Backward(history) {
-		// An event from the future means that the clock was set back. Taking it for
-		// news would restart one process after another until the clock caught up.
+		// An event from the future means that the clock was set back. Counting it as a
+		// change would restart one process after another until the clock caught up.
 		if event.Time.Before(process.Started) || event.Time.Before(b.Since) || event.Time.After(time.Now()) {
 			break
 		}

@@ -22,18 +22,18 @@ const (
 	busInterface     = "org.freedesktop.DBus"
 	privateSocket    = "unix:path=/run/systemd/private"
 
-	// callLimit outlasts a daemon-reload, during which systemd answers nobody.
-	callLimit = 25 * time.Second
+	// callTimeout outlasts a daemon-reload, during which systemd answers no calls.
+	callTimeout = 25 * time.Second
 )
 
 // bus is a connection to systemd on behalf of one unit.
 type bus struct {
 	*systemd.Conn
-	signals *dbus.Conn      // the one of its two sockets that is subscribed
-	alive   context.Context // ends when either of its two sockets is lost
-	hangUp  context.CancelFunc
-	id      string        // the name under which the unit is watched
-	changed chan struct{} // the unit may have changed
+	signals    *dbus.Conn      // the one of its two sockets that is subscribed
+	alive      context.Context // ends when either of its two sockets is lost
+	disconnect context.CancelFunc
+	id         string        // the name under which the unit is watched
+	changed    chan struct{} // the unit may have changed
 }
 
 // connect uses the system bus, or for root systemd's own socket, which is there
@@ -51,8 +51,8 @@ func connect(ctx context.Context, unit string) (*bus, error) {
 
 func open(ctx context.Context, unit string, private bool) (*bus, error) {
 	b := &bus{changed: make(chan struct{}, 1)}
-	b.alive, b.hangUp = context.WithCancel(ctx)
-	defer time.AfterFunc(callLimit, b.hangUp).Stop()
+	b.alive, b.disconnect = context.WithCancel(ctx)
+	defer time.AfterFunc(callTimeout, b.disconnect).Stop()
 
 	// The library's own subscription reads every unit that changes, drops updates
 	// and hides a lost socket, so signals are taken from the socket itself.
@@ -60,7 +60,7 @@ func open(ctx context.Context, unit string, private bool) (*bus, error) {
 	var err error
 	b.Conn, err = systemd.NewConnection(func() (conn *dbus.Conn, err error) {
 		if last, err = dial(b.alive, private); err == nil {
-			context.AfterFunc(last.Context(), b.hangUp)
+			context.AfterFunc(last.Context(), b.disconnect)
 		}
 		return last, err
 	})
@@ -68,7 +68,7 @@ func open(ctx context.Context, unit string, private bool) (*bus, error) {
 		err = b.subscribe(last, unit, private)
 	}
 	if err != nil {
-		b.hangUp()
+		b.disconnect()
 		return nil, err
 	}
 	return b, nil
@@ -88,9 +88,9 @@ func dial(ctx context.Context, private bool) (*dbus.Conn, error) {
 	}
 	// A first call that arrives along with the end of the handshake can lie unread
 	// until another follows it.
-	patience := retry.Backoff{First: 20 * time.Millisecond, Max: callLimit}
+	pingTimeout := retry.Backoff{First: 20 * time.Millisecond, Max: callTimeout}
 	return conn, retry.Do(conn.Context(), retry.Backoff{}, func() error {
-		ctx, cancel := context.WithTimeout(ctx, patience.Next())
+		ctx, cancel := context.WithTimeout(ctx, pingTimeout.Next())
 		defer cancel()
 		err := conn.Object(systemdName, systemdPath).CallWithContext(ctx, busInterface+".Peer.Ping", 0).Err
 		if err != nil && !errors.Is(err, context.DeadlineExceeded) {
@@ -115,9 +115,9 @@ func (b *bus) subscribe(conn *dbus.Conn, unit string, private bool) error {
 	go func() {
 		for signal := range signals {
 			if signal.Name == busInterface+".NameOwnerChanged" {
-				b.hangUp() // the bus outlives a daemon-reexec, but signals are lost in it
+				b.disconnect() // the bus outlives a daemon-reexec, but signals are lost in it
 			} else if signal.Path == path || signal.Name == managerInterface+".Reloading" || signal.Name == managerInterface+".UnitFilesChanged" {
-				nudge(b.changed)
+				trySend(b.changed)
 			}
 		}
 	}()
@@ -144,14 +144,14 @@ func (b *bus) lost(err error) bool {
 	if refusal, ok := errors.AsType[dbus.Error](err); ok {
 		switch strings.TrimPrefix(refusal.Name, busInterface+".Error.") {
 		case "NoReply", "ServiceUnknown", "NameHasNoOwner":
-			b.hangUp()
+			b.disconnect()
 		}
 	}
 	return b.alive.Err() != nil || !b.Connected()
 }
 
-// nudge leaves a note in a channel with room for one.
-func nudge(c chan<- struct{}) {
+// trySend sends on a channel with a buffer of one, unless it is full.
+func trySend(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
 	default:

@@ -22,49 +22,49 @@ import (
 const (
 	firstRespawn = 250 * time.Millisecond
 	lastRespawn  = 30 * time.Second
-	// steadyAfter is how long a child must last for its backoff to start afresh.
-	steadyAfter = time.Minute
+	// backoffResetAfter is how long a child must last for its backoff to be reset.
+	backoffResetAfter = time.Minute
 )
 
 // child is the backend for a program that whorl runs itself.
 type child struct {
 	settings setting.Daemon
 	log      hclog.Logger
-	ledger   *ledger
-	life     context.Context // nothing is spawned once it ends
-	report   func(sighting)
+	saved    *savedState
+	lifetime context.Context // nothing is spawned once it ends
+	report   func(observation)
 
 	mu         sync.Mutex
-	keeper     *keeper // the newest
+	runner     *runner // the newest
 	process    *os.Process
 	invocation string
 }
 
-// keeper is one spell of keeping the program alive. Each waits for the one
+// runner restarts the program until it is cancelled. Each waits for the one
 // before, so that there is never a second copy.
-type keeper struct {
-	wanted context.Context
-	cancel context.CancelFunc
-	tried  chan struct{} // the first spawn has been reported, or never will be
-	done   chan struct{}
+type runner struct {
+	wanted     context.Context
+	cancel     context.CancelFunc
+	firstSpawn chan struct{} // the first spawn has been reported, or never will be
+	done       chan struct{}
 }
 
-func (c *child) start(ctx context.Context) error   { return c.keep(ctx, false) }
-func (c *child) restart(ctx context.Context) error { return c.keep(ctx, true) }
+func (c *child) start(ctx context.Context) error   { return c.keepRunning(ctx, false) }
+func (c *child) restart(ctx context.Context) error { return c.keepRunning(ctx, true) }
 
-// keep also cuts a backoff short, since someone is waiting.
-func (c *child) keep(ctx context.Context, afresh bool) error {
+// keepRunning also ends a backoff early, since a request is waiting.
+func (c *child) keepRunning(ctx context.Context, restart bool) error {
 	c.mu.Lock()
-	if ctx.Err() != nil || c.life.Err() != nil {
+	if ctx.Err() != nil || c.lifetime.Err() != nil {
 		c.mu.Unlock()
-		return errors.Join(context.Cause(ctx), context.Cause(c.life))
+		return errors.Join(context.Cause(ctx), context.Cause(c.lifetime))
 	}
-	k := c.keeper
-	if k == nil || afresh || k.wanted.Err() != nil || c.process == nil && isClosed(k.tried) {
+	k := c.runner
+	if k == nil || restart || k.wanted.Err() != nil || c.process == nil && isClosed(k.firstSpawn) {
 		previous := k
-		k = &keeper{tried: make(chan struct{}), done: make(chan struct{})}
+		k = &runner{firstSpawn: make(chan struct{}), done: make(chan struct{})}
 		k.wanted, k.cancel = context.WithCancel(context.Background())
-		if c.keeper = k; previous != nil {
+		if c.runner = k; previous != nil {
 			previous.cancel()
 		}
 		go c.respawn(k, previous)
@@ -72,12 +72,12 @@ func (c *child) keep(ctx context.Context, afresh bool) error {
 	c.mu.Unlock()
 
 	for {
-		if err := await(ctx, k.tried); err != nil {
+		if err := await(ctx, k.firstSpawn); err != nil {
 			return err
 		}
 		c.mu.Lock()
 		waitedFor := k
-		k = c.keeper
+		k = c.runner
 		c.mu.Unlock()
 		if k == waitedFor {
 			return nil
@@ -87,7 +87,7 @@ func (c *child) keep(ctx context.Context, afresh bool) error {
 
 func (c *child) stop(ctx context.Context) error {
 	c.mu.Lock()
-	k := c.keeper
+	k := c.runner
 	if k != nil {
 		k.cancel()
 	}
@@ -113,17 +113,17 @@ func (c *child) signal(_ context.Context, invocation string, sig syscall.Signal)
 	return c.process.Signal(sig)
 }
 
-func (c *child) respawn(k, previous *keeper) {
-	tried := sync.OnceFunc(func() { close(k.tried) })
+func (c *child) respawn(k, previous *runner) {
+	firstSpawn := sync.OnceFunc(func() { close(k.firstSpawn) })
 	defer close(k.done)
-	defer tried()
+	defer firstSpawn()
 	if previous != nil {
 		<-previous.done
 	}
 	backoff := retry.Backoff{First: firstRespawn, Max: lastRespawn}
-	for k.wanted.Err() == nil && c.life.Err() == nil {
+	for k.wanted.Err() == nil && c.lifetime.Err() == nil {
 		began := time.Now()
-		err := c.run(k.wanted, tried)
+		err := c.run(k.wanted, firstSpawn)
 		if k.wanted.Err() != nil {
 			break
 		}
@@ -131,9 +131,9 @@ func (c *child) respawn(k, previous *keeper) {
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, exec.ErrNotFound) {
 			status.State = Missing
 		}
-		c.report(sighting{Status: status})
-		tried()
-		if time.Since(began) > steadyAfter {
+		c.report(observation{Status: status})
+		firstSpawn()
+		if time.Since(began) > backoffResetAfter {
 			backoff.Reset()
 		}
 		retry.Sleep(k.wanted, backoff.Next())
@@ -142,14 +142,14 @@ func (c *child) respawn(k, previous *keeper) {
 }
 
 // reportStop shows a restart as a start, so that whoever waits goes on waiting.
-func (c *child) reportStop(k *keeper) {
+func (c *child) reportStop(k *runner) {
 	c.mu.Lock()
 	status := Status{State: Stopped}
-	if c.keeper != k && c.keeper.wanted.Err() == nil {
+	if c.runner != k && c.runner.wanted.Err() == nil {
 		status.State = Starting
 	}
 	c.mu.Unlock()
-	c.report(sighting{Status: status})
+	c.report(observation{Status: status})
 }
 
 // run returns why the program ended, once its whole process group is gone.
@@ -170,10 +170,10 @@ func (c *child) run(wanted context.Context, spawned func()) error {
 	}
 	defer reaped()
 	group := subprocess.GroupOf(cmd.Process.Pid)
-	c.ledger.setGroup(c.settings.Name, &group)
-	defer c.ledger.setGroup(c.settings.Name, nil)
+	c.saved.setGroup(c.settings.Name, &group)
+	defer c.saved.setGroup(c.settings.Name, nil)
 	c.setProcess(cmd.Process, status.Invocation)
-	c.report(sighting{Status: status})
+	c.report(observation{Status: status})
 	spawned()
 
 	exited := make(chan struct{})
@@ -187,7 +187,7 @@ func (c *child) run(wanted context.Context, spawned func()) error {
 		group.End(context.Background(), time.Now())
 	case <-wanted.Done():
 		c.setProcess(nil, "")
-		c.report(sighting{Status: Status{State: Stopped, Reason: "waiting for it to exit"}, ending: true})
+		c.report(observation{Status: Status{State: Stopped, Reason: "waiting for it to exit"}, stopping: true})
 		c.terminate(cmd.Process, group, exited)
 	}
 	if last := output.close(); last != "" {

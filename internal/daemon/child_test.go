@@ -21,7 +21,7 @@ const idle = "while :; do sleep 0.05; done"
 
 func TestChildrenStartInOrderAndStopInReverse(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newFixture(t)
 	r.program(`trap 'sleep $2; echo -$1 >>order; exit' TERM; echo +$1 >>order; ` + idle)
 	r.configure(`
 		daemon "a" { command = ["$DIR/prog", "a", "0.3"], after = ["b"] }
@@ -42,7 +42,7 @@ func TestChildrenStartInOrderAndStopInReverse(t *testing.T) {
 
 func TestAfterStartsNothingAndAStopEndsTheWait(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newFixture(t)
 	r.configure(`
 		daemon "a" { command = ["sleep", "600"], autostart = false, after = ["b"] }
 		daemon "b" { command = ["sleep", "600"], autostart = false }
@@ -60,7 +60,7 @@ func TestAfterStartsNothingAndAStopEndsTheWait(t *testing.T) {
 
 func TestTheIMEXDaemonWaitsToBeAdmitted(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newFixture(t)
 	r.configure(`
 		daemon "imex" { command = ["sleep", "600"] }
 		imex { daemon = "imex", domain = "a", peers = ["192.0.2.1"] }`)
@@ -74,7 +74,7 @@ func TestTheIMEXDaemonWaitsToBeAdmitted(t *testing.T) {
 
 func TestEnsureDoesNotTrustAnOldCheck(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newFixture(t)
 	r.touch("go")
 	r.configure(`daemon "a" { command = ["sleep", "600"], start_timeout = "1s", ready { command = ["test", "-e", "$DIR/go"] } }`)
 	first := r.expect("a", Running, "")
@@ -90,7 +90,7 @@ func TestEnsureDoesNotTrustAnOldCheck(t *testing.T) {
 
 func TestADeadChildComesBackWithoutItsWorkers(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newFixture(t)
 	r.program(`[ -e worker ] && exec sleep 600; sleep 600 & echo $! >worker; until [ -e die ]; do sleep 0.05; done; exit 3`)
 	r.configure(`daemon "a" { command = ["$DIR/prog"] }`)
 	first := r.expect("a", Running, "")
@@ -106,7 +106,7 @@ func TestADeadChildComesBackWithoutItsWorkers(t *testing.T) {
 
 func TestAChildThatIgnoresSIGTERMIsKilled(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newFixture(t)
 	r.program(`trap '' TERM; sleep 600 & echo $$ $! >pids; wait`)
 	r.configure(`daemon "a" { command = ["$DIR/prog"], stop_timeout = "100ms", ready { command = ["test", "-s", "$DIR/pids"] } }`)
 	r.expect("a", Running, "")
@@ -121,7 +121,7 @@ func TestAChildThatIgnoresSIGTERMIsKilled(t *testing.T) {
 
 func TestRequestsAtOnceNeverMakeASecondCopy(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newFixture(t)
 	r.program(`exec 9>lock; flock -n 9 || echo twice >>faults; exec sleep 600`)
 	r.configure(`daemon "a" { command = ["$DIR/prog"] }`)
 	done := make(chan struct{})

@@ -15,49 +15,49 @@ import (
 	"github.com/whorl-agent/whorl/internal/setting"
 )
 
-// firstBreath is how long a process with no ready check must last, so that one
+// minUptime is how long a process with no ready check must last, so that one
 // that dies of a bad argument is never called running.
-const firstBreath = 200 * time.Millisecond
+const minUptime = 200 * time.Millisecond
 
 // backend is a unit or a child. A method returns when its work is done and its
-// outcome has been reported.
+// result has been reported.
 type backend interface {
 	start(ctx context.Context) error
 	restart(ctx context.Context) error
 	stop(ctx context.Context) error
 	reload(ctx context.Context, invocation string) error
 	signal(ctx context.Context, invocation string, sig syscall.Signal) error
-	// release lets go for good.
+	// release ends the backend: a child is stopped, and a unit is left as it is.
 	release()
 }
 
-// sighting is what a backend reports. Its Running says nothing of the ready check.
-type sighting struct {
+// observation is what a backend reports. Its Running says nothing of the ready check.
+type observation struct {
 	Status
-	completed bool // a oneshot unit has run, and succeeded
-	resting   bool // systemd will start it again after a pause
-	ending    bool // how it ends is not known yet
+	completed      bool // a oneshot unit has run, and succeeded
+	autoRestarting bool // systemd will start it again after a pause
+	stopping       bool // how it ends is not known yet
 }
 
 var errOtherProcess = errors.New("its process has just ended or been replaced")
 
 // daemon lives as long as its block is unchanged.
 type daemon struct {
-	s        *Supervisor
-	settings setting.Daemon
-	log      hclog.Logger
-	backend  backend
-	cleared  <-chan struct{} // its predecessors are gone
-	life     context.Context
-	end      context.CancelCauseFunc
-	tasks    sync.WaitGroup
-	gone     chan struct{}
-	reactor  *reactor // nil without on_change
+	s             *Supervisor
+	settings      setting.Daemon
+	log           hclog.Logger
+	backend       backend
+	cleanedUp     <-chan struct{} // its predecessors are gone
+	lifetime      context.Context
+	end           context.CancelCauseFunc
+	tasks         sync.WaitGroup
+	gone          chan struct{}
+	changeWatcher *changeWatcher // nil without on_change
 
 	// The supervisor's lock guards the rest.
 	status    Status
-	known     bool // status is more than a guess
-	seen      sighting
+	known     bool // the status has been read at least once
+	observed  observation
 	readiness Status // State and Reason while seen is Running
 	endCheck  context.CancelFunc
 	waiting   string          // why autostart has not started it yet
@@ -67,21 +67,21 @@ type daemon struct {
 
 // launch needs the supervisor's lock.
 func (s *Supervisor) launch(settings setting.Daemon) *daemon {
-	d := &daemon{s: s, settings: settings, log: s.log.With("name", settings.Name), cleared: s.cleared, gone: make(chan struct{}), endCheck: func() {}}
-	d.life, d.end = context.WithCancelCause(context.Background())
-	d.starts, d.endStarts = context.WithCancelCause(d.life)
+	d := &daemon{s: s, settings: settings, log: s.log.With("name", settings.Name), cleanedUp: s.cleanedUp, gone: make(chan struct{}), endCheck: func() {}}
+	d.lifetime, d.end = context.WithCancelCause(context.Background())
+	d.starts, d.endStarts = context.WithCancelCause(d.lifetime)
 	if settings.Unit != "" {
 		u := newUnit(settings.Unit, d.log, d.report)
-		d.backend, d.seen.Status = u, Status{State: Starting, Reason: "not read yet"}
-		d.tasks.Go(func() { u.follow(d.life) })
+		d.backend, d.observed.Status = u, Status{State: Starting, Reason: "not read yet"}
+		d.tasks.Go(func() { u.follow(d.lifetime) })
 	} else {
-		d.backend = &child{settings: settings, log: d.log, ledger: s.ledger, life: d.life, report: d.report}
-		d.seen.State, d.known = Stopped, true
+		d.backend = &child{settings: settings, log: d.log, saved: s.saved, lifetime: d.lifetime, report: d.report}
+		d.observed.State, d.known = Stopped, true
 	}
-	d.status = d.seen.Status
+	d.status = d.observed.Status
 	if len(settings.OnChange.Facts) > 0 {
-		d.reactor = newReactor(d)
-		d.tasks.Go(d.reactor.run)
+		d.changeWatcher = newChangeWatcher(d)
+		d.tasks.Go(d.changeWatcher.run)
 	}
 	if starts := d.starts; settings.Autostart {
 		d.tasks.Go(func() { d.autostart(starts) })
@@ -95,24 +95,24 @@ func (d *daemon) current() Status {
 	return d.status
 }
 
-func (d *daemon) sighting() sighting {
+func (d *daemon) observation() observation {
 	d.s.mu.Lock()
 	defer d.s.mu.Unlock()
-	return d.seen
+	return d.observed
 }
 
 // update runs change under the lock, and works out the status again.
 func (d *daemon) update(change func()) {
 	d.s.update(func() bool {
-		if d.life.Err() != nil {
+		if d.lifetime.Err() != nil {
 			return false
 		}
 		was, wasKnown := d.status, d.known
 		change()
-		d.status = d.seen.Status
-		if d.seen.State == Running {
+		d.status = d.observed.Status
+		if d.observed.State == Running {
 			d.status.State, d.status.Reason = d.readiness.State, d.readiness.Reason
-		} else if d.seen.State == Stopped && d.waiting != "" {
+		} else if d.observed.State == Stopped && d.waiting != "" {
 			d.status.Reason = d.waiting
 		}
 		if d.status == was && d.known == wasKnown {
@@ -121,8 +121,8 @@ func (d *daemon) update(change func()) {
 		if d.known && (d.status.State != was.State || !wasKnown) {
 			d.logState()
 		}
-		if d.reactor != nil {
-			d.reactor.loop.Trigger()
+		if d.changeWatcher != nil {
+			d.changeWatcher.loop.Trigger()
 		}
 		return true
 	})
@@ -140,15 +140,15 @@ func (d *daemon) logState() {
 	}
 }
 
-func (d *daemon) report(seen sighting) {
+func (d *daemon) report(observed observation) {
 	d.update(func() {
-		was := d.seen
-		d.seen = seen
+		was := d.observed
+		d.observed = observed
 		switch {
-		case seen.State != Running:
+		case observed.State != Running:
 			d.endCheck()
 			d.known = true
-		case was.State != Running || was.Invocation != seen.Invocation:
+		case was.State != Running || was.Invocation != observed.Invocation:
 			d.beginCheck()
 		}
 	})
@@ -157,12 +157,12 @@ func (d *daemon) report(seen sighting) {
 // beginCheck needs the lock. It probes the current process until that passes.
 func (d *daemon) beginCheck() {
 	d.endCheck()
-	ctx, cancel := context.WithCancel(d.life)
+	ctx, cancel := context.WithCancel(d.lifetime)
 	d.endCheck, d.readiness = cancel, Status{State: Starting}
-	started := d.seen.Started
+	started := d.observed.Started
 	d.tasks.Go(func() {
 		if ready := d.settings.Ready; ready.Command == nil && ready.Socket+ready.TCP+ready.HTTP == "" {
-			retry.Sleep(ctx, firstBreath-time.Since(started))
+			retry.Sleep(ctx, minUptime-time.Since(started))
 		}
 		late := time.Now().Add(d.settings.StartTimeout)
 		backoff := retry.Backoff{First: 25 * time.Millisecond, Max: 500 * time.Millisecond}

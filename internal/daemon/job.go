@@ -10,33 +10,33 @@ import (
 
 type queueJob func(ctx context.Context, unit, mode string, result chan<- string) (int, error)
 
-// outcome is what a job that ended as "done" did. systemd forgets that of an idle unit.
-type outcome int
+// jobEffect is what a job that ended as "done" did. systemd forgets that of an idle unit.
+type jobEffect int
 
 const (
-	noOutcome outcome = iota
+	noEffect jobEffect = iota
 	ran
 	skipped // for a condition that is not met
 )
 
 // job queues a job and waits for its result.
 func (u *unit) job(ctx context.Context, b *bus, kind string, queue queueJob) error {
-	result, did, err := b.runJob(ctx, u.name, queue)
+	result, effect, err := b.runJob(ctx, u.name, queue)
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	if result != "done" || kind == "stop" {
-		did = noOutcome
+		effect = noEffect
 	}
 	u.reading.Lock()
-	u.outcome = did
+	u.effect = effect
 	u.reading.Unlock()
-	seen, readErr := u.refresh(ctx, b)
+	observed, readErr := u.refresh(ctx, b)
 	switch {
 	case result == "done":
 		return readErr
-	case seen.State == Missing, seen.State == Failed && (result == "failed" || err != nil):
-		return errors.New(seen.Reason)
+	case observed.State == Missing, observed.State == Failed && (result == "failed" || err != nil):
+		return errors.New(observed.Reason)
 	case err != nil:
 		return fmt.Errorf("cannot %s %s: %w", kind, u.name, err)
 	case result == "dependency":
@@ -47,32 +47,32 @@ func (u *unit) job(ctx context.Context, b *bus, kind string, queue queueJob) err
 }
 
 // runJob learns of a skip from the unit's signals, which come before the job's result.
-func (b *bus) runJob(ctx context.Context, unit string, queue queueJob) (result string, did outcome, err error) {
+func (b *bus) runJob(ctx context.Context, unit string, queue queueJob) (result string, effect jobEffect, err error) {
 	signals := make(chan *dbus.Signal, 64)
 	b.signals.Signal(signals)
 	defer b.signals.RemoveSignal(signals)
 	results := make(chan string, 1) // the library sends while it holds a lock
 	if _, err := queue(ctx, unit, "replace", results); err != nil {
-		return "", noOutcome, err
+		return "", noEffect, err
 	}
-	for did = ran; result == "" || len(signals) > 0; {
+	for effect = ran; result == "" || len(signals) > 0; {
 		select {
 		case result = <-results:
 		case signal, open := <-signals:
 			if !open {
-				b.hangUp()
-				return "", noOutcome, dbus.ErrClosed
+				b.disconnect()
+				return "", noEffect, dbus.ErrClosed
 			}
 			if values := b.changesIn(signal); isSkipped(values) {
-				did = skipped
+				effect = skipped
 			} else if property[bool](values, "ConditionResult") {
-				did = ran
+				effect = ran
 			}
 		case <-ctx.Done():
-			return "", noOutcome, context.Cause(ctx)
+			return "", noEffect, context.Cause(ctx)
 		}
 	}
-	return result, did, nil
+	return result, effect, nil
 }
 
 // changesIn is empty unless the signal is the unit's PropertiesChanged.

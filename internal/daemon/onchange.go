@@ -16,52 +16,52 @@ import (
 )
 
 const (
-	// settleTime outlasts the pauses of an installer that writes several files.
-	settleTime = 500 * time.Millisecond
-	// maxSettle keeps a fact that never rests from hiding the others.
-	maxSettle = 5 * time.Second
+	// debounceTime outlasts the pauses of an installer that writes several files.
+	debounceTime = 500 * time.Millisecond
+	// maxDebounce keeps a fact that changes all the time from delaying the action for ever.
+	maxDebounce = 5 * time.Second
 	// After actionBurst quick actions there is one in each actionRest.
-	actionBurst = 5
-	actionRest  = 10 * time.Second
+	actionBurst    = 5
+	actionInterval = 10 * time.Second
 
 	maxLoggedKeys = 5
 )
 
-// reactor carries out an on_change block.
-type reactor struct {
+// changeWatcher carries out an on_change block.
+type changeWatcher struct {
 	*daemon
 	globs     []string
 	loop      *reconcile.Loop[view]
 	limiter   ratelimit.Limiter
-	restUntil time.Time
+	notBefore time.Time
 }
 
 // view is the part of a snapshot that on_change depends on. A change of the
-// daemon's own state pokes the loop instead.
+// daemon's own state triggers the loop instead.
 type view struct {
 	facts  map[string]string
 	unread map[string]string // each such fingerprinter's error
 }
 
-func newReactor(d *daemon) *reactor {
-	r := &reactor{daemon: d, globs: d.settings.OnChange.Facts}
+func newChangeWatcher(d *daemon) *changeWatcher {
+	r := &changeWatcher{daemon: d, globs: d.settings.OnChange.Facts}
 	r.loop = &reconcile.Loop[view]{
 		Want:    r.view,
 		Same:    func(a, b view) bool { return maps.Equal(a.facts, b.facts) && maps.Equal(a.unread, b.unread) },
 		Apply:   func(ctx context.Context, _ view) error { return r.apply(ctx) },
-		Timeout: maxSettle + actionRest + d.settings.StopTimeout + d.settings.StartTimeout + killWait,
+		Timeout: maxDebounce + actionInterval + d.settings.StopTimeout + d.settings.StartTimeout + killWait,
 		Log:     d.log.Named("on_change"),
 	}
 	return r
 }
 
-func (r *reactor) run() {
-	if await(r.life, r.cleared) == nil {
-		r.loop.Run(r.life)
+func (r *changeWatcher) run() {
+	if await(r.lifetime, r.cleanedUp) == nil {
+		r.loop.Run(r.lifetime)
 	}
 }
 
-func (r *reactor) view() (view, <-chan struct{}) {
+func (r *changeWatcher) view() (view, <-chan struct{}) {
 	node, changed := r.s.store.Watch()
 	v := view{matching(node.Attributes, r.globs), map[string]string{}}
 	for name, status := range node.Fingerprinters {
@@ -72,46 +72,46 @@ func (r *reactor) view() (view, <-chan struct{}) {
 	return v, changed
 }
 
-func (r *reactor) apply(ctx context.Context) error {
-	if _, _, keys := r.owed(); len(keys) == 0 {
+func (r *changeWatcher) apply(ctx context.Context) error {
+	if _, _, keys := r.pendingKeys(); len(keys) == 0 {
 		return nil
 	}
-	if r.settle(ctx); ctx.Err() != nil {
+	if r.debounce(ctx); ctx.Err() != nil {
 		return ctx.Err()
 	}
 	ctx, cancel := r.untilStop(ctx) // first, so that a restart cannot undo a stop
 	defer cancel()
-	node, known, keys := r.owed()
+	node, known, keys := r.pendingKeys()
 	if len(keys) == 0 {
 		return nil
 	}
 	action := r.settings.OnChange.Action
 	r.log.Info("facts changed", "action", action, "count", len(keys), "keys", strings.Join(keys[:min(len(keys), maxLoggedKeys)], ","))
-	r.restUntil = time.Now().Add(r.limiter.Delay(actionRest, actionBurst))
+	r.notBefore = time.Now().Add(r.limiter.Delay(actionInterval, actionBurst))
 
 	var err error
 	switch action {
 	case "restart":
-		return r.restart(ctx, once(nil)) // the new process gets a baseline of its own
+		return r.restart(ctx, dedupe(nil)) // the new process gets a baseline of its own
 	case "reload":
 		err = r.backend.reload(ctx, known.Invocation)
 	default:
 		err = r.backend.signal(ctx, known.Invocation, unix.SignalNum(action))
 	}
 	if err == nil {
-		r.s.ledger.setBaseline(r.settings.Name, known.caughtUp(node, r.globs))
+		r.s.saved.setBaseline(r.settings.Name, known.updated(node, r.globs))
 	}
 	return err
 }
 
-// owed brings the baseline up to date, and returns the keys to act on now.
-func (r *reactor) owed() (*client.Node, baseline, []string) {
+// pendingKeys brings the baseline up to date, and returns the keys to act on now.
+func (r *changeWatcher) pendingKeys() (*client.Node, baseline, []string) {
 	status := r.current()
 	node := r.s.store.Node()
 	if len(node.Fingerprinters) == 0 || firstUnanswered(node, r.globs) != "" {
 		return node, baseline{}, nil
 	}
-	saved := r.s.ledger.baseline(r.settings.Name)
+	saved := r.s.saved.baseline(r.settings.Name)
 	known := baseline{Unit: r.settings.Unit, Since: time.Now().UTC(), Globs: r.globs}
 	if saved != nil {
 		known = *saved
@@ -123,11 +123,11 @@ func (r *reactor) owed() (*client.Node, baseline, []string) {
 			known = known.rebased(node, history, status)
 		}
 		if keys = known.changes(node, r.globs); len(keys) == 0 {
-			known = known.caughtUp(node, r.globs)
+			known = known.updated(node, r.globs)
 		}
 	}
 	if saved == nil || !reflect.DeepEqual(*saved, known) {
-		r.s.ledger.setBaseline(r.settings.Name, known)
+		r.s.saved.setBaseline(r.settings.Name, known)
 	}
 	if status.State != Running {
 		keys = nil
@@ -135,16 +135,16 @@ func (r *reactor) owed() (*client.Node, baseline, []string) {
 	return node, known, keys
 }
 
-// settle waits until the matched facts have been still for a moment.
-func (r *reactor) settle(ctx context.Context) {
-	retry.Sleep(ctx, time.Until(r.restUntil))
-	limit, still := time.After(maxSettle), time.After(settleTime)
+// debounce waits until the matched facts have not changed for debounceTime.
+func (r *changeWatcher) debounce(ctx context.Context) {
+	retry.Sleep(ctx, time.Until(r.notBefore))
+	limit, still := time.After(maxDebounce), time.After(debounceTime)
 	for last, changed := r.view(); ; {
 		select {
 		case <-changed:
 			var next view
 			if next, changed = r.view(); !maps.Equal(last.facts, next.facts) {
-				last, still = next, time.After(settleTime)
+				last, still = next, time.After(debounceTime)
 			}
 			continue
 		case <-still:

@@ -12,7 +12,7 @@ import (
 )
 
 // listener records its starts and signals, and is ready once the file "go" exists.
-func (r *rig) listener(action string) {
+func (r *fixture) listener(action string) {
 	r.program(`trap 'echo hup >>heard' HUP; echo start >>heard; ` + idle)
 	r.configure(`daemon "a" {
 		command = ["$DIR/prog"]
@@ -21,11 +21,11 @@ func (r *rig) listener(action string) {
 	}`)
 }
 
-// heard waits for a history, and then long enough for a wrong action to show.
-func (r *rig) heard(want string) {
+// expectHistory waits for a history, and then long enough for a wrong action to show.
+func (r *fixture) expectHistory(want string) {
 	r.t.Helper()
 	testenv.Eventually(r.t, "it has heard "+want, func() bool { return len(r.words("heard")) >= len(want) })
-	time.Sleep(2 * settleTime)
+	time.Sleep(2 * debounceTime)
 	if got := r.words("heard"); got != want {
 		r.t.Fatalf("it heard %q, want %q", got, want)
 	}
@@ -33,45 +33,45 @@ func (r *rig) heard(want string) {
 
 func TestOnChangeActsOnceAndOnlyOnAnOlderReadyProcess(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newFixture(t)
 	r.set("disk.a", "1")
 	r.listener("SIGHUP")
 	r.expect("a", Starting, "not ready yet")
 	r.set("disk.a", "2")
-	r.heard("start")
+	r.expectHistory("start")
 	r.touch("go")
-	r.heard("start hup")
+	r.expectHistory("start hup")
 
 	for i := range 10 {
 		r.set("disk.b", strconv.Itoa(i))
 	}
-	r.heard("start hup hup")
+	r.expectHistory("start hup hup")
 
 	r.set("other", "1")
 	r.set("daemon.a.state", "anything")
-	r.heard("start hup hup")
+	r.expectHistory("start hup hup")
 
 	testenv.Must(t, r.Stop(t.Context(), "a", nil))
 	r.set("disk.a", "3")
-	r.heard("start hup hup")
+	r.expectHistory("start hup hup")
 	testenv.Must(t, r.Ensure(t.Context(), "a", nil))
-	r.heard("start hup hup start")
+	r.expectHistory("start hup hup start")
 }
 
 func TestOnChangeRestartsOnce(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newFixture(t)
 	r.touch("go")
 	r.set("disk.a", "1")
 	r.listener("restart")
-	r.heard("start")
+	r.expectHistory("start")
 	r.set("disk.a", "2")
-	r.heard("start start")
+	r.expectHistory("start start")
 }
 
 func TestASlowSourcesFirstAnswerIsNoChange(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newFixture(t)
 	r.touch("go")
 	r.diskMu.Lock()
 	r.disk["disk.a"] = "1"
@@ -79,22 +79,22 @@ func TestASlowSourcesFirstAnswerIsNoChange(t *testing.T) {
 	r.listener("reload")
 	r.expect("a", Stopped, `waiting for fingerprinter "disk"`)
 	r.diskMu.Unlock()
-	r.heard("start")
+	r.expectHistory("start")
 	r.set("disk.a", "2")
-	r.heard("start hup")
+	r.expectHistory("start hup")
 }
 
 func TestASourceThatFailsAtFirstDelaysNoStart(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newFixture(t)
 	r.touch("go")
 	r.disk = nil
 	r.refingerprint()
 	r.listener("SIGHUP")
-	r.heard("start")
+	r.expectHistory("start")
 	r.disk = map[string]string{}
 	r.set("disk.a", "1")
-	r.heard("start hup")
+	r.expectHistory("start hup")
 }
 
 func TestWhatCountsAsAChange(t *testing.T) {
@@ -115,7 +115,7 @@ func TestWhatCountsAsAChange(t *testing.T) {
 		if diff := cmp.Diff(c.want, known.changes(node, c.globs)); diff != "" {
 			t.Errorf("%s: %s", name, diff)
 		}
-		if after := known.caughtUp(node, c.globs); c.unread != "" && after.Facts["gpu.count"] != "8" {
+		if after := known.updated(node, c.globs); c.unread != "" && after.Facts["gpu.count"] != "8" {
 			t.Errorf("%s: the unread fact was forgotten", name)
 		}
 	}
@@ -126,6 +126,6 @@ func TestAClockThatWasSetBackIsNoChange(t *testing.T) {
 	history := []client.Event{{Time: time.Now().Add(time.Hour), Changes: client.Diff(nil, node.Attributes)}}
 	known := baseline{Globs: []string{"*"}}.rebased(node, history, Status{Started: time.Now()})
 	if keys := known.changes(node, known.Globs); keys != nil {
-		t.Errorf("the new process is owed %v", keys)
+		t.Errorf("pending for the new process: %v", keys)
 	}
 }

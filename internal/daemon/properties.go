@@ -21,11 +21,13 @@ func isSkipped(values properties) bool {
 	return property[uint64](values, "ConditionTimestamp") != 0 && !property[bool](values, "ConditionResult")
 }
 
-func readUnit(name string, values properties, last outcome) sighting {
+func readUnit(name string, values properties, last jobEffect) observation {
 	text := func(key string) string { return property[string](values, key) }
-	without := func(state, reason string) sighting { return sighting{Status: Status{State: state, Reason: reason}} }
-	with := func(state, reason string) sighting {
-		return sighting{Status: Status{
+	without := func(state, reason string) observation {
+		return observation{Status: Status{State: state, Reason: reason}}
+	}
+	with := func(state, reason string) observation {
+		return observation{Status: Status{
 			State: state, Reason: reason,
 			Invocation: hex.EncodeToString(property[[]byte](values, "InvocationID")),
 			Started:    fromMonotonic(property[uint64](values, "InactiveExitTimestampMonotonic")),
@@ -35,11 +37,11 @@ func readUnit(name string, values properties, last outcome) sighting {
 	case active == "active" || active == "reloading" || active == "refreshing":
 		return with(Running, "")
 	case sub == "auto-restart":
-		return sighting{Status: Status{State: Failed, Reason: failure(name, values) + "; systemd will start it again"}, resting: true}
+		return observation{Status: Status{State: Failed, Reason: failure(name, values) + "; systemd will start it again"}, autoRestarting: true}
 	case active == "activating":
 		return with(Starting, name+" is activating")
 	case active == "deactivating":
-		return sighting{Status: Status{State: Stopped, Reason: name + " is deactivating"}, ending: true}
+		return observation{Status: Status{State: Stopped, Reason: name + " is deactivating"}, stopping: true}
 	case load == "not-found":
 		return without(Missing, name+" does not exist; install it, or correct the name")
 	case load == "masked":
@@ -51,7 +53,7 @@ func readUnit(name string, values properties, last outcome) sighting {
 	case last == skipped || isSkipped(values):
 		return without(Stopped, name+" was skipped, because one of its conditions is not met")
 	case text("Type") == "oneshot" && !property[bool](values, "RemainAfterExit") && (last == ran || property[uint64](values, "ExecMainExitTimestamp") != 0):
-		return sighting{Status: Status{State: Stopped, Reason: name + " ran to completion"}, completed: true}
+		return observation{Status: Status{State: Stopped, Reason: name + " ran to completion"}, completed: true}
 	case last == ran:
 		return without(Stopped, fmt.Sprintf("%s exited at once; see \"journalctl -u %[1]s\"", name))
 	default:

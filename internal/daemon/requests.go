@@ -29,7 +29,7 @@ func within(ctx context.Context, limit time.Duration, goal string) (context.Cont
 func (d *daemon) autostart(ctx context.Context) {
 	showWait := func(why string) { d.update(func() { d.waiting = why }) }
 	defer showWait("")
-	if d.awaitTurn(ctx, showWait, true) != nil {
+	if d.awaitUnblocked(ctx, showWait, true) != nil {
 		return
 	}
 	showWait("")
@@ -51,8 +51,8 @@ func (d *daemon) ensure(ctx context.Context, progress func(string)) error {
 	if err := d.awaitKnown(ctx); err != nil {
 		return err
 	}
-	if d.sighting().State != Running {
-		if err := d.awaitTurn(ctx, progress, false); err != nil {
+	if d.observation().State != Running {
+		if err := d.awaitUnblocked(ctx, progress, false); err != nil {
 			return err
 		}
 		progress("starting")
@@ -63,10 +63,10 @@ func (d *daemon) ensure(ctx context.Context, progress func(string)) error {
 	if err := d.backend.start(ctx); err != nil {
 		return err
 	}
-	// An earlier verdict on the same process may be out of date.
+	// An earlier check of the same process may be out of date.
 	if before.State == Failed || before.State == Running && d.probe(ctx) != nil && ctx.Err() == nil {
 		d.update(func() {
-			if d.seen.State == Running && d.seen.Invocation == before.Invocation {
+			if d.observed.State == Running && d.observed.Invocation == before.Invocation {
 				d.beginCheck()
 			}
 		})
@@ -77,10 +77,10 @@ func (d *daemon) ensure(ctx context.Context, progress func(string)) error {
 func (d *daemon) restart(ctx context.Context, progress func(string)) error {
 	ctx, cancel := d.untilStop(ctx)
 	defer cancel()
-	if err := d.awaitTurn(ctx, progress, false); err != nil {
+	if err := d.awaitUnblocked(ctx, progress, false); err != nil {
 		return err
 	}
-	old, limit := d.sighting().Invocation, d.settings.StartTimeout
+	old, limit := d.observation().Invocation, d.settings.StartTimeout
 	if old != "" {
 		limit += d.settings.StopTimeout
 	}
@@ -96,10 +96,10 @@ func (d *daemon) restart(ctx context.Context, progress func(string)) error {
 func (d *daemon) stop(ctx context.Context, progress func(string)) error {
 	d.update(func() {
 		d.endStarts(errStopped)
-		d.starts, d.endStarts = context.WithCancelCause(d.life)
+		d.starts, d.endStarts = context.WithCancelCause(d.lifetime)
 	})
 	progress("stopping")
-	if err := await(ctx, d.cleared); err != nil {
+	if err := await(ctx, d.cleanedUp); err != nil {
 		return err
 	}
 	ctx, cancel := within(ctx, d.settings.StopTimeout+killWait, "stopped")
@@ -121,16 +121,16 @@ func (d *daemon) awaitKnown(ctx context.Context) error {
 	}
 }
 
-// awaitReady does not take the old invocation for an answer.
+// awaitReady waits for a process other than the old invocation.
 func (d *daemon) awaitReady(ctx context.Context, progress func(string), old string) error {
 	for {
 		d.s.mu.Lock()
-		status, seen, changed := d.status, d.seen, d.s.changed.Wait()
+		status, observed, changed := d.status, d.observed, d.s.changed.Wait()
 		d.s.mu.Unlock()
 		switch {
-		case seen.completed:
+		case observed.completed:
 			return retry.Do(ctx, retry.Backoff{First: 25 * time.Millisecond, Max: time.Second}, func() error { return d.probe(ctx) })
-		case seen.ending, old != "" && status.Invocation == old:
+		case observed.stopping, old != "" && status.Invocation == old:
 		case status.State == Running:
 			return nil
 		case status.State != Starting:
@@ -145,16 +145,16 @@ func (d *daemon) awaitReady(ctx context.Context, progress func(string), old stri
 	}
 }
 
-// awaitTurn returns when nothing stands in the way of a start. Unless it is
-// patient, it gives up on an earlier daemon that failed.
-func (d *daemon) awaitTurn(ctx context.Context, progress func(string), patient bool) error {
-	if err := errors.Join(d.awaitKnown(ctx), await(ctx, d.cleared)); err != nil {
+// awaitUnblocked returns when nothing blocks a start. Without
+// waitOnFailure, it returns an error if a daemon in "after" has failed.
+func (d *daemon) awaitUnblocked(ctx context.Context, progress func(string), waitOnFailure bool) error {
+	if err := errors.Join(d.awaitKnown(ctx), await(ctx, d.cleanedUp)); err != nil {
 		return context.Cause(ctx)
 	}
 	for {
 		node, newNode := d.s.store.Watch()
 		d.s.mu.Lock()
-		why, hopeless := d.obstacle()
+		why, failed := d.blocker()
 		changed := d.s.changed.Wait()
 		d.s.mu.Unlock()
 		// Their first answer would otherwise look like a change to the new process.
@@ -164,7 +164,7 @@ func (d *daemon) awaitTurn(ctx context.Context, progress func(string), patient b
 		switch {
 		case why == "":
 			return context.Cause(ctx)
-		case hopeless && !patient:
+		case failed && !waitOnFailure:
 			return errors.New(why)
 		}
 		progress(why)
@@ -177,17 +177,17 @@ func (d *daemon) awaitTurn(ctx context.Context, progress func(string), patient b
 	}
 }
 
-// obstacle needs the lock.
-func (d *daemon) obstacle() (why string, hopeless bool) {
+// blocker needs the lock.
+func (d *daemon) blocker() (why string, failed bool) {
 	if name := d.settings.Name; name == d.s.gated && !d.s.admitted[name] {
 		return "waiting for this node's IMEX slot and files", false
 	}
-	if d.seen.State == Running {
+	if d.observed.State == Running {
 		return "", false
 	}
 	for _, name := range d.settings.After {
 		earlier := d.s.daemons[name]
-		if earlier == nil || earlier.status.State == Running || earlier.seen.completed {
+		if earlier == nil || earlier.status.State == Running || earlier.observed.completed {
 			continue
 		}
 		switch status := earlier.status; {

@@ -8,7 +8,7 @@
 //     Children do not, and what a killed agent left of one is ended before any starts.
 //   - A reload touches only the daemons whose blocks changed.
 //   - on_change acts once for a burst, and only on a ready process that is older
-//     than the change. A restart of whorl is no change, and hides none.
+//     than the change. A restart of whorl triggers no action, and loses none.
 //   - While nothing happens, nothing is polled.
 package daemon
 
@@ -57,55 +57,55 @@ type Status struct {
 	Unread bool
 }
 
-// Supervisor looks after the configured daemons.
+// Supervisor runs the configured daemons.
 type Supervisor struct {
 	store  *client.Store
 	log    hclog.Logger
 	notify func()
-	ledger *ledger
+	saved  *savedState
 
-	mu       sync.Mutex // also guards the fields of each daemon that say so
-	daemons  map[string]*daemon
-	changed  reconcile.Notifier
-	gated    string
-	admitted map[string]bool
-	cleared  chan struct{} // closes when every child of an earlier config or agent is gone
-	closed   bool
+	mu        sync.Mutex // also guards the fields of each daemon that say so
+	daemons   map[string]*daemon
+	changed   reconcile.Notifier
+	gated     string
+	admitted  map[string]bool
+	cleanedUp chan struct{} // closes when every child of an earlier config or agent is gone
+	closed    bool
 }
 
 // New does no I/O. It calls changed, with no lock held, when a state changes.
 func New(store *client.Store, log hclog.Logger, changed func()) *Supervisor {
 	s := &Supervisor{
 		store: store, log: log.Named("daemon"), notify: changed,
-		admitted: map[string]bool{}, cleared: make(chan struct{}),
+		admitted: map[string]bool{}, cleanedUp: make(chan struct{}),
 	}
-	close(s.cleared)
+	close(s.cleanedUp)
 	return s
 }
 
 // Open reads the state, and must come before Configure.
 func (s *Supervisor) Open(stateDir string) error {
-	ledger, err := openLedger(stateDir, s.log)
+	saved, err := loadSavedState(stateDir, s.log)
 	if err != nil {
 		return err
 	}
-	leftovers := ledger.groups()
+	leftovers := saved.groups()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.ledger = ledger
-	s.clear(func() {
+	s.saved = saved
+	s.queueCleanup(func() {
 		for name, group := range leftovers {
 			if group.Alive() {
 				s.log.Warn("killing what an earlier agent left running", "name", name, "process_group", group.ID)
 				group.End(context.Background(), time.Now())
 			}
-			ledger.setGroup(name, nil)
+			saved.setGroup(name, nil)
 		}
 	})
 	return nil
 }
 
-// Configure takes up a config without waiting for anything. A child whose block
+// Configure applies a config without waiting for anything. A child whose block
 // changed or went away is stopped, and a unit is left as it is.
 func (s *Supervisor) Configure(cfg *setting.All) {
 	s.update(func() bool {
@@ -124,8 +124,8 @@ func (s *Supervisor) Configure(cfg *setting.All) {
 				delete(old, settings.Name)
 			}
 		}
-		s.retire(old, errReplaced)
-		s.clear(func() { s.ledger.prune(cfg.Daemons) })
+		s.stopDaemons(old, errReplaced)
+		s.queueCleanup(func() { s.saved.prune(cfg.Daemons) })
 		for _, settings := range cfg.Daemons {
 			if s.daemons[settings.Name] == nil {
 				s.daemons[settings.Name] = s.launch(settings)
@@ -140,15 +140,15 @@ func (s *Supervisor) Close() {
 	s.mu.Lock()
 	if !s.closed {
 		s.closed = true
-		s.retire(s.daemons, ErrClosed)
+		s.stopDaemons(s.daemons, ErrClosed)
 	}
-	cleared := s.cleared
+	cleanedUp := s.cleanedUp
 	s.mu.Unlock()
-	<-cleared
+	<-cleanedUp
 }
 
-// retire ends daemons, each once those that come after it are gone.
-func (s *Supervisor) retire(daemons map[string]*daemon, cause error) {
+// stopDaemons ends daemons, each once those that come after it are gone.
+func (s *Supervisor) stopDaemons(daemons map[string]*daemon, cause error) {
 	var all sync.WaitGroup
 	for name, d := range daemons {
 		d.end(cause)
@@ -163,13 +163,13 @@ func (s *Supervisor) retire(daemons map[string]*daemon, cause error) {
 			d.tasks.Wait()
 		})
 	}
-	s.clear(all.Wait)
+	s.queueCleanup(all.Wait)
 }
 
-// clear queues work that must be over before a newly configured daemon acts.
-func (s *Supervisor) clear(work func()) {
-	earlier, done := s.cleared, make(chan struct{})
-	s.cleared = done
+// queueCleanup queues work that must be over before a newly configured daemon acts.
+func (s *Supervisor) queueCleanup(work func()) {
+	earlier, done := s.cleanedUp, make(chan struct{})
+	s.cleanedUp = done
 	go func() {
 		defer close(done)
 		<-earlier
@@ -211,7 +211,7 @@ func (s *Supervisor) Fingerprint(context.Context) (fingerprint.Result, error) {
 		case d.known:
 			result.Facts[key] = d.status.State
 		case last[key] != "":
-			result.Facts[key] = last[key] // not read yet is no change
+			result.Facts[key] = last[key] // keep the last value until the unit has been read
 		}
 	}
 	return result, nil
@@ -242,17 +242,17 @@ var errNoBlock = errors.New("the config has no daemon block of that name")
 // Ensure returns when the daemon runs and its ready check passes. Progress may be
 // nil, and is called on the caller's goroutine.
 func (s *Supervisor) Ensure(ctx context.Context, name string, progress func(string)) error {
-	return s.request(ctx, name, func(ctx context.Context, d *daemon) error { return d.ensure(ctx, once(progress)) })
+	return s.request(ctx, name, func(ctx context.Context, d *daemon) error { return d.ensure(ctx, dedupe(progress)) })
 }
 
 // Restart returns when a new process is ready. It starts a stopped daemon.
 func (s *Supervisor) Restart(ctx context.Context, name string, progress func(string)) error {
-	return s.request(ctx, name, func(ctx context.Context, d *daemon) error { return d.restart(ctx, once(progress)) })
+	return s.request(ctx, name, func(ctx context.Context, d *daemon) error { return d.restart(ctx, dedupe(progress)) })
 }
 
 // Stop returns when the process is gone. It ends any wait for a start.
 func (s *Supervisor) Stop(ctx context.Context, name string, progress func(string)) error {
-	return s.request(ctx, name, func(ctx context.Context, d *daemon) error { return d.stop(ctx, once(progress)) })
+	return s.request(ctx, name, func(ctx context.Context, d *daemon) error { return d.stop(ctx, dedupe(progress)) })
 }
 
 // Signal reaches the main process alone, and only once it is ready.
@@ -278,13 +278,13 @@ func (s *Supervisor) request(ctx context.Context, name string, do func(context.C
 		case d == nil:
 			return fmt.Errorf("daemon %q: %w", name, errNoBlock)
 		}
-		bound, cancel := either(ctx, d.life)
+		bound, cancel := either(ctx, d.lifetime)
 		err := do(bound, d)
 		cancel()
 		if err == nil {
 			return nil
 		}
-		if d.life.Err() == nil || ctx.Err() != nil {
+		if d.lifetime.Err() == nil || ctx.Err() != nil {
 			return fmt.Errorf("daemon %q: %w", name, err)
 		}
 	}
@@ -303,8 +303,8 @@ func either(a, b context.Context) (context.Context, context.CancelFunc) {
 	}
 }
 
-// once drops empty and repeated messages.
-func once(progress func(string)) func(string) {
+// dedupe drops empty and repeated messages.
+func dedupe(progress func(string)) func(string) {
 	var last string
 	return func(message string) {
 		if progress != nil && message != "" && message != last {

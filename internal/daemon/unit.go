@@ -27,16 +27,16 @@ var errNoSystemd = errors.New("cannot reach systemd")
 type unit struct {
 	name   string
 	log    hclog.Logger
-	report func(sighting)
+	report func(observation)
 	redial chan struct{}
 	bus    atomic.Pointer[bus]
 
 	reading sync.Mutex // keeps reports in order, and guards the rest
-	last    sighting
-	outcome outcome // of whorl's last start job, while the unit has stayed stopped
+	last    observation
+	effect  jobEffect // of whorl's last start job, while the unit has stayed stopped
 }
 
-func newUnit(name string, log hclog.Logger, report func(sighting)) *unit {
+func newUnit(name string, log hclog.Logger, report func(observation)) *unit {
 	return &unit{name: name, log: log, report: report, redial: make(chan struct{}, 1)}
 }
 
@@ -55,12 +55,12 @@ func (u *unit) follow(ctx context.Context) {
 					lost = time.Now()
 				}
 			}
-			b.hangUp()
+			b.disconnect()
 			u.log.Debug("connection to systemd ended", "error", err)
 		}
 		if time.Since(lost) > reconnectGrace {
 			u.reading.Lock()
-			u.last = sighting{Status: Status{State: Missing, Reason: err.Error()}}
+			u.last = observation{Status: Status{State: Missing, Reason: err.Error()}}
 			u.report(u.last)
 			u.reading.Unlock()
 		}
@@ -75,27 +75,27 @@ func (u *unit) follow(ctx context.Context) {
 func (u *unit) release() {}
 
 // refresh reads the unit and reports it.
-func (u *unit) refresh(ctx context.Context, b *bus) (sighting, error) {
-	ctx, cancel := within(ctx, callLimit, "answered by systemd")
+func (u *unit) refresh(ctx context.Context, b *bus) (observation, error) {
+	ctx, cancel := within(ctx, callTimeout, "answered by systemd")
 	defer cancel()
 	u.reading.Lock()
 	defer u.reading.Unlock()
 	values, err := b.GetAllPropertiesContext(ctx, u.name)
 	if err != nil {
-		return sighting{}, fmt.Errorf("cannot read %s: %w", u.name, err)
+		return observation{}, fmt.Errorf("cannot read %s: %w", u.name, err)
 	}
 	if id := property[string](values, "Id"); id != b.id {
-		b.hangUp() // it has become an alias, and must be watched under its new name
+		b.disconnect() // it has become an alias, and must be watched under its new name
 	}
-	seen := readUnit(u.name, values, u.outcome)
-	if seen.Invocation == u.last.Invocation {
-		seen.Started = u.last.Started // each conversion of the clock differs a little
+	observed := readUnit(u.name, values, u.effect)
+	if observed.Invocation == u.last.Invocation {
+		observed.Started = u.last.Started // each conversion of the clock differs a little
 	}
-	if u.last = seen; seen.State != Stopped {
-		u.outcome = noOutcome
+	if u.last = observed; observed.State != Stopped {
+		u.effect = noEffect
 	}
-	u.report(seen)
-	return seen, nil
+	u.report(observed)
+	return observed, nil
 }
 
 // withBus runs do on a live connection, and again if that is lost meanwhile.
@@ -112,7 +112,7 @@ func (u *unit) withBus(ctx context.Context, do func(context.Context, *bus) error
 			}
 			giveUp = time.Now().Add(reconnectGrace)
 		}
-		if nudge(u.redial); time.Now().After(giveUp) {
+		if trySend(u.redial); time.Now().After(giveUp) {
 			return retry.Permanent(fmt.Errorf("%w on the system bus; where there is none, use command instead of unit", errNoSystemd))
 		}
 		return errNoSystemd
@@ -133,11 +133,11 @@ func withAdvice(err error) error {
 
 func (u *unit) start(ctx context.Context) error {
 	return u.withBus(ctx, func(ctx context.Context, b *bus) error {
-		seen, err := u.refresh(ctx, b)
-		if err != nil || seen.State == Running {
+		observed, err := u.refresh(ctx, b)
+		if err != nil || observed.State == Running {
 			return err
 		}
-		if seen.resting { // a start job would wait out RestartSec=
+		if observed.autoRestarting { // a start job would wait out RestartSec=
 			return u.startJob(ctx, b, "restart", b.RestartUnitContext)
 		}
 		return u.startJob(ctx, b, "start", b.StartUnitContext)
@@ -145,15 +145,15 @@ func (u *unit) start(ctx context.Context) error {
 }
 
 func (u *unit) restart(ctx context.Context) error {
-	var old *sighting
+	var old *observation
 	return u.withBus(ctx, func(ctx context.Context, b *bus) error {
-		seen, err := u.refresh(ctx, b)
+		observed, err := u.refresh(ctx, b)
 		switch {
 		case err != nil:
 			return err
 		case old == nil:
-			old = &seen
-		case seen.Invocation != old.Invocation: // the job outlived a lost connection
+			old = &observed
+		case observed.Invocation != old.Invocation: // the job outlived a lost connection
 			return u.startJob(ctx, b, "start", b.StartUnitContext)
 		}
 		return u.startJob(ctx, b, "restart", b.RestartUnitContext)
@@ -176,7 +176,7 @@ func (u *unit) reload(ctx context.Context, invocation string) error {
 }
 
 func (u *unit) signal(ctx context.Context, invocation string, sig syscall.Signal) error {
-	ctx, cancel := within(ctx, callLimit, "signalled")
+	ctx, cancel := within(ctx, callTimeout, "signalled")
 	defer cancel()
 	return u.toProcess(ctx, invocation, func(ctx context.Context, b *bus) error {
 		return b.KillUnitWithTarget(ctx, u.name, systemd.Main, int32(sig))
@@ -186,11 +186,11 @@ func (u *unit) signal(ctx context.Context, invocation string, sig syscall.Signal
 // toProcess runs do only if the process is still the one that was found ready.
 func (u *unit) toProcess(ctx context.Context, invocation string, do func(context.Context, *bus) error) error {
 	return u.withBus(ctx, func(ctx context.Context, b *bus) error {
-		seen, err := u.refresh(ctx, b)
+		observed, err := u.refresh(ctx, b)
 		if err != nil {
 			return err
 		}
-		if seen.State != Running || seen.Invocation != invocation {
+		if observed.State != Running || observed.Invocation != invocation {
 			return errOtherProcess
 		}
 		return do(ctx, b)

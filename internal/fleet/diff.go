@@ -20,8 +20,8 @@ type Group struct {
 	Facts map[string]*string `json:"facts"`
 }
 
-// Diff compares nodes on the selected facts. Differences in which the fewest nodes
-// stray come first, so a fact such as the rack does not bury the one old driver.
+// Diff compares nodes on the selected facts. Differences with the largest majority
+// come first, so that one node with an old driver is listed before a fact such as the rack.
 func Diff(nodes []Record, selected func(key string) bool) []Difference {
 	keys := map[string]bool{}
 	for _, node := range nodes {

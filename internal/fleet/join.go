@@ -12,15 +12,15 @@ import (
 	"github.com/whorl-agent/whorl/internal/retry"
 )
 
-// apply claims the name if it is free, and brings the record up to date.
+// apply takes the name if it is free, and brings the record up to date.
 func (m *Member) apply(ctx context.Context, want Record) error {
 	if err := m.leaveOtherName(ctx, want.Name); err != nil {
 		return err
 	}
 	for {
 		holder, entry, err := kv.Read[Record](ctx, m.kv, nodeKey(want.Name))
-		if entry.Revision != 0 && !m.claims.owns(entry.Lease) {
-			m.lose(m.claims.Lease)
+		if entry.Revision != 0 && !m.leases.owns(entry.Lease) {
+			m.dropIdentity(m.leases.Lease)
 			if err == nil {
 				err = nameTaken(holder)
 			}
@@ -40,29 +40,29 @@ func (m *Member) apply(ctx context.Context, want Record) error {
 			}
 		}
 		if current {
-			m.hold(Identity{want.Name, lease})
+			m.setIdentity(Identity{want.Name, lease})
 			return tooLarge
 		}
 	}
 }
 
-// leaveOtherName ends the lease of a former name, and with it all that hung on it.
+// leaveOtherName ends the lease of a former name, which deletes the keys on it.
 func (m *Member) leaveOtherName(ctx context.Context, name string) error {
-	former := m.claims.claim
+	former := m.leases.savedLease
 	if former.Lease == 0 || former.Name == name {
 		return nil
 	}
-	m.lose(former.Lease)
+	m.dropIdentity(former.Lease)
 	if err := m.kv.Revoke(ctx, former.Lease); err != nil {
 		return err
 	}
-	m.claims.claim = claim{}
+	m.leases.savedLease = savedLease{}
 	return nil
 }
 
 // liveLease returns the lease that this node has, or failing that a new one.
 func (m *Member) liveLease(ctx context.Context, name string, entry kv.Entry) (kv.Lease, error) {
-	if lease := m.claims.usable(); lease != 0 {
+	if lease := m.leases.usable(); lease != 0 {
 		if identity, _ := m.Identity(); identity.Lease == lease && entry.Lease == lease {
 			return lease, nil
 		}
@@ -70,11 +70,11 @@ func (m *Member) liveLease(ctx context.Context, name string, entry kv.Entry) (kv
 		if err := m.kv.Renew(ctx, lease); !errors.Is(err, kv.ErrLeaseExpired) {
 			return lease, err
 		}
-		m.lose(lease)
+		m.dropIdentity(lease)
 	}
-	lease, err := m.kv.Grant(ctx, m.claims.ttl)
+	lease, err := m.kv.Grant(ctx, m.leases.ttl)
 	if err == nil {
-		m.claims.record(name, lease, entry.Lease)
+		m.leases.save(name, lease, entry.Lease)
 	}
 	return lease, err
 }
@@ -87,8 +87,8 @@ func nameTaken(holder Record) error {
 	return fmt.Errorf("the name %q is held by another machine%s; give this one its own name. If that was this machine, with a state_dir since lost, it joins when the old lease expires", holder.Name, where)
 }
 
-// keepLease renews three times in a lease's life, so that two rounds may fail. It
-// doubles as the health check: the loop looks again whenever the two disagree.
+// keepLease renews three times in a lease's life, so that two rounds may fail. It is
+// also the health check: it triggers the loop whenever one of the two fails and the other does not.
 func (m *Member) keepLease(ctx context.Context, ttl time.Duration) {
 	period := ttl / 3
 	backoff := retry.Backoff{First: 100 * time.Millisecond, Max: period}
@@ -103,7 +103,7 @@ func (m *Member) keepLease(ctx context.Context, ttl time.Duration) {
 		expired := errors.Is(err, kv.ErrLeaseExpired)
 		if expired {
 			m.log.Warn("the lease expired; joining the fleet again")
-			m.lose(identity.Lease)
+			m.dropIdentity(identity.Lease)
 		}
 		if expired || (err == nil) != (m.loop.Status().Err == nil) {
 			m.loop.Trigger()

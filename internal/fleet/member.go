@@ -37,12 +37,12 @@ type Identity struct {
 	Lease kv.Lease
 }
 
-// Member is this node's place in the fleet.
+// Member keeps this node's record in the fleet.
 type Member struct {
 	facts   *client.Store
 	kv      kv.Store
-	alone   bool    // in a fleet of one, which needs no timers
-	claims  *claims // only the loop uses it
+	local   bool        // in a fleet of one, which needs no timers
+	leases  *leaseStore // only the loop uses it
 	loop    *reconcile.Loop[Record]
 	log     hclog.Logger
 	stop    context.CancelFunc
@@ -70,25 +70,25 @@ func Open(cfg *setting.All, facts *client.Store, log hclog.Logger) (*Member, err
 }
 
 func open(cfg *setting.All, facts *client.Store, store kv.Store, log hclog.Logger) (*Member, error) {
-	claims, err := loadClaims(cfg, log)
+	leases, err := loadLeaseStore(cfg, log)
 	if err != nil {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	m := &Member{
-		facts: facts, kv: store, alone: len(cfg.Fleet.Endpoints) == 0, claims: claims, log: log, stop: stop,
+		facts: facts, kv: store, local: len(cfg.Fleet.Endpoints) == 0, leases: leases, log: log, stop: stop,
 		name: cfg.Name, allowRollouts: cfg.Fleet.AllowRollouts, changed: make(chan struct{}),
 	}
 	m.loop = &reconcile.Loop[Record]{Want: m.want, Same: sameRecord, Apply: m.apply, Log: log}
-	if !m.alone {
+	if !m.local {
 		m.loop.Damp, m.loop.Resync = damp, resync
-		m.running.Go(func() { m.keepLease(ctx, claims.ttl) })
+		m.running.Go(func() { m.keepLease(ctx, leases.ttl) })
 	}
 	m.running.Go(func() { m.loop.Run(ctx) })
 	return m, nil
 }
 
-// Configure takes up the name and allow_rollouts. The other settings need a restart.
+// Configure applies the name and allow_rollouts. The other settings need a restart.
 func (m *Member) Configure(cfg *setting.All) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -141,25 +141,25 @@ func sameRecord(a, b Record) bool {
 	return a.Name == b.Name && a.AllowRollouts == b.AllowRollouts && maps.Equal(a.Facts, b.Facts)
 }
 
-func (m *Member) hold(identity Identity) {
+func (m *Member) setIdentity(identity Identity) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.identity != identity && !m.alone {
+	if m.identity != identity && !m.local {
 		m.log.Info("in the fleet", "name", identity.Name)
 	}
-	m.become(identity)
+	m.replaceIdentity(identity)
 }
 
-// lose gives up the identity, unless it has moved on to another lease.
-func (m *Member) lose(lease kv.Lease) {
+// dropIdentity gives up the identity, unless it has moved on to another lease.
+func (m *Member) dropIdentity(lease kv.Lease) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.identity.Lease == lease {
-		m.become(Identity{})
+		m.replaceIdentity(Identity{})
 	}
 }
 
-func (m *Member) become(identity Identity) {
+func (m *Member) replaceIdentity(identity Identity) {
 	if m.identity != identity {
 		close(m.changed)
 		m.identity, m.changed = identity, make(chan struct{})

@@ -78,7 +78,7 @@ func IsLive(ctx context.Context, store kv.Store, name string) (bool, error) {
 func Absent(name string) kv.Guard { return kv.Guard{Key: nodeKey(name)} }
 
 // put leaves out facts that are too large, and says so. The node still joins, so
-// that its peers do not lose it over one talkative fingerprinter.
+// that its peers do not lose it over one fingerprinter with too many facts.
 func (r Record) put(lease kv.Lease) (op kv.Op, tooLarge error) {
 	if op = kv.Put(nodeKey(r.Name), r, lease); len(op.Value) <= maxRecord {
 		return op, nil

@@ -14,9 +14,9 @@
 //	POST /v1/handover               ──►
 //	                                ◄──    "offer", with the TCP socket
 //	accepts, moves the link, "go"   ──►
-//	                                       answers what it has, ends its duties
+//	                                       answers what it has, stops its controllers
 //	                                ◄──    "locks", with the locks
-//	takes up the duties, "done"     ──►
+//	starts its controllers, "done"  ──►
 //	                                       stands by
 //
 // Agents of different releases speak this to each other, so it may only be added to.
@@ -41,9 +41,9 @@ import (
 const (
 	request  = "POST /v1/handover HTTP/1.1\r\nHost: whorl\r\nContent-Length: 0\r\n\r\n"
 	accepted = "HTTP/1.1 101 Switching Protocols\r\n\r\n"
-	// stepLimit is for steps that take milliseconds. It gives up on a frozen peer.
-	stepLimit = 10 * time.Second
-	maxFiles  = 2
+	// stepTimeout is for steps that take milliseconds. It gives up on a frozen peer.
+	stepTimeout = 10 * time.Second
+	maxFiles    = 2
 )
 
 type message struct {
@@ -80,18 +80,18 @@ func Take(ctx context.Context, listeners *instance.Listeners, stateDir, listen s
 		return nil, nil, err
 	}
 	s := NewSession(ctx, conn.(*net.UnixConn))
-	claim, err := s.take(listeners, stateDir, listen, hold)
+	lock, err := s.take(listeners, stateDir, listen, hold)
 	if err != nil {
 		s.Close()
 	}
-	return s, claim, err
+	return s, lock, err
 }
 
 func (s *Session) take(listeners *instance.Listeners, stateDir, listen string, hold func()) (*instance.Lock, error) {
 	if _, err := s.conn.Write([]byte(request)); err != nil {
 		return nil, err
 	}
-	offer, sockets, err := s.receive("offer", stepLimit)
+	offer, sockets, err := s.receive("offer", stepTimeout)
 	defer closeAll(sockets)
 	if err != nil {
 		return nil, err
@@ -160,26 +160,26 @@ func (s *Session) Refuse(reason error) {
 }
 
 // Offer is the old agent's first step. After an error it is still active, but must
-// claim the socket's name again.
+// take the socket's name again.
 func (s *Session) Offer(listeners *instance.Listeners, stateDir string) error {
 	listen, socket := listeners.TCP()
 	if err := s.send(accepted, message{Step: "offer", Listen: listen, StateLock: instance.StateLockID(stateDir)}, socket...); err != nil {
 		return err
 	}
 	reached("offered")
-	_, _, err := s.receive("go", stepLimit)
+	_, _, err := s.receive("go", stepTimeout)
 	if err == nil {
 		reached("stepping down")
 	}
 	return err
 }
 
-// Yield gives the claim up, once the old agent has ended its duties. It returns the
+// Yield passes the lock on, once the old agent has stopped its controllers. It returns the
 // successor's pid when that is active.
-func (s *Session) Yield(claim *instance.Lock) (int, error) {
+func (s *Session) Yield(lock *instance.Lock) (int, error) {
 	reached("stepped down")
-	err := s.send("", message{Step: "locks"}, claim.Files()...)
-	claim.Unlock()
+	err := s.send("", message{Step: "locks"}, lock.Files()...)
+	lock.Unlock()
 	if err != nil {
 		return 0, err
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/agext/levenshtein"
 )
 
-// Suggest returns the way out of an unknown word: its near miss, or else all the
+// Suggest returns the remedy for an unknown word: its near miss, or else all the
 // choices.
 func Suggest(word string, choices []string) string {
 	if near, found := NearMiss(word, choices); found {
@@ -16,7 +16,7 @@ func Suggest(word string, choices []string) string {
 	return "use one of: " + strings.Join(choices, ", ")
 }
 
-// NearMiss returns the choice that word is most likely a slip for. Case and
+// NearMiss returns the choice that word is most likely a typo for. Case and
 // separators aside, that is one edit or swap away, or two edits for a long name.
 func NearMiss(word string, choices []string) (string, bool) {
 	word = squash(word)

@@ -20,20 +20,20 @@ func connectionLimit() int {
 	return int(min(limit.Cur/4, maxConnections))
 }
 
-// census counts open connections by their network, "unix" or "tcp".
-type census struct {
+// connCounter counts open connections by their network, "unix" or "tcp".
+type connCounter struct {
 	mu   sync.Mutex
 	open map[string]int
 }
 
 // admit counts a connection, and hangs up on one too many.
-func (c *census) admit(conn net.Conn) {
+func (c *connCounter) admit(conn net.Conn) {
 	if c.add(conn, 1) > connectionLimit() {
 		_ = conn.Close()
 	}
 }
 
-func (c *census) add(conn net.Conn, n int) int {
+func (c *connCounter) add(conn net.Conn, n int) int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.open == nil {
@@ -43,7 +43,7 @@ func (c *census) add(conn net.Conn, n int) int {
 	return c.open[conn.LocalAddr().Network()]
 }
 
-func (c *census) total() int {
+func (c *connCounter) total() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.open["unix"] + c.open["tcp"]

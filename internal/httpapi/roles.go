@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// finishLimit is how long a handover waits for requests that do real work.
-	finishLimit = 2 * time.Second
+	// finishTimeout is how long a handover waits for requests that do real work.
+	finishTimeout = 2 * time.Second
 	// forwardPause paces a standby while it waits for whorl.sock to lead to someone.
 	forwardPause = 5 * time.Millisecond
 )
@@ -29,8 +29,8 @@ const (
 	standby                // it is healthy, and passes the rest to the active instance
 )
 
-// term is one period of being active.
-type term struct {
+// period lasts from Activate until the next change of role.
+type activePeriod struct {
 	mux      *http.ServeMux
 	inFlight sync.WaitGroup
 	// Ending polls answers the requests that only wait for a change. Ending work ends all.
@@ -39,22 +39,22 @@ type term struct {
 }
 
 // Hold makes requests wait until Activate or StandBy.
-func (s *Server) Hold() { s.become(takingOver, nil) }
+func (s *Server) Hold() { s.setRole(takingOver, nil) }
 
 // Activate answers requests, on the usual routes and these.
 func (s *Server) Activate(adders ...func(*http.ServeMux)) {
-	t := &term{mux: s.routes()}
+	t := &activePeriod{mux: s.routes()}
 	t.work, t.endWork = context.WithCancel(context.Background())
 	t.polls, t.endPolls = context.WithCancel(t.work)
 	for _, add := range adders {
 		add(t.mux)
 	}
-	s.become(active, t)
+	s.setRole(active, t)
 }
 
 // StandBy passes new requests on, and returns once the accepted ones are answered.
 func (s *Server) StandBy() {
-	if t := s.become(standby, nil); t != nil {
+	if t := s.setRole(standby, nil); t != nil {
 		t.endPolls()
 		defer t.endWork()
 		answered := make(chan struct{})
@@ -64,7 +64,7 @@ func (s *Server) StandBy() {
 		}()
 		select {
 		case <-answered:
-		case <-time.After(finishLimit):
+		case <-time.After(finishTimeout):
 		}
 	}
 }
@@ -76,21 +76,21 @@ func (s *Server) Active() bool {
 	return s.role == active
 }
 
-func (s *Server) become(r role, t *term) (previous *term) {
+func (s *Server) setRole(r role, t *activePeriod) (previous *activePeriod) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	previous, s.role, s.term = s.term, r, t
-	s.moved.Broadcast()
+	previous, s.role, s.period = s.period, r, t
+	s.roleChanged.Broadcast()
 	return previous
 }
 
 func (s *Server) dispatch(w http.ResponseWriter, r *http.Request) {
 	route := r.Method + " " + r.URL.Path
-	// A handover's own requests outlast the term that they end.
+	// A handover's own requests outlast the period that they end.
 	own := route == "POST /v1/handover" || route == "POST /v1/upgrade"
-	for giveUp := time.Now().Add(stallLimit); ; {
+	for giveUp := time.Now().Add(stallTimeout); ; {
 		s.mu.Lock()
-		role, t, moved := s.role, s.term, s.moved.Wait()
+		role, t, moved := s.role, s.period, s.roleChanged.Wait()
 		if t != nil && !own {
 			t.inFlight.Add(1)
 		}
@@ -141,7 +141,7 @@ func (s *Server) wasReady() bool {
 	}
 }
 
-func (t *term) serve(w http.ResponseWriter, r *http.Request) {
+func (t *activePeriod) serve(w http.ResponseWriter, r *http.Request) {
 	defer t.inFlight.Done()
 	end := t.work
 	if r.URL.Path == "/v1/node" || r.URL.Path == "/v1/changes" {

@@ -190,5 +190,5 @@ func send(w http.ResponseWriter, status int, body []byte) {
 
 // allowWrite starts the client's time from now, not from before the request blocked.
 func allowWrite(w http.ResponseWriter) {
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(stallLimit))
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(stallTimeout))
 }

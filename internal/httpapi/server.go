@@ -21,10 +21,10 @@ import (
 )
 
 const (
-	// stallLimit is how long a client may take to send a request or to take a reply.
-	stallLimit = 30 * time.Second
-	idleLimit  = 2 * time.Minute
-	maxHeader  = 64 << 10
+	// stallTimeout is how long a client may take to send a request or to take a reply.
+	stallTimeout = 30 * time.Second
+	idleTimeout  = 2 * time.Minute
+	maxHeader    = 64 << 10
 	// closeWait is this package's share of the second that a stop may take.
 	closeWait = 150 * time.Millisecond
 	drainWait = 500 * time.Millisecond
@@ -59,12 +59,12 @@ type Server struct {
 	encoded  nodeCache
 	release  context.CancelFunc // ends the requests that block
 	serving  sync.WaitGroup
-	open     census
+	open     connCounter
 
-	mu    sync.Mutex
-	role  role
-	term  *term // set while active
-	moved reconcile.Notifier
+	mu          sync.Mutex
+	role        role
+	period      *activePeriod // set while active
+	roleChanged reconcile.Notifier
 }
 
 // New returns a server with no listeners.
@@ -76,9 +76,9 @@ func New(backend Backend) *Server {
 		ConnState:         s.count,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ConnContext:       withCaller,
-		ReadHeaderTimeout: stallLimit,
-		WriteTimeout:      stallLimit,
-		IdleTimeout:       idleLimit,
+		ReadHeaderTimeout: stallTimeout,
+		WriteTimeout:      stallTimeout,
+		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeader,
 		ErrorLog:          backend.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 	}

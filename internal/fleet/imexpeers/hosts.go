@@ -11,8 +11,8 @@ const (
 	beginMarker = "# BEGIN whorl IMEX peers"
 	endMarker   = "# END whorl IMEX peers"
 	namePrefix  = "whorl-imex-"
-	// nobody answers for an empty slot, or the daemon would flood DNS with its name.
-	nobody = "127.0.0.2"
+	// emptySlotAddress gives an empty slot's name an address, or the daemon would flood DNS with queries for it.
+	emptySlotAddress = "127.0.0.2"
 )
 
 func slotName(slot int) string { return fmt.Sprintf("%s%04d", namePrefix, slot) }
@@ -23,8 +23,8 @@ func isSlotName(name string) bool {
 }
 
 // withBlock returns a hosts file with whorl's block in place, and whether a slot
-// gained or changed its address. A line is whorl's by its own look rather than by
-// its place, so a lost marker cannot cost anyone else's lines.
+// gained or changed its address. A line is whorl's by its content rather than by
+// its position, so a lost marker cannot cost anyone else's lines.
 func withBlock(hosts string, addresses []string) (string, bool) {
 	var before, after strings.Builder
 	held, others := map[string]string{}, &before
@@ -47,7 +47,7 @@ func withBlock(hosts string, addresses []string) (string, bool) {
 	before.WriteString(beginMarker + "\n")
 	for slot, address := range addresses {
 		gained = gained || address != "" && address != held[slotName(slot)]
-		fmt.Fprintf(&before, "%s\t%s\n", cmp.Or(address, nobody), slotName(slot))
+		fmt.Fprintf(&before, "%s\t%s\n", cmp.Or(address, emptySlotAddress), slotName(slot))
 	}
 	return before.String() + endMarker + "\n" + after.String(), gained
 }

@@ -1,12 +1,12 @@
 // Package imexpeers keeps an IMEX daemon's view of its peers current.
 //
-// Three loops do it. One claims this node's slot in the fleet, one writes the
+// Three loops do it. One assigns this node's slot in the fleet, one writes the
 // files, and one tells the daemon. These always hold:
 //
 //   - A slot belongs to a node's name, and a live node is never evicted.
 //   - While the fleet, the clique or the address is unknown, the last peers stand.
-//   - The daemon is signalled only when it is ready, never twice within its deaf
-//     time, and always after the last change that it needs to know of.
+//   - The daemon is signalled only when it is ready, never twice within
+//     signalSpacing, and always after the last change that it needs to know of.
 //   - It is restarted only for what it reads once: the nodes file and its own slot.
 package imexpeers
 
@@ -49,7 +49,7 @@ type Fleet interface {
 	Identity() (fleet.Identity, <-chan struct{})
 }
 
-// layout is who sits in which slot.
+// layout is the address in each slot.
 type layout struct {
 	Addresses []string `json:"addresses"` // by slot; "" is empty; nil is unknown
 	Own       int      `json:"own"`
@@ -59,15 +59,15 @@ type layout struct {
 type state struct {
 	Group   string `json:"group"` // the key prefix of the domain and clique that this node is in
 	Written layout `json:"written"`
-	// SignalOwed and RestartOwed are when the files last changed in a way that a
+	// SignalPending and RestartPending are when the files last changed in a way that a
 	// process started earlier has yet to learn of.
-	SignalOwed  time.Time `json:"signal_owed,omitzero"`
-	RestartOwed time.Time `json:"restart_owed,omitzero"`
-	LastSignal  time.Time `json:"last_signal,omitzero"`
+	SignalPending  time.Time `json:"signal_owed,omitzero"`
+	RestartPending time.Time `json:"restart_owed,omitzero"`
+	LastSignal     time.Time `json:"last_signal,omitzero"`
 }
 
-// resumeLimit outlasts a request to an etcd that does not answer.
-const resumeLimit = 10 * time.Second
+// resumeTimeout outlasts a request to an etcd that does not answer.
+const resumeTimeout = 10 * time.Second
 
 // Controller does nothing until it is given an imex block.
 type Controller struct {
@@ -76,13 +76,13 @@ type Controller struct {
 	daemons Daemons
 	changed func()
 
-	fleet   Fleet
-	file    statefile.File[state]
-	stop    context.CancelFunc
-	workers sync.WaitGroup
-	claims  *reconcile.Loop[seat]
-	writes  *reconcile.Loop[plan]
-	nudges  *reconcile.Loop[debt]
+	fleet      Fleet
+	file       statefile.File[state]
+	stop       context.CancelFunc
+	workers    sync.WaitGroup
+	slotLoop   *reconcile.Loop[assignment]
+	writeLoop  *reconcile.Loop[plan]
+	notifyLoop *reconcile.Loop[pendingNotice]
 
 	mu       sync.Mutex
 	settings *setting.IMEX
@@ -91,96 +91,96 @@ type Controller struct {
 	group    group
 	current  bool // the files have been written or checked in this run
 	resuming bool // until they are, the last run's facts stand
-	moved    reconcile.Notifier
+	notifier reconcile.Notifier
 }
 
-// New does no I/O. changed is called when the keeper's facts may have changed.
+// New does no I/O. changed is called when the controller's facts may have changed.
 func New(store *client.Store, daemons Daemons, log hclog.Logger, changed func()) *Controller {
 	return &Controller{log: log.Named("imex"), store: store, daemons: daemons, changed: changed}
 }
 
 // Open reads the state. The caller holds state_dir.
-func (k *Controller) Open(stateDir string, fleet Fleet) error {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.fleet, k.file = fleet, statefile.File[state]{Path: filepath.Join(stateDir, "imex.json"), Format: 1, Log: k.log}
+func (c *Controller) Open(stateDir string, fleet Fleet) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.fleet, c.file = fleet, statefile.File[state]{Path: filepath.Join(stateDir, "imex.json"), Format: 1, Log: c.log}
 	var err error
-	k.state, err = k.file.Load()
+	c.state, err = c.file.Load()
 	return err
 }
 
-// Configure takes up a config, and does not wait.
-func (k *Controller) Configure(cfg *setting.All) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.settings = cfg.IMEX
-	k.moved.Broadcast()
-	if k.stop != nil {
-		k.claims.Trigger()
-		k.writes.Trigger()
-	} else if cfg.IMEX != nil || k.state.Group != "" { // a slot may be left to give up
-		k.start()
+// Configure applies a config, and does not wait.
+func (c *Controller) Configure(cfg *setting.All) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.settings = cfg.IMEX
+	c.notifier.Broadcast()
+	if c.stop != nil {
+		c.slotLoop.Trigger()
+		c.writeLoop.Trigger()
+	} else if cfg.IMEX != nil || c.state.Group != "" { // a slot may be left to give up
+		c.start()
 	}
 }
 
-func (k *Controller) start() {
+func (c *Controller) start() {
 	// A rack of trays joins within moments, and each join need not be a write.
 	const damp, resync = 100 * time.Millisecond, 30 * time.Second
-	k.claims = &reconcile.Loop[seat]{Want: k.wantedSeat, Same: same[seat], Apply: k.claim, Damp: damp, Log: k.log.Named("slot"), Changed: k.changed}
-	k.writes = &reconcile.Loop[plan]{Want: k.wantedPlan, Same: same[plan], Apply: k.write, Damp: damp, Resync: resync, Log: k.log.Named("files"), Changed: k.changed}
-	k.nudges = &reconcile.Loop[debt]{Want: k.owedDebt, Same: same[debt], Apply: k.nudge, Timeout: time.Hour, Log: k.log.Named("daemon"), Changed: k.changed}
+	c.slotLoop = &reconcile.Loop[assignment]{Want: c.wantedAssignment, Same: same[assignment], Apply: c.assign, Damp: damp, Log: c.log.Named("slot"), Changed: c.changed}
+	c.writeLoop = &reconcile.Loop[plan]{Want: c.wantedPlan, Same: same[plan], Apply: c.write, Damp: damp, Resync: resync, Log: c.log.Named("files"), Changed: c.changed}
+	c.notifyLoop = &reconcile.Loop[pendingNotice]{Want: c.pendingNotice, Same: same[pendingNotice], Apply: c.notify, Timeout: time.Hour, Log: c.log.Named("daemon"), Changed: c.changed}
 
 	ctx, stop := context.WithCancel(context.Background())
-	k.stop, k.resuming = stop, true
-	for _, run := range []func(context.Context){k.claims.Run, k.writes.Run, k.nudges.Run, k.observe, k.limitResuming} {
-		k.workers.Go(func() { run(ctx) })
+	c.stop, c.resuming = stop, true
+	for _, run := range []func(context.Context){c.slotLoop.Run, c.writeLoop.Run, c.notifyLoop.Run, c.observe, c.limitResuming} {
+		c.workers.Go(func() { run(ctx) })
 	}
 }
 
-func (k *Controller) limitResuming(ctx context.Context) {
-	if retry.Sleep(ctx, resumeLimit) {
-		k.mu.Lock()
-		k.resuming = false
-		k.mu.Unlock()
-		k.changed()
+func (c *Controller) limitResuming(ctx context.Context) {
+	if retry.Sleep(ctx, resumeTimeout) {
+		c.mu.Lock()
+		c.resuming = false
+		c.mu.Unlock()
+		c.changed()
 	}
 }
 
-func same[T seat | plan | debt](a, b T) bool { return reflect.DeepEqual(a, b) }
+func same[T assignment | plan | pendingNotice](a, b T) bool { return reflect.DeepEqual(a, b) }
 
 // Close leaves the slot, the files and the daemon as they are.
-func (k *Controller) Close() {
-	k.mu.Lock()
-	stop := k.stop
-	k.mu.Unlock()
+func (c *Controller) Close() {
+	c.mu.Lock()
+	stop := c.stop
+	c.mu.Unlock()
 	if stop != nil {
 		stop()
-		k.workers.Wait()
+		c.workers.Wait()
 	}
 }
 
-// observe turns every outside change into one bell for the loops, and keeps the
+// observe wakes the loops at every outside change, and keeps the
 // mirror on the group that this node belongs in.
-func (k *Controller) observe(ctx context.Context) {
+func (c *Controller) observe(ctx context.Context) {
 	stopMirror := func() {}
 	defer func() { stopMirror() }()
 	for ctx.Err() == nil {
-		node, facts := k.store.Watch()
-		_, identity := k.fleet.Identity()
-		_, daemons := k.daemons.Status("")
+		node, facts := c.store.Watch()
+		_, identity := c.fleet.Identity()
+		_, daemons := c.daemons.Status("")
 
-		k.mu.Lock()
-		if k.settings != nil {
-			k.address = cmp.Or(k.settings.Address, node.Attributes["unique.network.ip-address"], k.address)
+		c.mu.Lock()
+		if c.settings != nil {
+			c.address = cmp.Or(c.settings.Address, node.Attributes["unique.network.ip-address"], c.address)
 		}
-		if prefix := k.groupPrefix(node); prefix != k.group.prefix || !k.group.chosen {
+		if prefix := c.groupPrefix(node); prefix != c.group.prefix || !c.group.chosen {
 			stopMirror()
-			k.group = group{prefix: prefix, chosen: true}
-			stopMirror = k.mirror(ctx, prefix)
+			c.group = group{prefix: prefix, chosen: true}
+			stopMirror = c.mirror(ctx, prefix)
 		}
-		k.moved.Broadcast()
-		moved := k.moved.Wait()
-		k.mu.Unlock()
+		c.notifier.Broadcast()
+		moved := c.notifier.Wait()
+		c.mu.Unlock()
 
 		select {
 		case <-facts:
@@ -193,41 +193,41 @@ func (k *Controller) observe(ctx context.Context) {
 }
 
 // save needs the lock held. A full disk must not keep peers apart, so it only warns.
-func (k *Controller) save() {
-	if err := k.file.Save(k.state); err != nil {
-		k.log.Warn("cannot save the state, so a restart of whorl may miss a signal", "error", err)
+func (c *Controller) save() {
+	if err := c.file.Save(c.state); err != nil {
+		c.log.Warn("cannot save the state, so a restart of whorl may miss a signal", "error", err)
 	}
-	k.moved.Broadcast()
+	c.notifier.Broadcast()
 }
 
 // Fingerprint gives imex.peers and imex.ready.
-func (k *Controller) Fingerprint(context.Context) (fingerprint.Result, error) {
-	last := k.store.Node().Attributes
-	k.mu.Lock()
-	defer k.mu.Unlock()
+func (c *Controller) Fingerprint(context.Context) (fingerprint.Result, error) {
+	last := c.store.Node().Attributes
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	result := fingerprint.Result{Facts: map[string]string{"imex.ready": "false"}}
-	if k.stop == nil || k.settings == nil {
+	if c.stop == nil || c.settings == nil {
 		return result, nil
 	}
-	for _, loop := range []reconcile.Status{k.claims.Status(), k.writes.Status(), k.nudges.Status()} {
+	for _, loop := range []reconcile.Status{c.slotLoop.Status(), c.writeLoop.Status(), c.notifyLoop.Status()} {
 		if loop.Err != nil {
 			result.Warnings = append(result.Warnings, loop.Err.Error())
 		}
 	}
-	_, obstacle := k.layout()
-	resuming := k.resuming && last["imex.peers"] != "" && !k.current && k.claims.Status().Err == nil
-	if resuming && k.settings.Peers == nil {
-		obstacle = "" // the fleet has yet to answer
+	_, blocker := c.layout()
+	resuming := c.resuming && last["imex.peers"] != "" && !c.current && c.slotLoop.Status().Err == nil
+	if resuming && c.settings.Peers == nil {
+		blocker = "" // the fleet has yet to answer
 	}
-	result.Warnings = slices.DeleteFunc(slices.Concat(result.Warnings, []string{obstacle}, k.group.warnings(k.settings.Slots)), func(s string) bool { return s == "" })
+	result.Warnings = slices.DeleteFunc(slices.Concat(result.Warnings, []string{blocker}, c.group.warnings(c.settings.Slots)), func(s string) bool { return s == "" })
 
-	if k.current || resuming {
-		status, _ := k.daemons.Status(k.settings.Daemon)
-		wasReady := last["imex.ready"] == "true" // not read yet is no change
-		ready := (status.State == daemon.Running || status.Unread && wasReady) && (k.current || wasReady)
-		told := k.state.SignalOwed.IsZero() && k.state.RestartOwed.IsZero()
-		result.Facts["imex.peers"] = strings.Join(k.state.Written.occupied(), ",")
-		result.Facts["imex.ready"] = strconv.FormatBool(ready && told && obstacle == "" && k.writes.Status().Err == nil)
+	if c.current || resuming {
+		status, _ := c.daemons.Status(c.settings.Daemon)
+		wasReady := last["imex.ready"] == "true" // keep the last value until the unit has been read
+		ready := (status.State == daemon.Running || status.Unread && wasReady) && (c.current || wasReady)
+		told := c.state.SignalPending.IsZero() && c.state.RestartPending.IsZero()
+		result.Facts["imex.peers"] = strings.Join(c.state.Written.occupied(), ",")
+		result.Facts["imex.ready"] = strconv.FormatBool(ready && told && blocker == "" && c.writeLoop.Status().Err == nil)
 	}
 	return result, nil
 }

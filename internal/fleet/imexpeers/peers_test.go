@@ -24,43 +24,43 @@ import (
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
-// tray is a node on fake time. It stands in for its own supervisor and fleet member.
-type tray struct {
-	t        *testing.T
-	dir      string
-	shared   kv.Store
-	identity fleet.Identity
-	facts    *client.FingerprintManager
-	settings setting.IMEX
-	keeper   *Controller
-	admitted sync.Once
+// testNode is a node on fake time. It stands in for its own supervisor and fleet member.
+type testNode struct {
+	t          *testing.T
+	dir        string
+	shared     kv.Store
+	identity   fleet.Identity
+	facts      *client.FingerprintManager
+	settings   setting.IMEX
+	controller *Controller
+	admitted   sync.Once
 
-	mu     sync.Mutex
-	status daemon.Status
-	bell   reconcile.Notifier
-	refuse error
-	events []string
-	last   time.Time
+	mu      sync.Mutex
+	status  daemon.Status
+	changed reconcile.Notifier
+	refuse  error
+	events  []string
+	last    time.Time
 }
 
-func (n *tray) KV() kv.Store                                { return n.shared }
-func (n *tray) Identity() (fleet.Identity, <-chan struct{}) { return n.identity, nil }
+func (n *testNode) KV() kv.Store                                { return n.shared }
+func (n *testNode) Identity() (fleet.Identity, <-chan struct{}) { return n.identity, nil }
 
-func (n *tray) Status(string) (daemon.Status, <-chan struct{}) {
+func (n *testNode) Status(string) (daemon.Status, <-chan struct{}) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.status, n.bell.Wait()
+	return n.status, n.changed.Wait()
 }
 
 // Admit starts one process however often it is called, as the supervisor's does.
-func (n *tray) Admit(string) { n.admitted.Do(func() { go n.launch("start") }) }
+func (n *testNode) Admit(string) { n.admitted.Do(func() { go n.launch("start") }) }
 
-func (n *tray) Restart(context.Context, string, func(string)) error {
+func (n *testNode) Restart(context.Context, string, func(string)) error {
 	n.launch("restart")
 	return nil
 }
 
-func (n *tray) launch(event string) {
+func (n *testNode) launch(event string) {
 	n.change(func() {
 		n.status, n.last = daemon.Status{State: daemon.Starting, Started: time.Now()}, time.Time{}
 		n.events = append(n.events, event)
@@ -72,7 +72,7 @@ func (n *tray) launch(event string) {
 	}
 }
 
-func (n *tray) Signal(context.Context, string, syscall.Signal) error {
+func (n *testNode) Signal(context.Context, string, syscall.Signal) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	switch {
@@ -88,15 +88,15 @@ func (n *tray) Signal(context.Context, string, syscall.Signal) error {
 	return nil
 }
 
-func (n *tray) change(f func()) {
+func (n *testNode) change(f func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	f()
-	n.bell.Broadcast()
+	n.changed.Broadcast()
 }
 
-func newTray(t *testing.T, shared kv.Store, name string, peers ...string) *tray {
-	n := &tray{t: t, dir: t.TempDir(), shared: shared, facts: client.NewFingerprintManager(nil)}
+func newTestNode(t *testing.T, shared kv.Store, name string, peers ...string) *testNode {
+	n := &testNode{t: t, dir: t.TempDir(), shared: shared, facts: client.NewFingerprintManager(nil)}
 	n.settings = setting.IMEX{Daemon: "d", Domain: "x", Mode: "dns", Slots: 3, NodesFile: n.dir + "/nodes", HostsFile: n.dir + "/hosts", Address: name, Peers: peers}
 	lease, err := shared.Grant(t.Context(), time.Minute)
 	testenv.Must(t, err)
@@ -105,32 +105,32 @@ func newTray(t *testing.T, shared kv.Store, name string, peers ...string) *tray 
 	testenv.Must(t, err)
 	n.inClique("c1")
 	n.open()
-	t.Cleanup(func() { n.keeper.Close(); n.facts.Close() })
+	t.Cleanup(func() { n.controller.Close(); n.facts.Close() })
 	return n
 }
 
-func (n *tray) open() {
-	n.keeper = New(n.facts.Store(), n, hclog.NewNullLogger(), func() {})
-	testenv.Must(n.t, n.keeper.Open(n.dir, n))
+func (n *testNode) open() {
+	n.controller = New(n.facts.Store(), n, hclog.NewNullLogger(), func() {})
+	testenv.Must(n.t, n.controller.Open(n.dir, n))
 	n.reload()
 }
 
-func (n *tray) reload(peers ...string) {
+func (n *testNode) reload(peers ...string) {
 	if peers != nil {
 		n.settings.Peers = peers
 	}
-	n.keeper.Configure(&setting.All{IMEX: new(n.settings)})
+	n.controller.Configure(&setting.All{IMEX: new(n.settings)})
 	pass(time.Second)
 }
 
-func (n *tray) inClique(clique string) {
+func (n *testNode) inClique(clique string) {
 	n.facts.Reload("test", client.Plan{Sources: []client.Source{{Name: "imex", Fingerprinter: fingerprint.Func(func(context.Context) (fingerprint.Result, error) {
 		return fingerprint.Result{Facts: map[string]string{"imex.clique": clique}}, nil
 	})}}})
 }
 
-func (n *tray) die() {
-	n.keeper.Close()
+func (n *testNode) die() {
+	n.controller.Close()
 	testenv.Must(n.t, n.shared.Revoke(n.t.Context(), n.identity.Lease))
 }
 
@@ -139,11 +139,11 @@ func pass(d time.Duration) {
 	synctest.Wait()
 }
 
-// settles wants these peers, and these events since the last call.
-func (n *tray) settles(peers, events string) {
+// expect wants these peers, and these events since the last call.
+func (n *testNode) expect(peers, events string) {
 	n.t.Helper()
 	pass(time.Minute)
-	result, _ := n.keeper.Fingerprint(n.t.Context())
+	result, _ := n.controller.Fingerprint(n.t.Context())
 	n.change(func() {
 		if got := strings.Join(n.events, " "); got != events || result.Facts["imex.peers"] != peers || result.Facts["imex.ready"] != fmt.Sprint(peers != "") {
 			n.t.Errorf("%s: events %q and %+v, want %q and peers %q", n.identity.Name, got, result, events, peers)
@@ -152,37 +152,37 @@ func (n *tray) settles(peers, events string) {
 	})
 }
 
-func (n *tray) warns(part string) {
+func (n *testNode) warns(part string) {
 	n.t.Helper()
-	if result, _ := n.keeper.Fingerprint(n.t.Context()); !strings.Contains(strings.Join(result.Warnings, "\n"), part) {
+	if result, _ := n.controller.Fingerprint(n.t.Context()); !strings.Contains(strings.Join(result.Warnings, "\n"), part) {
 		n.t.Errorf("warnings %q lack %q", result.Warnings, part)
 	}
 }
 
 func TestWhenTheDaemonIsTold(t *testing.T) {
 	testenv.FakeTime(t, func(t *testing.T) {
-		n := newTray(t, kv.NewLocal(), "a", "a")
+		n := newTestNode(t, kv.NewLocal(), "a", "a")
 		n.reload("a", "b") // while it is starting
-		n.settles("a,b", "start signal")
+		n.expect("a,b", "start signal")
 		n.reload()
-		n.settles("a,b", "")
+		n.expect("a,b", "")
 		n.reload("a", "")
-		n.settles("a", "")
+		n.expect("a", "")
 
 		n.reload("a", "b")
 		n.reload("a", "b", "c")
 		n.reload("a", "b", "d")
-		n.settles("a,b,d", "signal signal")
+		n.expect("a,b,d", "signal signal")
 
-		// A restart of whorl owes what it owed, and nothing more.
+		// A restart of whorl keeps the pending notices, and adds none.
 		n.reload("a", "e")
 		n.reload("a", "f")
-		n.keeper.Close()
+		n.controller.Close()
 		n.open()
-		n.settles("a,f", "signal signal")
-		n.keeper.Close()
+		n.expect("a,f", "signal signal")
+		n.controller.Close()
 		n.open()
-		n.settles("a,f", "")
+		n.expect("a,f", "")
 
 		n.change(func() { n.refuse = errors.New("no bus") })
 		n.reload("a", "g")
@@ -192,17 +192,17 @@ func TestWhenTheDaemonIsTold(t *testing.T) {
 			t.Errorf("a failed signal held up the hosts file:\n%s", hosts)
 		}
 		n.change(func() { n.refuse = nil })
-		n.settles("a,h", "signal")
+		n.expect("a,h", "signal")
 
 		testenv.Must(t, os.Remove(n.settings.HostsFile))
-		n.settles("a,h", "signal")
+		n.expect("a,h", "signal")
 		n.reload("h", "a")
-		n.settles("h,a", "restart")
+		n.expect("h,a", "restart")
 		n.settings.Mode = "ip"
 		n.reload()
-		n.settles("h,a", "restart")
+		n.expect("h,a", "restart")
 		n.reload("", "a", "i")
-		n.settles("a,i", "restart")
+		n.expect("a,i", "restart")
 		if nodes := testenv.Read(t, n.settings.NodesFile); nodes != "a\ni\n" {
 			t.Errorf("nodes file %q", nodes)
 		}
@@ -211,8 +211,8 @@ func TestWhenTheDaemonIsTold(t *testing.T) {
 
 func TestANodeOutsideItsListDoesNotStart(t *testing.T) {
 	testenv.FakeTime(t, func(t *testing.T) {
-		n := newTray(t, kv.NewLocal(), "a", "b")
-		n.settles("", "")
+		n := newTestNode(t, kv.NewLocal(), "a", "b")
+		n.expect("", "")
 		n.warns("is not in imex.peers")
 	})
 }
@@ -220,23 +220,23 @@ func TestANodeOutsideItsListDoesNotStart(t *testing.T) {
 func TestSlots(t *testing.T) {
 	testenv.FakeTime(t, func(t *testing.T) {
 		shared := kv.NewLocal()
-		a, b := newTray(t, shared, "a"), newTray(t, shared, "b")
-		a.settles("a,b", "start signal")
+		a, b := newTestNode(t, shared, "a"), newTestNode(t, shared, "b")
+		a.expect("a,b", "start signal")
 
 		b.die() // its slot is kept while another is free
-		c := newTray(t, shared, "c")
-		d := newTray(t, shared, "d")
-		d.settles("a,d,c", "start")
+		c := newTestNode(t, shared, "c")
+		d := newTestNode(t, shared, "d")
+		d.expect("a,d,c", "start")
 
-		e := newTray(t, shared, "e")
+		e := newTestNode(t, shared, "e")
 		c.inClique("")
-		e.settles("", "")
+		e.expect("", "")
 		e.warns("all 3 slots")
-		c.settles("a,d,c", "start signal")
+		c.expect("a,d,c", "start signal")
 
 		c.inClique("c2")
-		c.settles("c", "restart")
-		e.settles("a,d,e", "start")
+		c.expect("c", "restart")
+		e.expect("a,d,e", "start")
 
 		d.die()
 		if freed, err := Forget(t.Context(), shared, "d"); err != nil || len(freed) != 1 {
@@ -245,7 +245,7 @@ func TestSlots(t *testing.T) {
 		if _, err := Forget(t.Context(), shared, "a"); err == nil {
 			t.Error("a live node was forgotten")
 		}
-		e.settles("a,e", "")
+		e.expect("a,e", "")
 
 		// If the records are lost, each node takes its own slot again.
 		_, err := shared.Commit(t.Context(), nil, kv.Op{Key: root, Prefix: true, Delete: true})
@@ -260,7 +260,7 @@ func TestSlots(t *testing.T) {
 func TestTwoNodesWithOneAddress(t *testing.T) {
 	testenv.FakeTime(t, func(t *testing.T) {
 		shared := kv.NewLocal()
-		a, b := newTray(t, shared, "a"), newTray(t, shared, "b")
+		a, b := newTestNode(t, shared, "a"), newTestNode(t, shared, "b")
 		b.settings.Address = "a"
 		b.reload()
 		a.warns(`nodes "a" and "b" both have the address a`)
@@ -271,31 +271,31 @@ func TestAnUnreadablePeerCostsOnlyItself(t *testing.T) {
 	for value, cause := range map[string]string{`{"format": 2}`: "has format 2", "junk": "was not written by whorl"} {
 		testenv.FakeTime(t, func(t *testing.T) {
 			shared := kv.NewLocal()
-			a, b := newTray(t, shared, "a"), newTray(t, shared, "b")
-			a.settles("a,b", "start signal")
-			b.keeper.Close()
+			a, b := newTestNode(t, shared, "a"), newTestNode(t, shared, "b")
+			a.expect("a,b", "start signal")
+			b.controller.Close()
 			_, err := shared.Commit(t.Context(), nil, kv.Op{Key: "imex/x/c1/live/b", Value: []byte(value), Lease: b.identity.Lease})
 			testenv.Must(t, err)
 
-			c := newTray(t, shared, "c")
-			c.settles("a,c", "start")
-			a.settles("a,b,c", "signal")
+			c := newTestNode(t, shared, "c")
+			c.expect("a,c", "start")
+			a.expect("a,b,c", "signal")
 			a.warns(`node "b": the fleet's record imex/x/c1/live/b ` + cause)
-			a.keeper.Close()
+			a.controller.Close()
 			a.open()
-			a.settles("a,b,c", "")
+			a.expect("a,b,c", "")
 
 			// The address in that slot of another clique is not b's.
-			d := newTray(t, shared, "d")
+			d := newTestNode(t, shared, "d")
 			c.inClique("c2")
 			pass(time.Second)
 			d.inClique("c2")
-			c.settles("c,d", "restart signal")
+			c.expect("c,d", "restart signal")
 			c.inClique("c1")
-			c.settles("a,c", "restart")
+			c.expect("a,c", "restart")
 
 			b.die()
-			a.settles("a,c", "signal signal")
+			a.expect("a,c", "signal signal")
 		})
 	}
 }

@@ -37,10 +37,10 @@ func (s slowStore) Follow(ctx context.Context, prefix string, update func([]kv.E
 	}
 }
 
-// stopWhorl leaves the keeper's facts in the store, where the next run finds them.
-func (n *tray) stopWhorl() {
-	last, _ := n.keeper.Fingerprint(n.t.Context())
-	n.keeper.Close()
+// stopWhorl leaves the controller's facts in the store, where the next run finds them.
+func (n *testNode) stopWhorl() {
+	last, _ := n.controller.Fingerprint(n.t.Context())
+	n.controller.Close()
 	last.Facts["imex.clique"] = "c1"
 	n.facts.Reload("test", client.Plan{Sources: []client.Source{{Name: "imex", Fingerprinter: fingerprint.Func(func(context.Context) (fingerprint.Result, error) {
 		return fingerprint.Result{Facts: maps.Clone(last.Facts)}, nil
@@ -48,9 +48,9 @@ func (n *tray) stopWhorl() {
 	pass(time.Second)
 }
 
-func (n *tray) shows(when, peers, ready string) {
+func (n *testNode) shows(when, peers, ready string) {
 	n.t.Helper()
-	if result, _ := n.keeper.Fingerprint(n.t.Context()); result.Facts["imex.peers"] != peers || result.Facts["imex.ready"] != ready {
+	if result, _ := n.controller.Fingerprint(n.t.Context()); result.Facts["imex.peers"] != peers || result.Facts["imex.ready"] != ready {
 		n.t.Errorf("%s: %+v, want peers %q and ready %s", when, result, peers, ready)
 	}
 }
@@ -58,8 +58,8 @@ func (n *tray) shows(when, peers, ready string) {
 func TestARestartOfWhorlChangesNoFact(t *testing.T) {
 	testenv.FakeTime(t, func(t *testing.T) {
 		shared := kv.NewLocal()
-		n := newTray(t, shared, "a")
-		n.settles("a", "start")
+		n := newTestNode(t, shared, "a")
+		n.expect("a", "start")
 		n.stopWhorl()
 
 		running := n.status
@@ -70,7 +70,7 @@ func TestARestartOfWhorlChangesNoFact(t *testing.T) {
 		pass(time.Minute)
 		n.shows("before the unit is read", "a", "true")
 		n.change(func() { n.status = running })
-		n.settles("a", "")
+		n.expect("a", "")
 
 		n.stopWhorl()
 		n.identity = fleet.Identity{}
@@ -83,52 +83,52 @@ func TestARestartOfWhorlChangesNoFact(t *testing.T) {
 func TestTheLastFactsDoNotOutliveALostSlot(t *testing.T) {
 	testenv.FakeTime(t, func(t *testing.T) {
 		shared := kv.NewLocal()
-		n := newTray(t, shared, "a")
-		n.settles("a", "start")
+		n := newTestNode(t, shared, "a")
+		n.expect("a", "start")
 		n.stopWhorl()
 		n.die()
 		for _, name := range strings.Fields("b c d") {
-			newTray(t, shared, name)
+			newTestNode(t, shared, name)
 		}
 		n.open()
-		n.settles("", "")
+		n.expect("", "")
 		n.warns("no slot")
 
-		n.keeper.Close()
+		n.controller.Close()
 		n.identity.Lease, _ = shared.Grant(t.Context(), time.Minute)
 		n.open()
-		n.shows("once the claim is refused", "", "false")
+		n.shows("once the slot is refused", "", "false")
 	})
 }
 
 func TestAMoveToAStaticListIsSignalledAtOnce(t *testing.T) {
 	testenv.FakeTime(t, func(t *testing.T) {
-		n := newTray(t, slowStore{kv.NewLocal(), 200 * time.Millisecond}, "a")
-		n.settles("a", "start")
+		n := newTestNode(t, slowStore{kv.NewLocal(), 200 * time.Millisecond}, "a")
+		n.expect("a", "start")
 		n.reload("a", "b")
 		n.shows("once the slot is given up", "a,b", "true")
-		n.settles("a,b", "signal")
+		n.expect("a,b", "signal")
 	})
 }
 
 func TestADaemonThatNeverGotReadyIsRestartedForANewNodesFile(t *testing.T) {
 	testenv.FakeTime(t, func(t *testing.T) {
-		n := newTray(t, kv.NewLocal(), "a", "a")
-		n.settles("a", "start")
+		n := newTestNode(t, kv.NewLocal(), "a", "a")
+		n.expect("a", "start")
 		n.change(func() { n.status.State = daemon.Failed })
 		n.settings.Mode = "ip"
 		n.reload("a", "b")
-		n.settles("a,b", "restart")
+		n.expect("a,b", "restart")
 	})
 }
 
-func TestADebtOfTheLastRunIsPaidThoughTheFilesAreCurrent(t *testing.T) {
+func TestAPendingNoticeOfTheLastRunIsSentThoughTheFilesAreCurrent(t *testing.T) {
 	testenv.FakeTime(t, func(t *testing.T) {
-		n := newTray(t, kv.NewLocal(), "a", "a")
-		n.settles("a", "start")
+		n := newTestNode(t, kv.NewLocal(), "a", "a")
+		n.expect("a", "start")
 		n.change(func() { n.refuse = errors.New("no bus") })
 		n.reload("a", "b")
-		n.keeper.Close()
+		n.controller.Close()
 		n.refuse = nil
 
 		// The first check of the files fails, so the one that passes comes when all else is still.
@@ -136,6 +136,6 @@ func TestADebtOfTheLastRunIsPaidThoughTheFilesAreCurrent(t *testing.T) {
 		testenv.Must(t, errors.Join(os.Rename(n.settings.HostsFile, aside), os.Mkdir(n.settings.HostsFile, 0o755)))
 		n.open()
 		testenv.Must(t, errors.Join(os.Remove(n.settings.HostsFile), os.Rename(aside, n.settings.HostsFile)))
-		n.settles("a,b", "signal")
+		n.expect("a,b", "signal")
 	})
 }

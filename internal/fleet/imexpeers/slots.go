@@ -24,19 +24,19 @@ const (
 	liveKey  = "live/"
 )
 
-type presence struct {
+type liveRecord struct {
 	Address string `json:"address"`
 	Slots   int    `json:"slots"`
 }
 
-// group is the last that was seen of one.
+// group is the last known content of a group's keys.
 type group struct {
 	chosen  bool
 	prefix  string // "" for none
 	seen    bool
 	lost    string // why it cannot be followed just now
 	holders []string
-	live    map[string]presence
+	live    map[string]liveRecord
 	// unreadable says, by name, why a member is missing from live.
 	unreadable map[string]string
 }
@@ -45,37 +45,37 @@ func livePath(prefix, name string) string { return prefix + liveKey + url.PathEs
 
 // groupPrefix keeps the last group while the clique is unknown, as it is when the
 // fabric retrains.
-func (k *Controller) groupPrefix(node *client.Node) string {
-	if k.settings == nil || k.settings.Peers != nil {
+func (c *Controller) groupPrefix(node *client.Node) string {
+	if c.settings == nil || c.settings.Peers != nil {
 		return ""
 	}
-	domain := root + url.PathEscape(k.settings.Domain) + "/"
-	if clique := cmp.Or(k.settings.Clique, node.Attributes["imex.clique"]); clique != "" {
+	domain := root + url.PathEscape(c.settings.Domain) + "/"
+	if clique := cmp.Or(c.settings.Clique, node.Attributes["imex.clique"]); clique != "" {
 		return domain + url.PathEscape(clique) + "/"
 	}
-	if strings.HasPrefix(k.state.Group, domain) {
-		return k.state.Group
+	if strings.HasPrefix(c.state.Group, domain) {
+		return c.state.Group
 	}
 	return ""
 }
 
-func (k *Controller) mirror(ctx context.Context, prefix string) context.CancelFunc {
+func (c *Controller) mirror(ctx context.Context, prefix string) context.CancelFunc {
 	ctx, stop := context.WithCancel(ctx)
 	if prefix == "" {
 		return stop
 	}
 	update := func(change func(*group)) {
-		k.mu.Lock()
+		c.mu.Lock()
 		if ctx.Err() == nil {
-			change(&k.group)
-			k.moved.Broadcast()
+			change(&c.group)
+			c.notifier.Broadcast()
 		}
-		k.mu.Unlock()
-		k.changed()
+		c.mu.Unlock()
+		c.changed()
 	}
 	lost := func(err error) { update(func(g *group) { g.lost = "keeping the last peers: " + err.Error() }) }
-	k.workers.Go(func() {
-		kv.Mirror(ctx, k.fleet.KV(), prefix, func(entries []kv.Entry) {
+	c.workers.Go(func() {
+		kv.Mirror(ctx, c.fleet.KV(), prefix, func(entries []kv.Entry) {
 			if seen, err := decodeGroup(prefix, entries); err != nil {
 				lost(err)
 			} else {
@@ -86,13 +86,13 @@ func (k *Controller) mirror(ctx context.Context, prefix string) context.CancelFu
 	return stop
 }
 
-// decodeGroup fails only for the slots, without which no address has a place.
+// decodeGroup fails only for the slots, without which the addresses have no order.
 func decodeGroup(prefix string, entries []kv.Entry) (g group, err error) {
-	g = group{chosen: true, prefix: prefix, seen: true, live: map[string]presence{}, unreadable: map[string]string{}}
+	g = group{chosen: true, prefix: prefix, seen: true, live: map[string]liveRecord{}, unreadable: map[string]string{}}
 	for _, entry := range entries {
 		if escaped, isLive := strings.CutPrefix(entry.Key, prefix+liveKey); isLive {
 			name, _ := url.PathUnescape(escaped)
-			if shown, err := kv.Decode[presence](entry); err != nil {
+			if shown, err := kv.Decode[liveRecord](entry); err != nil {
 				g.unreadable[name] = err.Error()
 			} else {
 				g.live[name] = shown
@@ -131,83 +131,83 @@ func (g group) disagreement(slots int) string {
 	return ""
 }
 
-// seat is the place that this node wants in the fleet.
-type seat struct {
-	known    bool
-	identity fleet.Identity
-	prefix   string
-	presence presence
-	// unseated is the group as last seen, if that shows this node missing or out of
+// assignment is the slot and live record that this node wants in its group.
+type assignment struct {
+	known      bool
+	identity   fleet.Identity
+	prefix     string
+	liveRecord liveRecord
+	// unassigned is the group as last seen, if that shows this node missing or out of
 	// date. So a change there wakes a node that waits for a slot, and no other.
-	unseated *group
+	unassigned *group
 }
 
-func (k *Controller) wantedSeat() (seat, <-chan struct{}) {
-	identity, _ := k.fleet.Identity()
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	s := seat{known: k.group.chosen && identity.Lease != 0, identity: identity, prefix: k.group.prefix}
-	if s.prefix != "" && k.settings != nil {
-		s.presence = presence{k.address, k.settings.Slots}
-		if g := k.group; g.seen && (!slices.Contains(g.holders, identity.Name) || g.live[identity.Name] != s.presence) {
-			s.unseated = &g
+func (c *Controller) wantedAssignment() (assignment, <-chan struct{}) {
+	identity, _ := c.fleet.Identity()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := assignment{known: c.group.chosen && identity.Lease != 0, identity: identity, prefix: c.group.prefix}
+	if s.prefix != "" && c.settings != nil {
+		s.liveRecord = liveRecord{c.address, c.settings.Slots}
+		if g := c.group; g.seen && (!slices.Contains(g.holders, identity.Name) || g.live[identity.Name] != s.liveRecord) {
+			s.unassigned = &g
 		}
 	}
-	return s, k.moved.Wait()
+	return s, c.notifier.Wait()
 }
 
-func (k *Controller) claim(ctx context.Context, s seat) error {
+func (c *Controller) assign(ctx context.Context, s assignment) error {
 	if !s.known {
 		return nil
 	}
-	k.mu.Lock()
-	previous, preferred := k.state.Group, k.state.Written.Own
-	k.mu.Unlock()
+	c.mu.Lock()
+	previous, preferred := c.state.Group, c.state.Written.Own
+	c.mu.Unlock()
 	if previous != s.prefix {
 		if previous != "" {
-			if _, err := vacate(ctx, k.fleet.KV(), previous, s.identity.Name); err != nil {
+			if _, err := releaseSlot(ctx, c.fleet.KV(), previous, s.identity.Name); err != nil {
 				return err
 			}
 		}
-		// Saved before the claim, or a crash could leave a slot that nobody gives up.
-		k.mu.Lock()
-		k.state.Group, preferred = s.prefix, 0
+		// Saved before the slot is taken, or a crash could leave a slot that nobody gives up.
+		c.mu.Lock()
+		c.state.Group, preferred = s.prefix, 0
 		if s.prefix != "" { // a static list may have been written already
-			k.current, k.resuming = false, false
-			k.writes.Trigger() // the new group's layout may equal the old one's
+			c.current, c.resuming = false, false
+			c.writeLoop.Trigger() // the new group's layout may equal the old one's
 		}
-		k.save()
-		k.mu.Unlock()
+		c.save()
+		c.mu.Unlock()
 	}
-	if s.prefix == "" || s.presence.Address == "" {
+	if s.prefix == "" || s.liveRecord.Address == "" {
 		return nil
 	}
 	for {
-		if done, err := trySeat(ctx, k.fleet.KV(), s, preferred); done || err != nil {
+		if done, err := tryAssign(ctx, c.fleet.KV(), s, preferred); done || err != nil {
 			return err
 		}
 	}
 }
 
-// trySeat reports false if another node got in between.
-func trySeat(ctx context.Context, store kv.Store, s seat, preferred int) (bool, error) {
+// tryAssign reports false if another node got in between.
+func tryAssign(ctx context.Context, store kv.Store, s assignment, preferred int) (bool, error) {
 	name := s.identity.Name
 	holders, table, err := kv.Read[[]string](ctx, store, s.prefix+slotsKey)
 	if err != nil {
 		return false, err
 	}
-	shown, live, err := kv.Read[presence](ctx, store, livePath(s.prefix, name))
+	shown, live, err := kv.Read[liveRecord](ctx, store, livePath(s.prefix, name))
 	if err != nil {
 		return false, err
 	}
 
 	guards, ops := []kv.Guard{table.Unchanged()}, []kv.Op(nil)
-	if slot := slices.Index(holders, name); slot < 0 || slot >= s.presence.Slots {
+	if slot := slices.Index(holders, name); slot < 0 || slot >= s.liveRecord.Slots {
 		if slot >= 0 {
 			holders[slot] = ""
 		}
-		holders = append(holders, make([]string, max(0, s.presence.Slots-len(holders)))...)
-		if slot, err = freeSlot(ctx, store, holders[:s.presence.Slots], preferred); err != nil {
+		holders = append(holders, make([]string, max(0, s.liveRecord.Slots-len(holders)))...)
+		if slot, err = freeSlot(ctx, store, holders[:s.liveRecord.Slots], preferred); err != nil {
 			return false, err
 		}
 		if holders[slot] != "" {
@@ -216,8 +216,8 @@ func trySeat(ctx context.Context, store kv.Store, s seat, preferred int) (bool, 
 		holders[slot] = name
 		ops = append(ops, kv.Put(table.Key, holders, 0))
 	}
-	if shown != s.presence || live.Lease != s.identity.Lease {
-		ops = append(ops, kv.Put(live.Key, s.presence, s.identity.Lease))
+	if shown != s.liveRecord || live.Lease != s.identity.Lease {
+		ops = append(ops, kv.Put(live.Key, s.liveRecord, s.identity.Lease))
 	}
 	if ops == nil {
 		return true, nil
@@ -242,8 +242,8 @@ func freeSlot(ctx context.Context, store kv.Store, holders []string, preferred i
 	return 0, fmt.Errorf("all %d slots of this domain and clique are held by live nodes; raise imex.slots on every node, or move one to another domain", len(holders))
 }
 
-// vacate reports whether the node had a slot.
-func vacate(ctx context.Context, store kv.Store, prefix, name string, guards ...kv.Guard) (bool, error) {
+// releaseSlot reports whether the node had a slot.
+func releaseSlot(ctx context.Context, store kv.Store, prefix, name string, guards ...kv.Guard) (bool, error) {
 	const attempts = 50 // a guard of the caller's may never hold again
 	for range attempts {
 		holders, table, err := kv.Read[[]string](ctx, store, prefix+slotsKey)
@@ -275,7 +275,7 @@ func Forget(ctx context.Context, store kv.Store, name string) ([]string, error) 
 		if holders, _ := kv.Decode[[]string](entry); len(parts) != 4 || !slices.Contains(holders, name) {
 			continue
 		}
-		had, err := vacate(ctx, store, strings.TrimSuffix(entry.Key, slotsKey), name, fleet.Absent(name))
+		had, err := releaseSlot(ctx, store, strings.TrimSuffix(entry.Key, slotsKey), name, fleet.Absent(name))
 		if err != nil {
 			return freed, err
 		}

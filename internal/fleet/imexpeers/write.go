@@ -22,51 +22,51 @@ type plan struct {
 	layout   layout
 }
 
-func (k *Controller) wantedPlan() (plan, <-chan struct{}) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	l, _ := k.layout()
-	return plan{k.settings, l}, k.moved.Wait()
+func (c *Controller) wantedPlan() (plan, <-chan struct{}) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	l, _ := c.layout()
+	return plan{c.settings, l}, c.notifier.Wait()
 }
 
 // layout needs the lock held. If there is none, it may say what stands in the way.
-func (k *Controller) layout() (layout, string) {
-	if k.settings == nil || !k.group.chosen {
+func (c *Controller) layout() (layout, string) {
+	if c.settings == nil || !c.group.chosen {
 		return layout{}, ""
 	}
-	if k.address == "" {
+	if c.address == "" {
 		return layout{}, "this node has no address; set imex.address or client.network_interface"
 	}
-	l := layout{Addresses: make([]string, k.settings.Slots)}
-	if k.settings.Peers != nil {
-		copy(l.Addresses, k.settings.Peers)
-		if l.Own = slices.Index(l.Addresses, k.address); l.Own < 0 {
-			return layout{}, fmt.Sprintf("this node's address %s is not in imex.peers; add it, or set imex.address", k.address)
+	l := layout{Addresses: make([]string, c.settings.Slots)}
+	if c.settings.Peers != nil {
+		copy(l.Addresses, c.settings.Peers)
+		if l.Own = slices.Index(l.Addresses, c.address); l.Own < 0 {
+			return layout{}, fmt.Sprintf("this node's address %s is not in imex.peers; add it, or set imex.address", c.address)
 		}
 		return l, ""
 	}
 
-	identity, _ := k.fleet.Identity()
-	g := k.group
+	identity, _ := c.fleet.Identity()
+	g := c.group
 	switch {
 	case g.prefix == "":
 		return layout{}, "this node is in no NVLink clique yet; wait for the fabric, or set imex.clique"
-	case g.prefix != k.state.Group:
+	case g.prefix != c.state.Group:
 		return layout{}, ""
-	case !g.seen && g.lost != "" && len(k.state.Written.Addresses) == len(l.Addresses):
-		return k.state.Written, "" // a start while etcd is away
+	case !g.seen && g.lost != "" && len(c.state.Written.Addresses) == len(l.Addresses):
+		return c.state.Written, "" // a start while etcd is away
 	}
 	for slot, holder := range g.holders[:min(len(g.holders), len(l.Addresses))] {
 		l.Addresses[slot] = g.live[holder].Address
 		// Its daemon may well be running. After a move, what was written is the old group's.
-		if last := k.state.Written.Addresses; g.unreadable[holder] != "" && slot < len(last) && (k.current || k.resuming) {
+		if last := c.state.Written.Addresses; g.unreadable[holder] != "" && slot < len(last) && (c.current || c.resuming) {
 			l.Addresses[slot] = last[slot]
 		}
 	}
 	l.Own = -1
-	if last := k.state.Written; identity.Name != "" {
+	if last := c.state.Written; identity.Name != "" {
 		l.Own = slices.Index(g.holders, identity.Name)
-	} else if last.Addresses != nil && slices.Index(l.Addresses, k.address) == last.Own {
+	} else if last.Addresses != nil && slices.Index(l.Addresses, c.address) == last.Own {
 		l.Own = last.Own // a restart has yet to adopt the lease that holds it
 	}
 	if l.Own < 0 || l.Own >= len(l.Addresses) || l.Addresses[l.Own] == "" {
@@ -75,21 +75,21 @@ func (k *Controller) layout() (layout, string) {
 	return l, ""
 }
 
-func (k *Controller) write(_ context.Context, p plan) error {
+func (c *Controller) write(_ context.Context, p plan) error {
 	if p.layout.Addresses == nil {
 		return nil
 	}
-	if err := k.writeFiles(p); err != nil {
+	if err := c.writeFiles(p); err != nil {
 		return err
 	}
-	k.daemons.Admit(p.settings.Daemon)
+	c.daemons.Admit(p.settings.Daemon)
 	return nil
 }
 
 // writeFiles holds the lock throughout, so that the daemon is not told half way.
-func (k *Controller) writeFiles(p plan) error {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+func (c *Controller) writeFiles(p plan) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 
 	nodes := nodesFile(p)
 	heldNodes, err := readIfThere(p.settings.NodesFile)
@@ -104,39 +104,39 @@ func (k *Controller) writeFiles(p plan) error {
 		}
 		hosts, gained = withBlock(heldHosts, p.layout.Addresses)
 	}
-	moved := k.state.Written.Addresses != nil && k.state.Written.Own != p.layout.Own
-	if nodes == heldNodes && hosts == heldHosts && reflect.DeepEqual(k.state.Written, p.layout) {
-		if !k.current {
-			k.current = true
-			k.moved.Broadcast() // the last run may have left a debt
+	moved := c.state.Written.Addresses != nil && c.state.Written.Own != p.layout.Own
+	if nodes == heldNodes && hosts == heldHosts && reflect.DeepEqual(c.state.Written, p.layout) {
+		if !c.current {
+			c.current = true
+			c.notifier.Broadcast() // the last run may have left a notice pending
 		}
 		return nil
 	}
 
-	// The debt is noted before the write in case of a crash, and again after it,
+	// The pending notice is saved before the write in case of a crash, and again after it,
 	// since only a process started after that is sure to have the new files.
-	owe := func() {
+	markPending := func() {
 		if gained {
-			k.state.SignalOwed = time.Now()
+			c.state.SignalPending = time.Now()
 		}
 		if moved || nodes != heldNodes {
-			k.state.RestartOwed = time.Now()
+			c.state.RestartPending = time.Now()
 		}
-		k.save()
+		c.save()
 	}
-	before := k.state
-	owe()
+	before := c.state
+	markPending()
 	if err := overwrite(p.settings.HostsFile, heldHosts, hosts); err != nil {
-		k.state = before
+		c.state = before
 		return err
 	}
 	if err := overwrite(p.settings.NodesFile, heldNodes, nodes); err != nil {
-		k.state.RestartOwed = before.RestartOwed
+		c.state.RestartPending = before.RestartPending
 		return err
 	}
-	k.state.Written, k.current = p.layout, true
-	owe()
-	k.log.Info("peers written", "slot", p.layout.Own, "peers", strings.Join(p.layout.occupied(), ","))
+	c.state.Written, c.current = p.layout, true
+	markPending()
+	c.log.Info("peers written", "slot", p.layout.Own, "peers", strings.Join(p.layout.occupied(), ","))
 	return nil
 }
 

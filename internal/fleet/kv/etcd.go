@@ -33,7 +33,7 @@ func NewEtcd(settings setting.Fleet) *Etcd {
 	return &Etcd{prefix: settings.Prefix + "/", link: &link{settings: settings}}
 }
 
-// Close hangs up, and leaves the leases to run on.
+// Close disconnects, and does not revoke the leases.
 func (e *Etcd) Close() { e.link.close() }
 
 // Get implements [Store].

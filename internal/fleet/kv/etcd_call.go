@@ -17,8 +17,8 @@ import (
 	"github.com/whorl-agent/whorl/internal/retry"
 )
 
-// callLimit outlasts an election, which takes a second or two.
-const callLimit = 5 * time.Second
+// callTimeout outlasts an election, which takes a second or two.
+const callTimeout = 5 * time.Second
 
 // repetition says whether a request may be sent again when its fate is unknown.
 type repetition bool
@@ -35,7 +35,7 @@ func call[T any](ctx context.Context, l *link, repeat repetition, request func(c
 	if err != nil {
 		return reply, err
 	}
-	bounded, cancel := context.WithTimeout(clientv3.WithRequireLeader(ctx), callLimit)
+	bounded, cancel := context.WithTimeout(clientv3.WithRequireLeader(ctx), callTimeout)
 	defer cancel()
 	err = retry.Do(bounded, retry.Backoff{First: 20 * time.Millisecond, Max: 500 * time.Millisecond}, func() error {
 		signed, token, err := conn.signIn(bounded)
@@ -47,12 +47,12 @@ func call[T any](ctx context.Context, l *link, repeat repetition, request func(c
 		case err == nil:
 			return nil
 		// A cluster that was restored from a snapshot does not refuse an old token, but hangs on it.
-		case sent && conn.username != "" && (says(err, "invalid auth token", "is old", "user name is empty") || status.Code(err) == codes.DeadlineExceeded):
+		case sent && conn.username != "" && (errorContains(err, "invalid auth token", "is old", "user name is empty") || status.Code(err) == codes.DeadlineExceeded):
 			conn.signOut(token)
 			return err
 		case conn.ActiveConnection().GetState() == connectivity.TransientFailure: // no endpoint is left to try
 		// A learner, or a member with no leader, refuses before it acts. The next try goes to another.
-		case says(err, "no leader", "for learner"), status.Code(err) == codes.Unavailable && (repeat == repeatable || !sent):
+		case errorContains(err, "no leader", "for learner"), status.Code(err) == codes.Unavailable && (repeat == repeatable || !sent):
 			return err
 		}
 		return retry.Permanent(err)
@@ -63,8 +63,8 @@ func call[T any](ctx context.Context, l *link, repeat repetition, request func(c
 	return reply, nil
 }
 
-// says goes by the text, as etcd's own client does: the codes vary between releases.
-func says(err error, phrases ...string) bool {
+// errorContains goes by the text, as etcd's own client does: the codes vary between releases.
+func errorContains(err error, phrases ...string) bool {
 	for _, phrase := range phrases {
 		if strings.Contains(err.Error(), phrase) {
 			return true
@@ -90,37 +90,37 @@ func (l *link) explain(ctx context.Context, err error) error {
 
 func (l *link) cause(err error) string {
 	switch code := status.Code(err); {
-	case says(err, "authentication failed"):
+	case errorContains(err, "authentication failed"):
 		return fmt.Sprintf("refused the password of %q; check fleet.username and %s", l.settings.Username, l.settings.PasswordFile)
-	case says(err, "user name is empty"):
+	case errorContains(err, "user name is empty"):
 		return "asks for a password; set fleet.username and fleet.password_file"
-	case says(err, "permission denied") && code != codes.Unavailable:
+	case errorContains(err, "permission denied") && code != codes.Unavailable:
 		return fmt.Sprintf("denies access; grant this user's role readwrite on the prefix %s/", l.settings.Prefix)
-	case says(err, "no leader"):
+	case errorContains(err, "no leader"):
 		return "has no leader; bring most of its members back"
-	case says(err, "for learner"):
+	case errorContains(err, "for learner"):
 		return "is a learner; promote it, or add the voting members to fleet.endpoints"
-	case says(err, "database space exceeded"):
+	case errorContains(err, "database space exceeded"):
 		return "is out of space; compact and defragment it, then disarm its alarm"
-	case says(err, "has been compacted"):
+	case errorContains(err, "has been compacted"):
 		return "compacted its history in the middle of a read; try again"
-	case says(err, "request is too large", "larger than max"):
+	case errorContains(err, "request is too large", "larger than max"):
 		return "refused a write as too large; write less, or raise its --max-request-bytes"
-	case says(err, "x509: certificate signed by unknown authority"):
-		return "has a certificate from an unknown authority; set fleet.tls_ca_file to that authority's"
-	case says(err, "x509: certificate has expired"):
+	case errorContains(err, "x509: certificate signed by unknown authority"):
+		return "has a certificate from an unknown authority; set fleet.tls_ca_file to that CA's"
+	case errorContains(err, "x509: certificate has expired"):
 		return "has a certificate that is expired or not yet valid; renew it, or check this machine's clock"
-	case says(err, "x509:"):
+	case errorContains(err, "x509:"):
 		return "has a certificate that is not valid for this address; use a name that it lists in fleet.endpoints"
-	case says(err, "remote error: tls:"):
+	case errorContains(err, "remote error: tls:"):
 		return "refused this node's TLS certificate, or the lack of one; check fleet.tls_cert_file and fleet.tls_key_file"
-	case says(err, "handshake failed", "server preface", "broken pipe") && !says(err, "deadline exceeded", "timeout"):
+	case errorContains(err, "handshake failed", "server preface", "broken pipe") && !errorContains(err, "deadline exceeded", "timeout"):
 		return "hung up while connecting; check http or https in fleet.endpoints, and fleet.tls_cert_file"
-	case says(err, "missing port"):
+	case errorContains(err, "missing port"):
 		return "lacks a port; add one in fleet.endpoints, such as :2379"
-	case says(err, "no such host"):
+	case errorContains(err, "no such host"):
 		return "has a name that does not resolve; check fleet.endpoints"
-	case says(err, "connection refused"):
+	case errorContains(err, "connection refused"):
 		return "refuses connections; start it, or check fleet.endpoints"
 	case code == codes.Unavailable, code == codes.DeadlineExceeded, code == codes.Canceled:
 		return "does not answer; check its health and the network"

@@ -55,7 +55,7 @@ func (e *Etcd) watch(ctx context.Context, prefix string, revision int64) (pb.Wat
 			_, err = receive(stream)
 		}
 		// These keys have just been listed, so this is etcd 3.4's way to say that the token has ended.
-		if err != nil && says(err, "permission denied") {
+		if err != nil && errorContains(err, "permission denied") {
 			err = rpctypes.ErrGRPCInvalidAuthToken
 		}
 		return stream, err

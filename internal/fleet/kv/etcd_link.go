@@ -26,8 +26,8 @@ const (
 	// pingEvery is the least that gRPC allows. With callLimit, it is how long a watch
 	// can sit on a dead connection.
 	pingEvery = 10 * time.Second
-	// lastRedial replaces gRPC's two minutes, which would outlast a lease.
-	lastRedial = 3 * time.Second
+	// maxRedialDelay replaces gRPC's two minutes, which would outlast a lease.
+	maxRedialDelay = 3 * time.Second
 )
 
 // link keeps a connection that matches what the TLS and password files hold now.
@@ -41,7 +41,7 @@ type link struct {
 }
 
 // secrets is the content of the files.
-type secrets struct{ authority, certificate, key, password string }
+type secrets struct{ ca, certificate, key, password string }
 
 type connection struct {
 	*clientv3.Client
@@ -82,19 +82,19 @@ func (l *link) refresh() error {
 	if err != nil {
 		return err
 	}
-	redial := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 2, Jitter: 0.2, MaxDelay: lastRedial}
+	redial := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 2, Jitter: 0.2, MaxDelay: maxRedialDelay}
 	client, err := clientv3.New(clientv3.Config{
 		Endpoints: l.settings.Endpoints, TLS: security, Logger: zap.NewNop(),
-		DialKeepAliveTime: pingEvery, DialKeepAliveTimeout: callLimit, MaxUnaryRetries: 1,
+		DialKeepAliveTime: pingEvery, DialKeepAliveTimeout: callTimeout, MaxUnaryRetries: 1,
 		DialOptions: []grpc.DialOption{
-			grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: callLimit}),
+			grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: callTimeout}),
 			grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 		},
 	})
 	if err != nil {
 		return fmt.Errorf("fleet.endpoints: %w", err)
 	}
-	l.hangUp()
+	l.disconnect()
 	l.current = &connection{Client: client, secrets: now, username: l.settings.Username}
 	return nil
 }
@@ -103,10 +103,10 @@ func (l *link) close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.closed = true
-	l.hangUp()
+	l.disconnect()
 }
 
-func (l *link) hangUp() {
+func (l *link) disconnect() {
 	if l.current != nil {
 		_ = l.current.Close()
 		l.current = nil
@@ -119,7 +119,7 @@ func readSecrets(settings setting.Fleet) (secrets, error) {
 		setting, path string
 		content       *string
 	}{
-		{"tls_ca_file", settings.TLSCAFile, &s.authority},
+		{"tls_ca_file", settings.TLSCAFile, &s.ca},
 		{"tls_cert_file", settings.TLSCertFile, &s.certificate},
 		{"tls_key_file", settings.TLSKeyFile, &s.key},
 	} {
@@ -146,7 +146,7 @@ func (s secrets) tls(settings setting.Fleet) (*tls.Config, error) {
 	security := &tls.Config{MinVersion: tls.VersionTLS12}
 	if settings.TLSCAFile != "" {
 		security.RootCAs = x509.NewCertPool()
-		if !security.RootCAs.AppendCertsFromPEM([]byte(s.authority)) {
+		if !security.RootCAs.AppendCertsFromPEM([]byte(s.ca)) {
 			return nil, fmt.Errorf("fleet.tls_ca_file: %s holds no PEM certificate", settings.TLSCAFile)
 		}
 	}

@@ -1,4 +1,4 @@
-// Package kv is the little of etcd that a fleet needs. A [Local] store serves the
+// Package kv is the part of etcd that a fleet needs. A [Local] store serves the
 // same interface, so a fleet of one runs the same logic.
 package kv
 

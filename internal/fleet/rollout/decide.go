@@ -55,19 +55,19 @@ type Failure struct {
 	Output string `json:"output"`
 }
 
-// outcome is how a run ended. It has no Error if it succeeded.
-type outcome struct {
+// stepResult is how a run ended. It has no Error if it succeeded.
+type stepResult struct {
 	run           int
 	error, output string
 }
 
-// situation is all that a node's next move depends on.
-type situation struct {
+// decisionInput is all that a node's next decision depends on.
+type decisionInput struct {
 	rollout  Rollout
 	progress Progress
-	// outcome is that of the last run, until it is recorded. Without one, a run that
+	// stepResult is that of the last run, until it is recorded. Without one, a run that
 	// progress shows was lost with its agent.
-	outcome  outcome
+	result   stepResult
 	bootID   string
 	allowed  bool
 	selected bool
@@ -77,14 +77,14 @@ type situation struct {
 
 // decide returns a node's next record, and whether it needs a place. If the record
 // has a Running step, the node runs that once the record is stored.
-func decide(s situation) (p Progress, needsPlace bool) {
+func decide(s decisionInput) (p Progress, needsPlace bool) {
 	p, r := s.progress, s.rollout
 	switch {
 	case p.RebootFrom != "" && s.bootID != "" && p.RebootFrom != s.bootID:
 		p.Running = Interrupt
-		p = p.finish(outcome{})
-	case p.Running != "" && p.Runs == s.outcome.run:
-		p = p.finish(s.outcome)
+		p = p.finish(stepResult{})
+	case p.Running != "" && p.Runs == s.result.run:
+		p = p.finish(s.result)
 	}
 	p.Running = ""
 	p = follow(p, r)
@@ -176,7 +176,7 @@ func (p Progress) skipAbsentSteps(spec Spec) Progress {
 			break
 		}
 		p.Running = step
-		p = p.finish(outcome{})
+		p = p.finish(stepResult{})
 	}
 	return p
 }
@@ -198,9 +198,9 @@ func (p Progress) begin(spec Spec, bootID string) Progress {
 	return p
 }
 
-// finish applies an outcome to the record as it was when the run began, old
+// finish applies a result to the record as it was when the run began, old
 // revision and all. So follow, afterwards, cannot mistake it for newer work.
-func (p Progress) finish(o outcome) Progress {
+func (p Progress) finish(o stepResult) Progress {
 	step := p.Running
 	p.Running = ""
 	if o.error != "" {

@@ -37,8 +37,8 @@ func at(stage Step, state api.RolloutState) Progress {
 	return p
 }
 
-func decideNow(r Rollout, p Progress, o outcome) Progress {
-	p, _ = decide(situation{rollout: r, progress: p, outcome: o, allowed: true, selected: true, hasPlace: true, retryDue: true})
+func decideNow(r Rollout, p Progress, o stepResult) Progress {
+	p, _ = decide(decisionInput{rollout: r, progress: p, result: o, allowed: true, selected: true, hasPlace: true, retryDue: true})
 	return p
 }
 
@@ -85,7 +85,7 @@ func TestEveryStageAndStateAgainstTheGate(t *testing.T) {
 func TestAConfigUpdateLeavesAnInstallAlone(t *testing.T) {
 	p, opened := at(Apply, api.RolloutInProgress), gated().released()
 	p.Installed = ""
-	next := decideNow(opened, p, outcome{run: 1})
+	next := decideNow(opened, p, stepResult{run: 1})
 	if cancels(opened, p) || next.Installed != "1.0.0" || next.Running != Config || next.Revision != 2 {
 		t.Errorf("after its apply: %+v", next)
 	}
@@ -94,7 +94,7 @@ func TestAConfigUpdateLeavesAnInstallAlone(t *testing.T) {
 func TestANodePastConfigDoesNotFinishOnTheOldConfig(t *testing.T) {
 	for _, stage := range []Step{Interrupt, PostInterrupt} {
 		p := at(stage, api.RolloutInProgress)
-		if next := decideNow(gated().released(), p, outcome{run: 1}); next.Running != Config || next.Revision != 2 {
+		if next := decideNow(gated().released(), p, stepResult{run: 1}); next.Running != Config || next.Revision != 2 {
 			t.Errorf("after %s: %+v", stage, next)
 		}
 	}
@@ -102,10 +102,10 @@ func TestANodePastConfigDoesNotFinishOnTheOldConfig(t *testing.T) {
 
 func TestAFinishedButUnrecordedConfigIsNotCreditedToTheNewOne(t *testing.T) {
 	p := at(Config, api.RolloutInProgress)
-	if next := decideNow(gated(), p, outcome{run: 1}); next.Running != Interrupt {
+	if next := decideNow(gated(), p, stepResult{run: 1}); next.Running != Interrupt {
 		t.Errorf("with the gate closed: %+v", next)
 	}
-	for _, o := range []outcome{{run: 1}, {run: 1, error: "not done within 10m"}} {
+	for _, o := range []stepResult{{run: 1}, {run: 1, error: "not done within 10m"}} {
 		if next := decideNow(gated().released(), p, o); next.Running != Config || next.Runs != 2 || next.State != api.RolloutInProgress {
 			t.Errorf("with the gate open: %+v", next)
 		}
@@ -130,7 +130,7 @@ func TestTheStepsOfEachOccasion(t *testing.T) {
 			t.Errorf("steps %q, want %q", got, want)
 		}
 		for range len(steps) + 1 {
-			p = decideNow(r, p, outcome{run: p.Runs})
+			p = decideNow(r, p, stepResult{run: p.Runs})
 		}
 	}
 	apply := func(version, kernel, other string, force bool, without ...Step) error {
@@ -171,18 +171,18 @@ func TestTheStepsOfEachOccasion(t *testing.T) {
 func TestWhoTakesPart(t *testing.T) {
 	r := gated()
 	for name, c := range map[string]struct {
-		situation
+		decisionInput
 		stays, runs bool
 	}{
-		"not allowed":             {situation{selected: true, hasPlace: true}, false, false},
-		"not selected":            {situation{allowed: true, hasPlace: true}, false, false},
-		"no place":                {situation{allowed: true, selected: true}, true, false},
-		"started, then unmatched": {situation{progress: at(Config, api.RolloutWaiting), allowed: true, hasPlace: true}, true, true},
-		"working, then forbidden": {situation{progress: at(Config, api.RolloutInProgress), selected: true, hasPlace: true}, true, false},
-		"failed, and backing off": {situation{progress: at(Config, api.RolloutErroring), allowed: true, hasPlace: true}, true, false},
+		"not allowed":             {decisionInput{selected: true, hasPlace: true}, false, false},
+		"not selected":            {decisionInput{allowed: true, hasPlace: true}, false, false},
+		"no place":                {decisionInput{allowed: true, selected: true}, true, false},
+		"started, then unmatched": {decisionInput{progress: at(Config, api.RolloutWaiting), allowed: true, hasPlace: true}, true, true},
+		"working, then forbidden": {decisionInput{progress: at(Config, api.RolloutInProgress), selected: true, hasPlace: true}, true, false},
+		"failed, and backing off": {decisionInput{progress: at(Config, api.RolloutErroring), allowed: true, hasPlace: true}, true, false},
 	} {
 		c.rollout = r
-		if p, needsPlace := decide(c.situation); needsPlace != c.stays || (p != Progress{}) != c.stays || (p.Running != "") != c.runs {
+		if p, needsPlace := decide(c.decisionInput); needsPlace != c.stays || (p != Progress{}) != c.stays || (p.Running != "") != c.runs {
 			t.Errorf("%s: %+v, %t", name, p, needsPlace)
 		}
 	}
@@ -191,7 +191,7 @@ func TestWhoTakesPart(t *testing.T) {
 func TestARebootIsKnownByTheBootID(t *testing.T) {
 	r := gated()
 	r.Spec.Steps[Interrupt] = Action{Reboot: true}
-	s := situation{rollout: r, progress: at(Interrupt, api.RolloutInProgress), bootID: "one", allowed: true, hasPlace: true, retryDue: true}
+	s := decisionInput{rollout: r, progress: at(Interrupt, api.RolloutInProgress), bootID: "one", allowed: true, hasPlace: true, retryDue: true}
 	var steps []Step
 	for _, boot := range []string{"one", "one", "two"} {
 		s.bootID = boot

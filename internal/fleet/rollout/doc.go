@@ -18,5 +18,5 @@
 //	budget/<package>            the nodes that hold places
 //	queue/<package>/<node>      a node that wants one, on its lease
 //	released/<package>/<node>   a node that has given its place up
-//	places/<node>/<package>     a node's ticket; each node watches its own
+//	places/<node>/<package>     a place that a node was given; each node watches its own
 package rollout

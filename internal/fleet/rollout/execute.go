@@ -32,18 +32,18 @@ func (w *Worker) settings() *setting.All {
 	return w.config
 }
 
-func (w *Worker) self() self {
+func (w *Worker) nodeInfo() nodeInfo {
 	cfg := w.settings()
 	identity, _ := w.fleet.Identity()
 	bootID := files.NewTree(cfg.Root).Value("proc/sys/kernel/random/boot_id")
-	return self{identity, cfg.Fleet.AllowRollouts, catalog.MachineFacts(w.store.Node().Attributes), bootID}
+	return nodeInfo{identity, cfg.Fleet.AllowRollouts, catalog.MachineFacts(w.store.Node().Attributes), bootID}
 }
 
 // Hold keeps any step from beginning until release is called. It fails while one runs.
 func (w *Worker) Hold() (release func(), err error) {
 	select {
-	case w.turn <- struct{}{}:
-		return func() { <-w.turn }, nil
+	case w.stepLock <- struct{}{}:
+		return func() { <-w.stepLock }, nil
 	default:
 		return nil, errors.New("a rollout's step is running on this node; wait for it, or pause the rollout")
 	}
@@ -55,8 +55,8 @@ func (w *Worker) packageDir(name string) string {
 
 func (w *Worker) run(ctx context.Context, spec Spec, p Progress) (string, error) {
 	select {
-	case w.turn <- struct{}{}:
-		defer func() { <-w.turn }()
+	case w.stepLock <- struct{}{}:
+		defer func() { <-w.stepLock }()
 	case <-ctx.Done():
 		return "", ctx.Err()
 	}
@@ -100,17 +100,17 @@ func (w *Worker) cancelIfSuperseded(pkg string, p Progress, cancel context.Cance
 }
 
 func (w *Worker) perform(ctx context.Context, dir string, spec Spec, action Action, p Progress, output *tail) error {
-	folder := filepath.Join(dir, "files")
-	if err := writeFiles(folder, spec.Files); err != nil {
+	filesDir := filepath.Join(dir, "files")
+	if err := writeFiles(filesDir, spec.Files); err != nil {
 		return fmt.Errorf("cannot write the package's files: %w", err)
 	}
 	identity, _ := w.fleet.Identity()
-	env := append(os.Environ(), "WHORL_FILES="+folder, "WHORL_NODE="+identity.Name, "WHORL_PACKAGE="+spec.Name, "WHORL_VERSION="+spec.Version)
+	env := append(os.Environ(), "WHORL_FILES="+filesDir, "WHORL_NODE="+identity.Name, "WHORL_PACKAGE="+spec.Name, "WHORL_VERSION="+spec.Version)
 	execute := func(argv []string) error {
 		if len(argv) == 0 {
 			return nil
 		}
-		return w.step.run(ctx, subprocess.Command{Argv: argv, Env: env, Dir: folder, Stream: output})
+		return w.step.run(ctx, subprocess.Command{Argv: argv, Env: env, Dir: filesDir, Stream: output})
 	}
 
 	for _, name := range action.Daemons {
@@ -138,12 +138,12 @@ func (w *Worker) perform(ctx context.Context, dir string, spec Spec, action Acti
 }
 
 // writeFiles gives each run a fresh folder, whatever an earlier step did to it.
-func writeFiles(folder string, contents map[string]string) error {
-	if err := errors.Join(os.RemoveAll(folder), os.MkdirAll(folder, 0o755)); err != nil {
+func writeFiles(filesDir string, contents map[string]string) error {
+	if err := errors.Join(os.RemoveAll(filesDir), os.MkdirAll(filesDir, 0o755)); err != nil {
 		return err
 	}
 	// Parse has checked the names, but a record can be written by other means.
-	root, err := os.OpenRoot(folder)
+	root, err := os.OpenRoot(filesDir)
 	if err != nil {
 		return err
 	}

@@ -32,7 +32,7 @@ func ApplySpec(ctx context.Context, store kv.Store, spec Spec, force, dryRun boo
 		return api.RolloutPlan{}, err
 	}
 	var plan api.RolloutPlan
-	err = amend(ctx, store, spec.Name, func(r *Rollout) (bool, error) {
+	err = updateRollout(ctx, store, spec.Name, func(r *Rollout) (bool, error) {
 		if node := leftDrained(r.Spec, spec, nodes); node != "" && !force {
 			return false, Refusal{error: fmt.Errorf("package %s: %s would stay drained; keep the undrain block until it is complete, or give -force", spec.Name, node)}
 		}
@@ -47,7 +47,7 @@ func ApplySpec(ctx context.Context, store kv.Store, spec Spec, force, dryRun boo
 	return plan, err
 }
 
-// leftDrained names a node that is owed an undrain step which the new spec drops.
+// leftDrained names a node that still needs an undrain step which the new spec drops.
 func leftDrained(before, after Spec, nodes map[string]Progress) string {
 	_, had := before.action(Undrain)
 	if _, has := after.action(Undrain); had && !has {
@@ -62,7 +62,7 @@ func leftDrained(before, after Spec, nodes map[string]Progress) string {
 
 // Operate pauses, resumes, retries or deletes a rollout.
 func Operate(ctx context.Context, store kv.Store, pkg string, action api.RolloutAction) error {
-	return amend(ctx, store, pkg, func(r *Rollout) (bool, error) {
+	return updateRollout(ctx, store, pkg, func(r *Rollout) (bool, error) {
 		if r.Revision == 0 {
 			return false, unknown(pkg)
 		}
@@ -79,8 +79,8 @@ func Operate(ctx context.Context, store kv.Store, pkg string, action api.Rollout
 	})
 }
 
-// amend writes the rollout if change says so, and sees to what follows.
-func amend(ctx context.Context, store kv.Store, pkg string, change func(*Rollout) (bool, error)) error {
+// updateRollout writes the rollout if change says so, and then does the shared work.
+func updateRollout(ctx context.Context, store kv.Store, pkg string, change func(*Rollout) (bool, error)) error {
 	for {
 		r, entry, err := kv.Read[Rollout](ctx, store, rolloutKey(pkg))
 		if err != nil {
@@ -94,7 +94,7 @@ func amend(ctx context.Context, store kv.Store, pkg string, change func(*Rollout
 			return err
 		}
 		if won { // a client that hangs up must not leave this half done
-			return tend(context.WithoutCancel(ctx), store, pkg, true)
+			return coordinate(context.WithoutCancel(ctx), store, pkg, true)
 		}
 	}
 }
@@ -107,7 +107,7 @@ func Forget(ctx context.Context, store kv.Store, node string) ([]string, error) 
 		pkg := lastPart(entry)
 		had, err := forgetIn(ctx, store, pkg, node)
 		if err == nil {
-			err = tend(context.WithoutCancel(ctx), store, pkg, true)
+			err = coordinate(context.WithoutCancel(ctx), store, pkg, true)
 		}
 		if err != nil {
 			return released, err

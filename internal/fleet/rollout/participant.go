@@ -13,15 +13,15 @@ import (
 
 // host is the machine that a participant acts on.
 type host interface {
-	// self is asked before every decision.
-	self() self
+	// nodeInfo is asked before every decision.
+	nodeInfo() nodeInfo
 	// run carries out the record's running step.
 	run(ctx context.Context, spec Spec, p Progress) (output string, err error)
 	// report is given each record that is read or stored.
 	report(pkg string, p Progress)
 }
 
-type self struct {
+type nodeInfo struct {
 	fleet.Identity
 	allowed bool
 	facts   map[string]string
@@ -38,9 +38,9 @@ type participant struct {
 	encoded []byte
 	decoded Rollout
 
-	unrecorded outcome
-	// tended is false while this node may have left shared work undone.
-	tended bool
+	unrecorded stepResult
+	// coordinated is false while this node may have left shared work undone.
+	coordinated bool
 
 	backoff retry.Backoff
 	retryAt time.Time
@@ -57,20 +57,20 @@ func newParticipant(store kv.Store, host host, pkg string) *participant {
 // advance goes on until the node is complete or has to wait.
 func (n *participant) advance(ctx context.Context) error {
 	for {
-		if more, err := n.move(ctx); err != nil || !more {
+		if more, err := n.advanceOnce(ctx); err != nil || !more {
 			return err
 		}
 	}
 }
 
-// move stores one decision, and carries it out.
-func (n *participant) move(ctx context.Context) (more bool, err error) {
+// advanceOnce stores one decision, and carries it out.
+func (n *participant) advanceOnce(ctx context.Context) (more bool, err error) {
 	n.backingOff = false
-	me := n.host.self()
-	if me.Lease == 0 {
+	node := n.host.nodeInfo()
+	if node.Lease == 0 {
 		return false, nil
 	}
-	s, read, err := n.look(ctx, me)
+	s, read, err := n.readInput(ctx, node)
 	if err != nil {
 		return false, err
 	}
@@ -79,9 +79,9 @@ func (n *participant) move(ctx context.Context) (more bool, err error) {
 		next, needsPlace = decide(s)
 	}
 
-	if ops := n.changes(me, s, read, next, needsPlace); ops != nil {
+	if ops := n.changes(node, s, read, next, needsPlace); ops != nil {
 		// Only a step that simply follows another leaves the shared work as it was.
-		n.tended = n.tended && s.hasPlace && next.Running != ""
+		n.coordinated = n.coordinated && s.hasPlace && next.Running != ""
 		guards := []kv.Guard{read.rollout.Unchanged(), read.progress.Unchanged(), read.place.Unchanged()}
 		if stored, err := n.store.Commit(ctx, guards, ops...); err != nil || !stored {
 			return true, err
@@ -89,11 +89,11 @@ func (n *participant) move(ctx context.Context) (more bool, err error) {
 	}
 	n.host.report(n.pkg, next)
 
-	if !n.tended {
-		if err := tend(ctx, n.store, n.pkg, next.failedOnConfig() || s.rollout.Paused && s.hasPlace); err != nil {
+	if !n.coordinated {
+		if err := coordinate(ctx, n.store, n.pkg, next.failedOnConfig() || s.rollout.Paused && s.hasPlace); err != nil {
 			return false, err
 		}
-		n.tended = true
+		n.coordinated = true
 	}
 	if next.Running == "" {
 		n.backingOff = next.State == api.RolloutErroring && !s.retryDue
@@ -104,7 +104,7 @@ func (n *participant) move(ctx context.Context) (more bool, err error) {
 	if ctx.Err() != nil { // the agent is stopping, which is no failure of the step
 		return false, ctx.Err()
 	}
-	n.unrecorded = outcome{run: next.Runs}
+	n.unrecorded = stepResult{run: next.Runs}
 	if next.State != api.RolloutErroring {
 		n.backoff.Reset()
 	}
@@ -117,14 +117,14 @@ func (n *participant) move(ctx context.Context) (more bool, err error) {
 
 type entries struct{ rollout, progress, place, queue kv.Entry }
 
-func (n *participant) look(ctx context.Context, me self) (s situation, read entries, err error) {
+func (n *participant) readInput(ctx context.Context, node nodeInfo) (s decisionInput, read entries, err error) {
 	if s.rollout, read.rollout, err = n.readRollout(ctx); err != nil {
 		return s, read, err
 	}
-	if s.progress, read.progress, err = kv.Read[Progress](ctx, n.store, progressKey(n.pkg, me.Name)); err != nil {
+	if s.progress, read.progress, err = kv.Read[Progress](ctx, n.store, progressKey(n.pkg, node.Name)); err != nil {
 		return s, read, err
 	}
-	if read.place, err = n.store.Get(ctx, placeKey(me.Name, n.pkg)); err != nil {
+	if read.place, err = n.store.Get(ctx, placeKey(node.Name, n.pkg)); err != nil {
 		return s, read, err
 	}
 	if s.hasPlace = read.place.Revision != 0; s.hasPlace && !s.progress.Working {
@@ -136,12 +136,12 @@ func (n *participant) look(ctx context.Context, me self) (s situation, read entr
 		s.hasPlace = len(holders) <= s.rollout.Places
 	}
 	if !s.hasPlace {
-		read.queue, err = n.store.Get(ctx, queueKey(n.pkg, me.Name))
+		read.queue, err = n.store.Get(ctx, queueKey(n.pkg, node.Name))
 	}
 	if s.progress.Running == "" { // so that it cannot meet a later run of the same number
-		n.unrecorded = outcome{}
+		n.unrecorded = stepResult{}
 	}
-	s.outcome, s.bootID, s.allowed, s.selected = n.unrecorded, me.bootID, me.allowed, s.rollout.Spec.selects(me.facts)
+	s.result, s.bootID, s.allowed, s.selected = n.unrecorded, node.bootID, node.allowed, s.rollout.Spec.selects(node.facts)
 	s.retryDue = !time.Now().Before(n.retryAt) || n.retryFor != read.rollout.Revision && s.progress.Running == ""
 	return s, read, err
 }
@@ -159,7 +159,7 @@ func (n *participant) readRollout(ctx context.Context) (Rollout, kv.Entry, error
 	return r, entry, err
 }
 
-func (n *participant) changes(me self, s situation, read entries, next Progress, needsPlace bool) []kv.Op {
+func (n *participant) changes(node nodeInfo, s decisionInput, read entries, next Progress, needsPlace bool) []kv.Op {
 	var ops []kv.Op
 	switch next {
 	case s.progress:
@@ -169,12 +169,12 @@ func (n *participant) changes(me self, s situation, read entries, next Progress,
 		ops = append(ops, kv.Put(read.progress.Key, next, 0))
 	}
 	if read.place.Revision != 0 && (!s.hasPlace || !needsPlace) {
-		ops = append(ops, giveUpPlace(n.pkg, me.Name)...)
+		ops = append(ops, giveUpPlace(n.pkg, node.Name)...)
 	}
 	switch {
 	case s.hasPlace:
-	case needsPlace && read.queue.Lease != me.Lease:
-		ops = append(ops, kv.Put(read.queue.Key, mark{}, me.Lease))
+	case needsPlace && read.queue.Lease != node.Lease:
+		ops = append(ops, kv.Put(read.queue.Key, mark{}, node.Lease))
 	case !needsPlace && read.queue.Revision != 0:
 		ops = append(ops, kv.Delete(read.queue.Key))
 	}

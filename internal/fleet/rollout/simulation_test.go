@@ -47,7 +47,7 @@ type world struct {
 	version  int
 	config   int
 	operator task
-	decoded  seen
+	decoded  mirroredRollout
 }
 
 // task is a coroutine that is its own connection to the store.
@@ -127,12 +127,12 @@ func (l link) Commit(ctx context.Context, guards []kv.Guard, ops ...kv.Op) (bool
 
 type simNode struct {
 	task
-	name  string
-	lease kv.Lease
-	logic *participant
-	gone  bool
-	saw   [2]int64 // the rollout and the place, when it last woke
-	owed  bool     // a retry is due
+	name     string
+	lease    kv.Lease
+	logic    *participant
+	gone     bool
+	saw      [2]int64 // the rollout and the place, when it last woke
+	retryDue bool     // a retry is due
 
 	// What is true of the machine, whatever the records say.
 	boots              int
@@ -142,8 +142,8 @@ type simNode struct {
 	succeeded          bool // an install has, and nothing but a crash excuses another
 }
 
-func (n *simNode) self() self {
-	return self{Identity: fleet.Identity{Name: n.name, Lease: n.lease}, allowed: true, bootID: fmt.Sprint(n.boots)}
+func (n *simNode) nodeInfo() nodeInfo {
+	return nodeInfo{Identity: fleet.Identity{Name: n.name, Lease: n.lease}, allowed: true, bootID: fmt.Sprint(n.boots)}
 }
 
 func (n *simNode) report(string, Progress) {}
@@ -203,7 +203,7 @@ func (n *simNode) run(_ context.Context, spec Spec, p Progress) (string, error) 
 func (w *world) rollout() Rollout {
 	if entry, _ := w.store.Get(context.Background(), rolloutKey("p")); entry.Revision != w.decoded.written {
 		r, _ := kv.Decode[Rollout](entry)
-		w.decoded = seen{r, entry.Revision}
+		w.decoded = mirroredRollout{r, entry.Revision}
 	}
 	return w.decoded.Rollout
 }
@@ -238,7 +238,7 @@ func (n *simNode) boot() {
 		_, err := n.store.Commit(context.Background(), nil, kv.Put(fleet.Absent(n.name).Key, fleet.Record{Name: n.name, AllowRollouts: true}, n.lease))
 		testenv.Must(n.t, err)
 	}
-	n.logic, n.owed, n.succeeded = newParticipant(link{n.store, &n.task}, n, "p"), true, false
+	n.logic, n.retryDue, n.succeeded = newParticipant(link{n.store, &n.task}, n, "p"), true, false
 }
 
 func (n *simNode) expire() {
@@ -255,12 +255,12 @@ func (n *simNode) wakes() bool {
 	}
 	rollout, _ := n.store.Get(context.Background(), rolloutKey("p"))
 	place, _ := n.store.Get(context.Background(), placeKey(n.name, "p"))
-	if now := [2]int64{rollout.Revision, place.Revision}; n.owed || now != n.saw {
-		n.saw, n.owed, n.logic.retryAt = now, false, time.Time{}
+	if now := [2]int64{rollout.Revision, place.Revision}; n.retryDue || now != n.saw {
+		n.saw, n.retryDue, n.logic.retryAt = now, false, time.Time{}
 		n.start(n.world, func(ctx context.Context) {
 			boots := n.boots
 			err := n.logic.advance(ctx)
-			n.owed = err != nil || !n.logic.retryAt.IsZero()
+			n.retryDue = err != nil || !n.logic.retryAt.IsZero()
 			if n.boots != boots {
 				n.logic = newParticipant(link{n.store, &n.task}, n, "p")
 			}

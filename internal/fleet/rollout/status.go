@@ -60,11 +60,11 @@ func planOf(before, after Rollout, members []fleet.Record, nodes map[string]Prog
 func remainingSteps(p Progress, r Rollout) []string {
 	r.Paused = false
 	steps := []string{}
-	for s := (situation{rollout: r, progress: p, allowed: true, selected: true, hasPlace: true, retryDue: true}); ; {
+	for s := (decisionInput{rollout: r, progress: p, allowed: true, selected: true, hasPlace: true, retryDue: true}); ; {
 		if s.progress, _ = decide(s); s.progress.Running == "" {
 			return steps
 		}
-		steps, s.outcome = append(steps, string(s.progress.Running)), outcome{run: s.progress.Runs}
+		steps, s.result = append(steps, string(s.progress.Running)), stepResult{run: s.progress.Runs}
 	}
 }
 
@@ -126,14 +126,14 @@ func statusOf(r Rollout, members []fleet.Record, records map[string]Progress, ho
 }
 
 func waitingFor(s api.RolloutStatus, allows map[string]bool) []string {
-	var away, unwilling, failing, working, queued []string
+	var away, disallowing, failing, working, queued []string
 	for _, n := range s.Nodes {
 		switch {
 		case n.State == api.RolloutComplete:
 		case !n.Live:
 			away = append(away, n.Name)
 		case !allows[n.Name] && n.HasPlace:
-			unwilling = append(unwilling, n.Name)
+			disallowing = append(disallowing, n.Name)
 		case n.State == api.RolloutErroring:
 			failing = append(failing, n.Name)
 		case n.HasPlace:
@@ -153,7 +153,7 @@ func waitingFor(s api.RolloutStatus, allows map[string]bool) []string {
 		}
 	}
 	add(away, `%s to come back to the fleet, or "whorl fleet forget"`)
-	add(unwilling, "%s to allow rollouts again, having begun")
+	add(disallowing, "%s to allow rollouts again, having begun")
 	add(failing, `a failing step on %s; see "whorl rollout output"`)
 	add(working, "%s to finish")
 	add(queued, fmt.Sprintf("a place in the budget of %d for %%s", s.Budget))

@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	// resync takes up shared work that a node dropped by dying half way through it.
+	// resync finishes shared work that a node dropped by dying half way through it.
 	resync = 5 * time.Minute
 	// forever is the loop's timeout, since each step has its own.
 	forever = 100 * 365 * 24 * time.Hour
@@ -41,17 +41,17 @@ type Fleet interface {
 
 // Worker takes this node through the fleet's packages, one step at a time.
 type Worker struct {
-	log     hclog.Logger
-	store   *client.Store
-	fleet   Fleet
-	daemons Daemons
-	changed func()
-	step    *stepRecord
-	loop    *reconcile.Loop[inputs]
-	workers sync.WaitGroup
-	turn    chan struct{} // full while a step runs, or is held back
+	log      hclog.Logger
+	store    *client.Store
+	fleet    Fleet
+	daemons  Daemons
+	changed  func()
+	step     *stepRecord
+	loop     *reconcile.Loop[inputs]
+	workers  sync.WaitGroup
+	stepLock chan struct{} // full while a step runs, or is held back
 
-	// The loop's own.
+	// Only the loop uses these.
 	participants map[string]*participant
 	applied      inputs
 	retry        *time.Timer
@@ -59,15 +59,15 @@ type Worker struct {
 	mu       sync.Mutex
 	stop     context.CancelFunc
 	config   *setting.All
-	rollouts map[string]seen // nil until they are first read
+	rollouts map[string]mirroredRollout // nil until they are first read
 	places   map[string]int64
 	lost     error
 	records  map[string]Progress // nil until they are first read
 	running  func()              // cancels the step in flight if it is superseded
-	moved    reconcile.Notifier
+	notifier reconcile.Notifier
 }
 
-type seen struct {
+type mirroredRollout struct {
 	Rollout
 	written int64
 }
@@ -88,8 +88,8 @@ type packageInputs struct {
 // OpenWorker reads the state, and does nothing more until Configure. changed is called
 // when its facts may have changed.
 func OpenWorker(stateDir string, store *client.Store, fleet Fleet, daemons Daemons, log hclog.Logger, changed func()) (*Worker, error) {
-	w := &Worker{log: log.Named("rollout"), store: store, fleet: fleet, daemons: daemons, changed: changed, turn: make(chan struct{}, 1), participants: map[string]*participant{}}
-	w.loop = &reconcile.Loop[inputs]{Want: w.inputs, Same: inputs.equal, Apply: w.pass, Resync: resync, Timeout: forever, Log: w.log, Changed: changed}
+	w := &Worker{log: log.Named("rollout"), store: store, fleet: fleet, daemons: daemons, changed: changed, stepLock: make(chan struct{}, 1), participants: map[string]*participant{}}
+	w.loop = &reconcile.Loop[inputs]{Want: w.inputs, Same: inputs.equal, Apply: w.applyAll, Resync: resync, Timeout: forever, Log: w.log, Changed: changed}
 	var err error
 	w.step, err = loadStepRecord(stateDir, w.log)
 	return w, err
@@ -99,13 +99,13 @@ func (a inputs) equal(b inputs) bool {
 	return a.identity == b.identity && a.allowed == b.allowed && a.known == b.known && maps.Equal(a.packages, b.packages)
 }
 
-// Configure takes up a config, and does not wait. A node that does not allow
+// Configure applies a config, and does not wait. A node that does not allow
 // rollouts still follows them, so that it can leave a queue that it is in.
 func (w *Worker) Configure(cfg *setting.All) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.config = cfg
-	w.moved.Broadcast()
+	w.notifier.Broadcast()
 	if w.stop == nil {
 		ctx, stop := context.WithCancel(context.Background())
 		w.stop = stop
@@ -135,7 +135,7 @@ func (w *Worker) mirror(ctx context.Context, prefix string, update func([]kv.Ent
 		defer w.mu.Unlock()
 		if ctx.Err() == nil {
 			w.lost = change()
-			w.moved.Broadcast()
+			w.notifier.Broadcast()
 		}
 	}
 	kv.Mirror(ctx, w.fleet.KV(), prefix,
@@ -145,11 +145,11 @@ func (w *Worker) mirror(ctx context.Context, prefix string, update func([]kv.Ent
 
 // onRollouts keeps a record that it cannot read, so that the pass reports why.
 func (w *Worker) onRollouts(entries []kv.Entry) error {
-	w.rollouts = map[string]seen{}
+	w.rollouts = map[string]mirroredRollout{}
 	for _, entry := range entries {
 		if name := lastPart(entry); validName(name) {
 			r, _ := kv.Decode[Rollout](entry)
-			w.rollouts[name] = seen{r, entry.Revision}
+			w.rollouts[name] = mirroredRollout{r, entry.Revision}
 		}
 	}
 	if w.running != nil {
@@ -166,7 +166,7 @@ func (w *Worker) onPlaces(entries []kv.Entry) error {
 	return nil
 }
 
-// observe rings for facts and the identity, and follows the places of this node's name.
+// observe wakes the loop when the facts or the identity change, and follows the places of this node's name.
 func (w *Worker) observe(ctx context.Context) {
 	name, stopMirror := "", func() {}
 	defer func() { stopMirror() }()
@@ -180,7 +180,7 @@ func (w *Worker) observe(ctx context.Context) {
 			w.workers.Go(func() { w.mirror(following, placeKey(identity.Name, ""), w.onPlaces) })
 		}
 		w.mu.Lock()
-		w.moved.Broadcast()
+		w.notifier.Broadcast()
 		w.mu.Unlock()
 		select {
 		case <-facts:
@@ -201,18 +201,18 @@ func (w *Worker) inputs() (inputs, <-chan struct{}) {
 			in.packages[name] = packageInputs{r.written, w.places[name], r.Spec.selects(facts)}
 		}
 	}
-	return in, w.moved.Wait()
+	return in, w.notifier.Wait()
 }
 
-func (w *Worker) pass(ctx context.Context, in inputs) error {
+func (w *Worker) applyAll(ctx context.Context, in inputs) error {
 	if !in.known {
 		return nil
 	}
-	records, err := w.survey(ctx, in)
+	records, err := w.loadRecords(ctx, in)
 	if err != nil {
 		return err
 	}
-	// A package that has the node in hand, perhaps drained, finishes first.
+	// A package that has begun, and may have drained the node, finishes first.
 	rank := map[bool]int{true: 0, false: 1}
 	names := slices.SortedFunc(maps.Keys(in.packages), func(a, b string) int {
 		return cmp.Or(rank[records[a].Working]-rank[records[b].Working], cmp.Compare(a, b))
@@ -228,7 +228,7 @@ func (w *Worker) pass(ctx context.Context, in inputs) error {
 			w.participants[name] = newParticipant(w.fleet.KV(), w, name)
 		}
 		n := w.participants[name]
-		n.tended = n.tended && !periodic
+		n.coordinated = n.coordinated && !periodic
 		if err := n.advance(ctx); err != nil {
 			failures = append(failures, fmt.Errorf("package %s: %w", name, err))
 		}
@@ -245,8 +245,8 @@ func (w *Worker) pass(ctx context.Context, in inputs) error {
 	return errors.Join(failures...)
 }
 
-// survey makes the facts of every package known before the first long step.
-func (w *Worker) survey(ctx context.Context, in inputs) (map[string]Progress, error) {
+// loadRecords makes the facts of every package known before the first long step.
+func (w *Worker) loadRecords(ctx context.Context, in inputs) (map[string]Progress, error) {
 	w.mu.Lock()
 	records := maps.Clone(w.records)
 	w.mu.Unlock()
@@ -264,7 +264,7 @@ func (w *Worker) survey(ctx context.Context, in inputs) (map[string]Progress, er
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.records = maps.Clone(records)
-	w.moved.Broadcast()
+	w.notifier.Broadcast()
 	return records, nil
 }
 
@@ -290,7 +290,7 @@ func (w *Worker) Fingerprint(ctx context.Context) (fingerprint.Result, error) {
 		if w.lost != nil {
 			return fingerprint.Result{}, w.lost
 		}
-		moved := w.moved.Wait()
+		moved := w.notifier.Wait()
 		w.mu.Unlock()
 		select {
 		case <-moved:

@@ -13,10 +13,10 @@ import (
 	"github.com/whorl-agent/whorl/internal/statefile"
 )
 
-// claim is how a run knows the record of the run before it from another machine's.
+// savedLease lets an agent tell its previous run's record from another machine's.
 // The lease serves as the id: each join gets a new one, so two machines made from one
 // image do not share it, as they would an id that is made once.
-type claim struct {
+type savedLease struct {
 	Name  string        `json:"name"`
 	Lease kv.Lease      `json:"lease"`
 	TTL   time.Duration `json:"ttl"`
@@ -26,49 +26,49 @@ type claim struct {
 	Machine string `json:"machine"`
 }
 
-// claims keeps the newest claim. A fleet of one has no rivals, and no file.
-type claims struct {
-	claim
+// leaseStore keeps the newest lease. A fleet of one needs no file for it.
+type leaseStore struct {
+	savedLease
 	ttl     time.Duration
 	machine string
-	file    *statefile.File[claim]
+	file    *statefile.File[savedLease]
 }
 
-func loadClaims(cfg *setting.All, log hclog.Logger) (*claims, error) {
-	c := &claims{ttl: cfg.Fleet.LeaseTTL}
+func loadLeaseStore(cfg *setting.All, log hclog.Logger) (*leaseStore, error) {
+	c := &leaseStore{ttl: cfg.Fleet.LeaseTTL}
 	if len(cfg.Fleet.Endpoints) == 0 {
 		return c, nil
 	}
 	// Only root can read the first. With the second, a reboot waits out the old lease.
 	tree := files.NewTree(cfg.Root)
 	c.machine = cmp.Or(tree.Value("sys/class/dmi/id/product_uuid"), tree.Value("proc/sys/kernel/random/boot_id"))
-	c.file = &statefile.File[claim]{Path: filepath.Join(cfg.StateDir, "member.json"), Format: 1, Log: log}
+	c.file = &statefile.File[savedLease]{Path: filepath.Join(cfg.StateDir, "member.json"), Format: 1, Log: log}
 	saved, err := c.file.Load()
 	if saved.Machine == c.machine {
-		c.claim = saved
+		c.savedLease = saved
 	}
 	return c, err
 }
 
-func (c *claims) owns(lease kv.Lease) bool {
+func (c *leaseStore) owns(lease kv.Lease) bool {
 	return lease != 0 && (lease == c.Lease || lease == c.Former)
 }
 
 // usable returns 0 for a lease of another length than the config asks for.
-func (c *claims) usable() kv.Lease {
+func (c *leaseStore) usable() kv.Lease {
 	if c.TTL != c.ttl {
 		return 0
 	}
 	return c.Lease
 }
 
-// record comes before the lease's first use, so that a crash cannot orphan the name.
-func (c *claims) record(name string, lease, former kv.Lease) {
-	c.claim = claim{Name: name, Lease: lease, TTL: c.ttl, Former: former, Machine: c.machine}
+// save comes before the lease's first use, so that after a crash the next run still knows the name as its own.
+func (c *leaseStore) save(name string, lease, former kv.Lease) {
+	c.savedLease = savedLease{Name: name, Lease: lease, TTL: c.ttl, Former: former, Machine: c.machine}
 	if c.file == nil {
 		return
 	}
-	if err := c.file.Save(c.claim); err != nil {
+	if err := c.file.Save(c.savedLease); err != nil {
 		c.file.Log.Warn("cannot save the lease, so a restart will wait for it to expire", "error", err)
 	}
 }

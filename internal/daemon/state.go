@@ -13,23 +13,23 @@ import (
 	"github.com/whorl-agent/whorl/internal/subprocess"
 )
 
-// ledger is what must outlast the agent, by daemon.
-type ledger struct {
-	file statefile.File[entries]
+// savedState is what the next agent needs to know, by daemon name.
+type savedState struct {
+	file statefile.File[savedEntries]
 
 	mu      sync.Mutex
-	entries entries
+	entries savedEntries
 }
 
-type entries struct {
+type savedEntries struct {
 	Groups    map[string]subprocess.Group `json:"groups"`
 	Baselines map[string]*baseline        `json:"baselines"`
 }
 
-func openLedger(stateDir string, log hclog.Logger) (*ledger, error) {
-	l := &ledger{
-		file:    statefile.File[entries]{Path: filepath.Join(stateDir, "daemons.json"), Format: 1, Log: log},
-		entries: entries{map[string]subprocess.Group{}, map[string]*baseline{}},
+func loadSavedState(stateDir string, log hclog.Logger) (*savedState, error) {
+	l := &savedState{
+		file:    statefile.File[savedEntries]{Path: filepath.Join(stateDir, "daemons.json"), Format: 1, Log: log},
+		entries: savedEntries{map[string]subprocess.Group{}, map[string]*baseline{}},
 	}
 	saved, err := l.file.Load()
 	maps.Copy(l.entries.Groups, saved.Groups)
@@ -38,20 +38,20 @@ func openLedger(stateDir string, log hclog.Logger) (*ledger, error) {
 }
 
 // save only warns, since a full disk is no reason to leave a daemon down.
-func (l *ledger) save() {
+func (l *savedState) save() {
 	if err := l.file.Save(l.entries); err != nil {
 		l.file.Log.Warn("cannot save the daemons' state", "error", err)
 	}
 }
 
-func (l *ledger) groups() map[string]subprocess.Group {
+func (l *savedState) groups() map[string]subprocess.Group {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return maps.Clone(l.entries.Groups)
 }
 
 // setGroup takes nil once the group is gone.
-func (l *ledger) setGroup(name string, g *subprocess.Group) {
+func (l *savedState) setGroup(name string, g *subprocess.Group) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if delete(l.entries.Groups, name); g != nil {
@@ -60,21 +60,21 @@ func (l *ledger) setGroup(name string, g *subprocess.Group) {
 	l.save()
 }
 
-func (l *ledger) baseline(name string) *baseline {
+func (l *savedState) baseline(name string) *baseline {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.entries.Baselines[name]
 }
 
-func (l *ledger) setBaseline(name string, b baseline) {
+func (l *savedState) setBaseline(name string, b baseline) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.entries.Baselines[name] = &b
 	l.save()
 }
 
-// prune drops the baselines that no on_change block stands behind any more.
-func (l *ledger) prune(daemons []setting.Daemon) {
+// prune drops the baselines of daemons that no longer have an on_change block.
+func (l *savedState) prune(daemons []setting.Daemon) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	before := len(l.entries.Baselines)

@@ -9,8 +9,8 @@ import (
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
 )
 
-// batch keeps one admission within etcd's 128 operations.
-const batch = 40
+// admitBatch keeps one admission within etcd's 128 operations.
+const admitBatch = 40
 
 const rolloutsPrefix = "rollouts/"
 
@@ -36,15 +36,15 @@ func giveUpPlace(pkg, node string) []kv.Op {
 	return []kv.Op{kv.Delete(placeKey(node, pkg)), kv.Put(releasedKey(pkg, node), mark{}, 0)}
 }
 
-// tend does the work that belongs to no one node: it hands out free places, opens
+// coordinate does the work that all nodes share: it hands out free places, opens
 // the gate, and ends a deletion. Whoever changes what those depend on calls it.
 //
 // The gate takes a read of every node, so it is tried only when no node is at work,
 // or when the caller has a reason of its own.
-func tend(ctx context.Context, store kv.Store, pkg string, tryGate bool) error {
+func coordinate(ctx context.Context, store kv.Store, pkg string, tryGate bool) error {
 	idle, err := admit(ctx, store, pkg)
 	for again := idle || tryGate; again && err == nil; {
-		again, err = conclude(ctx, store, pkg, idle)
+		again, err = finalize(ctx, store, pkg, idle)
 	}
 	return err
 }
@@ -63,7 +63,7 @@ func admit(ctx context.Context, store kv.Store, pkg string) (idle bool, err erro
 		if err != nil {
 			return false, err
 		}
-		leaving, err := store.Head(ctx, releasedKey(pkg, ""), batch)
+		leaving, err := store.Head(ctx, releasedKey(pkg, ""), admitBatch)
 		if err != nil {
 			return false, err
 		}
@@ -72,7 +72,7 @@ func admit(ctx context.Context, store kv.Store, pkg string) (idle bool, err erro
 			holders = slices.DeleteFunc(holders, func(node string) bool { return node == lastPart(entry) })
 			ops = append(ops, kv.Delete(entry.Key))
 		}
-		if free := min(r.Places-len(holders), batch); free > 0 {
+		if free := min(r.Places-len(holders), admitBatch); free > 0 {
 			queue, err := store.Head(ctx, queueKey(pkg, ""), free)
 			if err != nil {
 				return false, err
@@ -95,8 +95,8 @@ func admit(ctx context.Context, store kv.Store, pkg string) (idle bool, err erro
 	}
 }
 
-// conclude opens the gate or ends a deletion, and reports whether it lost a race.
-func conclude(ctx context.Context, store kv.Store, pkg string, idle bool) (again bool, err error) {
+// finalize opens the gate or ends a deletion, and reports whether it lost a race.
+func finalize(ctx context.Context, store kv.Store, pkg string, idle bool) (again bool, err error) {
 	r, rollout, err := kv.Read[Rollout](ctx, store, rolloutKey(pkg))
 	if err != nil || r.Pending == nil && (!r.Deleting || !idle) {
 		return false, err

@@ -29,8 +29,8 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-// rig is a supervisor on a real store, with one slow source, "disk", that the test sets.
-type rig struct {
+// fixture is a supervisor on a real store, with one slow source, "disk", that the test sets.
+type fixture struct {
 	*Supervisor
 	t       *testing.T
 	dir     string
@@ -40,8 +40,8 @@ type rig struct {
 	disk   map[string]string
 }
 
-func newRig(t *testing.T) *rig {
-	r := &rig{t: t, dir: t.TempDir(), manager: client.NewFingerprintManager(nil), disk: map[string]string{}}
+func newFixture(t *testing.T) *fixture {
+	r := &fixture{t: t, dir: t.TempDir(), manager: client.NewFingerprintManager(nil), disk: map[string]string{}}
 	r.Supervisor = New(r.manager.Store(), hclog.NewNullLogger(), func() {})
 	testenv.Must(t, r.Open(r.dir))
 	t.Cleanup(r.manager.Close)
@@ -49,7 +49,7 @@ func newRig(t *testing.T) *rig {
 	return r
 }
 
-func (r *rig) refingerprint() *client.Round {
+func (r *fixture) refingerprint() *client.Round {
 	return r.manager.Reload("test", client.Plan{Sources: []client.Source{{Name: "disk", Slow: true,
 		Fingerprinter: fingerprint.Func(func(context.Context) (fingerprint.Result, error) {
 			r.diskMu.Lock()
@@ -61,7 +61,7 @@ func (r *rig) refingerprint() *client.Round {
 		})}}})
 }
 
-func (r *rig) set(key, value string) {
+func (r *fixture) set(key, value string) {
 	r.t.Helper()
 	r.diskMu.Lock()
 	r.disk[key] = value
@@ -70,7 +70,7 @@ func (r *rig) set(key, value string) {
 	testenv.Must(r.t, err)
 }
 
-func (r *rig) configure(settings string) {
+func (r *fixture) configure(settings string) {
 	r.t.Helper()
 	path := testenv.Write(r.t, filepath.Join(r.dir, "whorl.hcl"), strings.ReplaceAll(settings, "$DIR", r.dir))
 	cfg, err := config.Load(config.Options{Paths: []string{path}})
@@ -79,19 +79,19 @@ func (r *rig) configure(settings string) {
 }
 
 // program writes $DIR/prog.
-func (r *rig) program(body string) {
+func (r *fixture) program(body string) {
 	testenv.Script(r.t, filepath.Join(r.dir, "prog"), "cd "+r.dir+"\n"+body)
 }
 
-func (r *rig) touch(name string) { testenv.Write(r.t, filepath.Join(r.dir, name), "") }
+func (r *fixture) touch(name string) { testenv.Write(r.t, filepath.Join(r.dir, name), "") }
 
 // words returns a file's lines, joined by spaces.
-func (r *rig) words(name string) string {
+func (r *fixture) words(name string) string {
 	data, _ := os.ReadFile(filepath.Join(r.dir, name))
 	return strings.Join(strings.Fields(string(data)), " ")
 }
 
-func (r *rig) expect(name, state, reason string) (status Status) {
+func (r *fixture) expect(name, state, reason string) (status Status) {
 	r.t.Helper()
 	testenv.Eventually(r.t, name+" is "+state+" with "+reason, func() bool {
 		status, _ = r.Status(name)
