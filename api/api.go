@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/whorl-agent/whorl/internal/tlsconfig"
 	"github.com/whorl-agent/whorl/internal/unixsock"
 )
 
@@ -49,6 +50,9 @@ type Client struct {
 
 // New checks the address, but does not connect.
 func New(config Config) (*Client, error) {
+	if config.TLS == nil {
+		config.TLS, _ = tlsconfig.Load(tlsconfig.Settings{}) // with no file to read, it cannot fail
+	}
 	dialer := &net.Dialer{Timeout: 5 * time.Second}
 	transport := &http.Transport{DialContext: dialer.DialContext, TLSClientConfig: config.TLS, IdleConnTimeout: 30 * time.Second}
 	c := &Client{config: config, http: &http.Client{Transport: transport}, maxReply: maxReply}

@@ -222,7 +222,7 @@ func TestFleetWithTLSAndPassword(t *testing.T) {
 	m.write("password", "wrong-password\n")
 
 	// Each file is put right in turn, with no reload.
-	a := m.start().expectMembership("fleet.tls_ca_file: " + m.path("ca.crt"))
+	a := m.start().expectMembership("fleet TLS: " + m.path("ca.crt"))
 	m.write("ca.crt", m.read("stranger.crt"))
 	a.expectMembership("unknown authority")
 	m.write("ca.crt", m.read("etcd.crt"))

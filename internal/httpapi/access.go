@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/subtle"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/setting"
+	"github.com/whorl-agent/whorl/internal/tlsconfig"
 	"github.com/whorl-agent/whorl/internal/unixsock"
 )
 
@@ -36,16 +36,10 @@ func LoadSecurity(settings setting.API) (*Security, error) {
 		security.token = []byte(token)
 	}
 	if settings.TLSCertFile != "" {
-		certPEM, certErr := files.ReadText(settings.TLSCertFile)
-		keyPEM, keyErr := files.ReadText(settings.TLSKeyFile)
-		if err := errors.Join(certErr, keyErr); err != nil {
+		var err error
+		if security.tls, err = tlsconfig.Load(tlsconfig.Settings{CertFile: settings.TLSCertFile, KeyFile: settings.TLSKeyFile}); err != nil {
 			return nil, fmt.Errorf("api TLS: %w", err)
 		}
-		pair, err := tls.X509KeyPair(certPEM, keyPEM)
-		if err != nil {
-			return nil, fmt.Errorf("api TLS: %s and %s are not a PEM certificate and its key: %w", settings.TLSCertFile, settings.TLSKeyFile, err)
-		}
-		security.tls = &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}
 	}
 	return security, nil
 }

@@ -2,8 +2,6 @@ package kv
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"math"
@@ -20,6 +18,7 @@ import (
 
 	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/setting"
+	"github.com/whorl-agent/whorl/internal/tlsconfig"
 )
 
 const (
@@ -41,7 +40,10 @@ type link struct {
 }
 
 // secrets is the content of the files.
-type secrets struct{ ca, certificate, key, password string }
+type secrets struct {
+	tls      tlsconfig.PEM
+	password string
+}
 
 type connection struct {
 	*clientv3.Client
@@ -78,9 +80,9 @@ func (l *link) refresh() error {
 	if err != nil || l.current != nil && l.current.secrets == now {
 		return err
 	}
-	security, err := now.tls(l.settings)
+	security, err := now.tls.Config() // the client ignores it for http endpoints
 	if err != nil {
-		return err
+		return fmt.Errorf("fleet TLS: %w", err)
 	}
 	redial := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 2, Jitter: 0.2, MaxDelay: maxRedialDelay}
 	client, err := clientv3.New(clientv3.Config{
@@ -113,51 +115,16 @@ func (l *link) disconnect() {
 	}
 }
 
-func readSecrets(settings setting.Fleet) (secrets, error) {
-	var s secrets
-	for _, file := range []struct {
-		setting, path string
-		content       *string
-	}{
-		{"tls_ca_file", settings.TLSCAFile, &s.ca},
-		{"tls_cert_file", settings.TLSCertFile, &s.certificate},
-		{"tls_key_file", settings.TLSKeyFile, &s.key},
-	} {
-		if file.path == "" {
-			continue
-		}
-		text, err := files.ReadText(file.path)
-		if err != nil {
-			return s, fmt.Errorf("fleet.%s: %w", file.setting, err)
-		}
-		*file.content = string(text)
+func readSecrets(settings setting.Fleet) (s secrets, err error) {
+	if s.tls, err = tlsconfig.Read(tlsconfig.Settings{CAFile: settings.TLSCAFile, CertFile: settings.TLSCertFile, KeyFile: settings.TLSKeyFile}); err != nil {
+		return s, fmt.Errorf("fleet TLS: %w", err)
 	}
 	if settings.PasswordFile != "" {
-		var err error
 		if s.password, err = files.ReadSecret(settings.PasswordFile); err != nil {
 			return s, fmt.Errorf("fleet.password_file: %w", err)
 		}
 	}
 	return s, nil
-}
-
-// tls is for https endpoints; the client ignores it for others.
-func (s secrets) tls(settings setting.Fleet) (*tls.Config, error) {
-	security := &tls.Config{MinVersion: tls.VersionTLS12}
-	if settings.TLSCAFile != "" {
-		security.RootCAs = x509.NewCertPool()
-		if !security.RootCAs.AppendCertsFromPEM([]byte(s.ca)) {
-			return nil, fmt.Errorf("fleet.tls_ca_file: %s holds no PEM certificate", settings.TLSCAFile)
-		}
-	}
-	if settings.TLSCertFile != "" {
-		pair, err := tls.X509KeyPair([]byte(s.certificate), []byte(s.key))
-		if err != nil {
-			return nil, fmt.Errorf("fleet TLS: %s and %s are not a PEM certificate and its key: %w", settings.TLSCertFile, settings.TLSKeyFile, err)
-		}
-		security.Certificates = []tls.Certificate{pair}
-	}
-	return security, nil
 }
 
 // signIn adds a token to ctx. The client's own sign-in sends the expired token along

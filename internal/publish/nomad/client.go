@@ -6,18 +6,17 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"net/http"
 	"net/url"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
 	nomadapi "github.com/hashicorp/nomad/api"
 
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/tlsconfig"
 )
 
 const nomadHandshakeTimeout = 10 * time.Second
@@ -129,49 +128,18 @@ func newNomadTransport(address *url.URL, security *nomadapi.TLSConfig) (*nomadTr
 	return &nomadTransport{next: next}, nil
 }
 
-// nomadTLS reads the files itself, since nomad/api would wait for ever on a FIFO.
+// nomadTLS does not leave the files to nomad/api, which would wait for ever on a FIFO.
 func nomadTLS(paths *nomadapi.TLSConfig) (*tls.Config, error) {
 	if (paths.ClientCert == "") != (paths.ClientKey == "") {
 		return nil, errors.New("a client certificate for Nomad needs its key; " +
 			"set both tls_cert_file and tls_key_file, or NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY")
 	}
-	var used []string
-	var failure error
-	read := func(path string) []byte {
-		if path == "" {
-			return nil
-		}
-		content, err := files.ReadText(path)
-		if err == nil && len(content) == 0 {
-			err = fmt.Errorf("%s: is empty", path)
-		}
-		used, failure = append(used, path), cmp.Or(failure, err)
-		return content
+	config, err := tlsconfig.Load(tlsconfig.Settings{
+		CAFile: paths.CACert, CADir: paths.CAPath, CertFile: paths.ClientCert, KeyFile: paths.ClientKey,
+		ServerName: paths.TLSServerName, SkipVerify: paths.Insecure,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cannot load the TLS files for Nomad: %w", err)
 	}
-	loaded := &nomadapi.TLSConfig{
-		CACertPEM:     read(paths.CACert),
-		ClientCertPEM: read(paths.ClientCert),
-		ClientKeyPEM:  read(paths.ClientKey),
-		TLSServerName: paths.TLSServerName,
-		Insecure:      paths.Insecure,
-	}
-	if paths.CACert == "" && paths.CAPath != "" {
-		unlisted := filepath.WalkDir(paths.CAPath, func(path string, entry fs.DirEntry, err error) error {
-			if err == nil && !entry.IsDir() {
-				loaded.CACertPEM = append(append(loaded.CACertPEM, read(path)...), '\n')
-			}
-			return err
-		})
-		if failure = cmp.Or(failure, unlisted); failure == nil && len(loaded.CACertPEM) == 0 {
-			failure = fmt.Errorf("%s: is empty", paths.CAPath)
-		}
-	}
-	if failure != nil {
-		return nil, fmt.Errorf("cannot read a TLS file for Nomad: %w", failure)
-	}
-	transport := &http.Transport{TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12}}
-	if err := nomadapi.ConfigureTLS(&http.Client{Transport: transport}, loaded); err != nil {
-		return nil, fmt.Errorf("cannot load the TLS files for Nomad: %w; check the PEM in %s", err, strings.Join(used, ", "))
-	}
-	return transport.TLSClientConfig, nil
+	return config, nil
 }

@@ -108,10 +108,10 @@ func TestNomadWithBadFiles(t *testing.T) {
 	fifo, junk := filepath.Join(dir, "fifo"), testenv.Write(t, filepath.Join(dir, "junk"), "junk")
 	testenv.Must(t, syscall.Mkfifo(fifo, 0o600))
 	for want, settings := range map[string]block{
-		"token_file: " + dir:       {TokenFile: filepath.Join(dir, "missing")},
-		fifo:                       {TLSCAFile: fifo},
-		"check the PEM in " + junk: {TLSCAFile: junk},
-		"set both":                 {TLSCertFile: junk},
+		"token_file: " + dir:   {TokenFile: filepath.Join(dir, "missing")},
+		fifo:                   {TLSCAFile: fifo},
+		junk + " holds no PEM": {TLSCAFile: junk},
+		"set both":             {TLSCertFile: junk},
 	} {
 		settings.Address = server.URL
 		if _, err := newNomad(settings).Held(t.Context()); !strings.Contains(fmt.Sprint(err), want) {
