@@ -9,17 +9,17 @@ import (
 	"strconv"
 )
 
-// folders are a user's defaults. An empty run stands for the state folder.
-type folders struct {
+// directories are a user's defaults. An empty run stands for the state directory.
+type directories struct {
 	config, state, run string
 }
 
-func userFolders(uid int) folders {
+func userDirectories(uid int) directories {
 	if uid == 0 {
-		return folders{config: "/etc/whorl.d", state: "/var/lib/whorl", run: "/run/whorl"}
+		return directories{config: "/etc/whorl.d", state: "/var/lib/whorl", run: "/run/whorl"}
 	}
-	f := folders{config: xdg("XDG_CONFIG_HOME"), state: xdg("XDG_STATE_HOME"), run: xdg("XDG_RUNTIME_DIR")}
-	if home := homeFolder(uid); home != "" {
+	f := directories{config: xdg("XDG_CONFIG_HOME"), state: xdg("XDG_STATE_HOME"), run: xdg("XDG_RUNTIME_DIR")}
+	if home := homeDirectory(uid); home != "" {
 		f.config = cmp.Or(f.config, filepath.Join(home, ".config/whorl"))
 		f.state = cmp.Or(f.state, filepath.Join(home, ".local/state/whorl"))
 	}
@@ -35,8 +35,8 @@ func xdg(variable string) string {
 	return ""
 }
 
-// homeFolder returns "" for a user with none. Containers give those the home "/".
-func homeFolder(uid int) string {
+// homeDirectory returns "" for a user with none. Containers give those the home "/".
+func homeDirectory(uid int) string {
 	home := os.Getenv("HOME")
 	if home == "" {
 		if account, err := user.LookupId(strconv.Itoa(uid)); err == nil {
@@ -49,7 +49,7 @@ func homeFolder(uid int) string {
 	return home
 }
 
-func (l *loader) applyDefaults(defaults folders) {
+func (l *loader) applyDefaults(defaults directories) {
 	c := l.config
 	c.StateDir = cmp.Or(c.StateDir, defaults.state)
 	c.RunDir = cmp.Or(c.RunDir, defaults.run, c.StateDir)

@@ -23,7 +23,7 @@ import (
 // of its own, as "file:line: cause; suggestion". With an error, the Config holds
 // what could be read: enough to report on, but not to run with.
 func Load(opts Options) (*Config, error) {
-	return load(opts, userFolders(os.Geteuid()), builtin.Sources(opts.NVMLHelper))
+	return load(opts, userDirectories(os.Geteuid()), builtin.Sources(opts.NVMLHelper))
 }
 
 // loader merges files into a Config. What can be checked only once every file is
@@ -45,7 +45,7 @@ type loader struct {
 	reservableCores, reservedCores []coreRange
 }
 
-func load(opts Options, defaults folders, builtIn []fingerprint.Plugin) (*Config, error) {
+func load(opts Options, defaults directories, builtIn []fingerprint.Plugin) (*Config, error) {
 	l := &loader{
 		opts: opts, builtIn: builtIn, report: &hclfile.Report{},
 		config: &Config{All: setting.All{
@@ -96,30 +96,30 @@ func (l *loader) readPath(path string) {
 	info, err := os.Stat(path)
 	switch {
 	case path == "":
-		l.report.Fail(errors.New("-config: the path is empty; name a file or a folder"))
+		l.report.Fail(errors.New("-config: the path is empty; name a file or a directory"))
 	case errors.Is(err, fs.ErrNotExist) && !exists(path):
 		l.report.Fail(fmt.Errorf("%s: %w; create it, or correct the -config path", path, files.Cause(err)))
 	case err == nil && info.IsDir():
-		l.readFolder(path)
+		l.readDirectory(path)
 	default:
 		l.readFile(path)
 	}
 }
 
-func (l *loader) readFolder(folder string) {
-	entries, err := files.ReadDir(folder)
+func (l *loader) readDirectory(directory string) {
+	entries, err := files.ReadDir(directory)
 	if err != nil {
 		l.report.Fail(err)
 	}
 	for _, entry := range entries {
-		path := filepath.Join(folder, entry.Name())
+		path := filepath.Join(directory, entry.Name())
 		extension := filepath.Ext(path)
 		switch lower := strings.ToLower(extension); {
 		case lower != ".hcl" && lower != ".json", strings.HasPrefix(entry.Name(), ".#"): // an Emacs lock
 		case extension != lower:
 			l.report.Warn(fmt.Sprintf("%s: is skipped; rename it to end in %s", path, lower))
 		case entry.IsDir():
-			l.report.Warn(path + ": is a folder inside a config folder, and is skipped; give it its own -config")
+			l.report.Warn(path + ": is a directory inside a config directory, and is skipped; give it its own -config")
 		default:
 			l.readFile(path)
 		}

@@ -34,7 +34,7 @@ func loadTexts(t *testing.T, texts ...string) (*Config, error) {
 	for i, text := range texts {
 		paths = append(paths, testenv.Write(t, strconv.Itoa(i+1)+".hcl", text))
 	}
-	return load(Options{Paths: paths}, userFolders(0), builtin.Sources(nil))
+	return load(Options{Paths: paths}, userDirectories(0), builtin.Sources(nil))
 }
 
 func mustLoad(t *testing.T, texts ...string) *Config {
@@ -66,7 +66,7 @@ func source(t *testing.T, c *Config, name string) *setting.Source {
 }
 
 func TestDefaults(t *testing.T) {
-	defaults := userFolders(0)
+	defaults := userDirectories(0)
 	equal(t, defaults.config, "/etc/whorl.d")
 	defaults.config = filepath.Join(t.TempDir(), "missing")
 	got, err := load(Options{}, defaults, builtin.Sources(nil))
@@ -101,12 +101,12 @@ func TestDefaultsOfOtherUsers(t *testing.T) {
 		t.Setenv("XDG_CONFIG_HOME", test.config)
 		t.Setenv("XDG_STATE_HOME", test.state)
 		t.Setenv("XDG_RUNTIME_DIR", test.run)
-		c, err := load(Options{}, userFolders(1000), builtin.Sources(nil))
+		c, err := load(Options{}, userDirectories(1000), builtin.Sources(nil))
 		testenv.Must(t, err)
 		equal(t, c.Name+" "+c.StateDir+" "+c.RunDir, strings.ReplaceAll(test.want, "~", home))
 	}
 	t.Setenv("HOME", "/")
-	equal(t, userFolders(1000).state, filepath.Join(os.TempDir(), "whorl-1000"))
+	equal(t, userDirectories(1000).state, filepath.Join(os.TempDir(), "whorl-1000"))
 }
 
 func TestFlags(t *testing.T) {
@@ -122,7 +122,7 @@ func TestFlags(t *testing.T) {
 	equal(t, fmt.Sprint(err), `-log-level cannot be "debgu"; did you mean "debug"?`)
 }
 
-func TestFolders(t *testing.T) {
+func TestDirectories(t *testing.T) {
 	t.Chdir(testenv.Tree(t, map[string]string{
 		"d/10.hcl": `name = "ten"`, "d/9.json": `{"name": "nine"}`, "d/link.hcl": "-> ../last", "d/empty.json": "",
 		"d/.#10.hcl": "-> gone", "d/10.hcl~": "{", "d/notes.txt": "{", "d/sub/a.hcl": "{",
@@ -134,21 +134,21 @@ func TestFolders(t *testing.T) {
 	equal(t, c.Name, "nine")
 	equal(t, c.Warnings, []string{
 		"d/A.HCL: is skipped; rename it to end in .hcl",
-		"d/old.hcl: is a folder inside a config folder, and is skipped; give it its own -config",
+		"d/old.hcl: is a directory inside a config directory, and is skipped; give it its own -config",
 	})
 }
 
 func TestBadFiles(t *testing.T) {
 	t.Chdir(testenv.Tree(t, map[string]string{
-		"dangling/a.hcl": "-> gone",
-		"device/a.hcl":   "-> /dev/null",
-		"folder/a.hcl":   "-> ..",
-		"loop/a.hcl":     "-> a.hcl",
-		"large/a.hcl":    strings.Repeat(" ", files.MaxSize+1),
-		"deep/a.hcl":     "vault = " + strings.Repeat("[", files.MaxSize-8),
-		"latin1/a.hcl":   "\nname = \"caf\xe9\"",
-		"fifo/ok.hcl":    "",
-		"many/ok.hcl":    "",
+		"dangling/a.hcl":  "-> gone",
+		"device/a.hcl":    "-> /dev/null",
+		"directory/a.hcl": "-> ..",
+		"loop/a.hcl":      "-> a.hcl",
+		"large/a.hcl":     strings.Repeat(" ", files.MaxSize+1),
+		"deep/a.hcl":      "vault = " + strings.Repeat("[", files.MaxSize-8),
+		"latin1/a.hcl":    "\nname = \"caf\xe9\"",
+		"fifo/ok.hcl":     "",
+		"many/ok.hcl":     "",
 	}))
 	testenv.Must(t, syscall.Mkfifo("fifo/a.hcl", 0o600))
 	for i := range files.MaxEntries {
@@ -158,7 +158,7 @@ func TestBadFiles(t *testing.T) {
 		"dangling":       "dangling/a.hcl: is a link to a missing file",
 		"dangling/a.hcl": "dangling/a.hcl: is a link to a missing file",
 		"device":         "device/a.hcl: is a device",
-		"folder":         "folder/a.hcl: is a folder",
+		"directory":      "directory/a.hcl: is a directory",
 		"loop":           "loop/a.hcl: too many levels of symbolic links",
 		"large":          "large/a.hcl: is larger than the limit of 4 MiB",
 		"deep":           "deep/a.hcl:1: blocks and lists are nested more than 100 deep",

@@ -54,7 +54,7 @@ func plainPlugin(name string, blocks ...string) fingerprint.Plugin {
 func loadWith(t *testing.T, opts Options, text string, later ...fingerprint.Plugin) (*Config, error) {
 	t.Chdir(t.TempDir())
 	opts.Paths = []string{testenv.Write(t, "1.hcl", text)}
-	return load(opts, userFolders(0), append(builtin.Sources(nil), later...))
+	return load(opts, userDirectories(0), append(builtin.Sources(nil), later...))
 }
 
 func TestAPluginsSettingsAreDecodedIntoItsStruct(t *testing.T) {

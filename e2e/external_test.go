@@ -75,19 +75,19 @@ func TestExternalRunsOnItsIntervalOrItsPaths(t *testing.T) {
 	t.Parallel()
 	m := watched(t)
 	m.setExternal("timed", "echo v=0")
-	m.setExternal("paths", `cat "$DIR/later/facts" "$DIR"/folder/* 2>/dev/null; true`)
-	m.configure(externalBlock("timed", `interval = "100ms"`) + externalBlock("paths", `watch = ["$DIR/later/facts", "$DIR/folder"]`))
+	m.setExternal("paths", `cat "$DIR/later/facts" "$DIR"/directory/* 2>/dev/null; true`)
+	m.configure(externalBlock("timed", `interval = "100ms"`) + externalBlock("paths", `watch = ["$DIR/later/facts", "$DIR/directory"]`))
 	a := m.start()
 	for _, value := range []string{"1", "2"} {
 		m.setExternal("timed", "echo v="+value)
 		a.expect("timed.v=" + value)
 		m.write("later/facts", "file="+value+"\n")
 		a.expect("paths.file=" + value)
-		m.write("folder/"+value, "folder"+value+"=yes\n")
-		a.expect("paths.folder" + value + "=yes")
+		m.write("directory/"+value, "directory"+value+"=yes\n")
+		a.expect("paths.directory" + value + "=yes")
 	}
 	m.remove("later")
-	a.expect("!paths.file", "paths.folder2=yes")
+	a.expect("!paths.file", "paths.directory2=yes")
 }
 
 func TestFailingExternalIsStaleAloneAndKeepsItsFacts(t *testing.T) {

@@ -214,7 +214,7 @@ func TestFaultDescriptorsRunOut(t *testing.T) {
 	p.expectService()
 }
 
-func TestFaultUnreadableFolders(t *testing.T) {
+func TestFaultUnreadableDirectories(t *testing.T) {
 	t.Parallel()
 	p := newPatient(newMachine(t).nobody(65534))
 	testenv.Must(t, os.Chown(p.dir, 65534, 65534))
@@ -222,14 +222,14 @@ func TestFaultUnreadableFolders(t *testing.T) {
 	p.expectTruth()
 	chmod := func(name string, mode os.FileMode) { testenv.Must(t, os.Chmod(p.path(name), mode)) }
 
-	for _, folder := range []string{"net.d", "bin"} {
-		chmod(folder, 0o700)
+	for _, directory := range []string{"net.d", "bin"} {
+		chmod(directory, 0o700)
 		p.agent.expectState("cni", client.StateDegraded, "permission denied")
 		truth := decoded[client.Node](p.whorl(0, "fingerprint", "-json"))
-		testenv.Eventually(t, "the facts are true without "+folder, func() bool {
+		testenv.Eventually(t, "the facts are true without "+directory, func() bool {
 			return cmp.Equal(truth.Attributes, machineFacts(p.agent.node()))
 		})
-		chmod(folder, 0o755)
+		chmod(directory, 0o755)
 		p.expectService()
 	}
 

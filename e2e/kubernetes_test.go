@@ -355,6 +355,6 @@ func TestTheNFDFileFollowsTheFacts(t *testing.T) {
 	a.stop()
 	m.whorl(0, "unpublish")
 	if entries, err := os.ReadDir(m.path("features.d")); err != nil || len(entries) > 0 {
-		t.Fatalf("after unpublish, the folder has %v, %v", entries, err)
+		t.Fatalf("after unpublish, the directory has %v, %v", entries, err)
 	}
 }

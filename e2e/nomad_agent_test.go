@@ -30,7 +30,7 @@ type nomadAgent struct {
 	api *nomadapi.Client
 }
 
-// startNomad runs Nomad on the machine's CNI folders, with more settings on top.
+// startNomad runs Nomad on the machine's CNI directories, with more settings on top.
 // It returns once the port is open; scheduling needs awaitNode.
 func (m *machine) startNomad(settings string) *nomadAgent {
 	m.t.Helper()

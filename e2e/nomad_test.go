@@ -319,10 +319,10 @@ func TestNomadOverTLS(t *testing.T) {
 	m := newMachine(t)
 	m.install("bridge")
 	for _, step := range []string{"tls:ca create", "tls:cert create -server", "tls:cert create -cli", "other:ca create", "other:cert create -cli"} {
-		folder, arguments, _ := strings.Cut(step, ":")
-		m.write(folder+"/.keep", "")
+		directory, arguments, _ := strings.Cut(step, ":")
+		m.write(directory+"/.keep", "")
 		cmd := exec.Command(testenv.Program(t, "nomad"), strings.Fields("tls "+arguments)...)
-		cmd.Dir = m.path(folder)
+		cmd.Dir = m.path(directory)
 		startProcess(t, cmd).exits(0)
 	}
 	const ca, cert, key = "/nomad-agent-ca.pem", "/global-cli-nomad.pem", "/global-cli-nomad-key.pem"

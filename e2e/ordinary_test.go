@@ -37,8 +37,8 @@ func ordinaryForms() map[string]func(string) string {
 	}
 }
 
-// ordinaryFolder puts spaces and an accent in every path.
-const ordinaryFolder = "mes fichiers à moi/"
+// ordinaryDirectory puts spaces and an accent in every path.
+const ordinaryDirectory = "mes fichiers à moi/"
 
 func TestOrdinaryFiles(t *testing.T) {
 	t.Parallel()
@@ -59,11 +59,11 @@ func TestOrdinaryFiles(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			m, token := newMachine(t), fmt.Sprint("sésame-", port)
 			save := func(name, text string) string {
-				return testenv.Write(t, m.path(ordinaryFolder+name), form(strings.ReplaceAll(text, "$HERE/", m.path(ordinaryFolder)+"/")))
+				return testenv.Write(t, m.path(ordinaryDirectory+name), form(strings.ReplaceAll(text, "$HERE/", m.path(ordinaryDirectory)+"/")))
 			}
 			m.writeKubeconfig(server, "token")
 			if name == "stray spaces" { // PEM gives them a meaning
-				m.write(ordinaryFolder+"ca.pem", m.read("ca.pem"))
+				m.write(ordinaryDirectory+"ca.pem", m.read("ca.pem"))
 			} else {
 				save("ca.pem", m.read("ca.pem"))
 			}
@@ -87,13 +87,13 @@ func TestOrdinaryFiles(t *testing.T) {
 				publish "nomad" { address = %q, token_file = "$HERE/token", tls_ca_file = "$HERE/ca.pem" }
 				`, port, server.URL))
 
-			a := &agent{m.background("agent", "-config", m.path(ordinaryFolder+"conf.d")), m.client()}
+			a := &agent{m.background("agent", "-config", m.path(ordinaryDirectory+"conf.d")), m.client()}
 			a.logs("agent ready")
 			a.expect("memory.totalbytes=2097152")
 			for _, source := range []string{"meta", "lines", "json"} {
 				a.expect(source+".city=Zürich", source+".version=1.20", source+".fast=true")
 			}
-			m.awaitFile(ordinaryFolder+"features", header+"whorl.node/meta.fast=true\n")
+			m.awaitFile(ordinaryDirectory+"features", header+"whorl.node/meta.fast=true\n")
 			for _, sent := range []string{token, "Bearer " + token} {
 				testenv.Eventually(t, sent+" arrives", func() bool { _, seen := tokens.Load(sent); return seen })
 			}
@@ -108,7 +108,7 @@ func TestOrdinaryFiles(t *testing.T) {
 				  config { command = ["/bin/cp", "été 1.conf", "$HERE/installed"] }
 				}
 				`)).prints("p 1.20")
-			m.awaitFile(ordinaryFolder+"installed", "déjà\n")
+			m.awaitFile(ordinaryDirectory+"installed", "déjà\n")
 		})
 	}
 }
@@ -125,7 +125,7 @@ func TestOrdinaryPasswordFiles(t *testing.T) {
 	for name, form := range ordinaryForms() {
 		m := newMachine(t)
 		m.configure(fmt.Sprintf(`name = %q, fleet { %s, username = "root", password_file = %q }`,
-			strings.ReplaceAll(name, " ", "-"), etcd.settings(), m.write(ordinaryFolder+"password", form("sésame\n"))))
+			strings.ReplaceAll(name, " ", "-"), etcd.settings(), m.write(ordinaryDirectory+"password", form("sésame\n"))))
 		a := m.start()
 		testenv.Eventually(t, name+" has joined", func() bool { return a.node().Publishers["fleet"].State == "ok" })
 		a.kill()

@@ -49,7 +49,7 @@ func cloneWorkingTree(t *testing.T) (dir, commit string) {
 	return dir, git("rev-parse", "--short=12", "HEAD")
 }
 
-// shadowSystem sends every write to the system's folders to memory. It needs testenv.Isolate.
+// shadowSystem sends every write to the system's directories to memory. It needs testenv.Isolate.
 func shadowSystem(t *testing.T) {
 	layers := t.TempDir()
 	testenv.Must(t, syscall.Mount("tmpfs", layers, "tmpfs", 0, ""))

@@ -35,7 +35,7 @@ func TestRandomFileOperationsEndInTheTruth(t *testing.T) {
 	m.configure(`client { cni_config_dir = "$DIR/net.d:$DIR/deep/er", options { "fingerprint.allowlist" = "cni" } }`)
 	a := m.start()
 
-	folders := rapid.SampledFrom([]string{"net.d", "deep", "deep/er", "far", "bin", "net.d/x"})
+	directories := rapid.SampledFrom([]string{"net.d", "deep", "deep/er", "far", "bin", "net.d/x"})
 	files := rapid.SampledFrom([]string{"net.d/1.conflist", "net.d/2.conflist", "deep/er/1.conflist", "far/1.conflist", "far/2", "net.d/1.conflist~"})
 	plugins := rapid.SampledFrom([]string{"bin/p", "bin/q", "far/p"})
 	contents := rapid.SampledFrom([]string{conflist("x", "p"), conflist("x", "q"), conflist("y", "p", "q"), conflist("z", "q"), `{"name": "x", "plu`, ""})
@@ -59,9 +59,9 @@ func TestRandomFileOperationsEndInTheTruth(t *testing.T) {
 			func() { create(m.path("net.d/x/more.conf"), `{"type": "q"}`, 0o644) },
 			func() { _ = os.Chmod(pick(plugins), rapid.SampledFrom([]os.FileMode{0o644, 0o755}).Draw(rt, "mode")) },
 			func() { _ = os.Rename(pick(files), pick(files)) },
-			func() { _ = os.Rename(pick(folders), pick(folders)) },
-			func() { _ = os.RemoveAll(pick(rapid.OneOf(files, plugins, folders))) },
-			func() { relink(files) }, func() { relink(plugins) }, func() { relink(folders) },
+			func() { _ = os.Rename(pick(directories), pick(directories)) },
+			func() { _ = os.RemoveAll(pick(rapid.OneOf(files, plugins, directories))) },
+			func() { relink(files) }, func() { relink(plugins) }, func() { relink(directories) },
 		}
 		for range rapid.IntRange(1, 12).Draw(rt, "steps") {
 			operations[rapid.IntRange(0, len(operations)-1).Draw(rt, "operation")]()

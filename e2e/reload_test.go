@@ -32,7 +32,7 @@ func TestSIGHUPFindsANewNetwork(t *testing.T) {
 	}
 }
 
-func TestSIGHUPFollowsTheCNIFolders(t *testing.T) {
+func TestSIGHUPFollowsTheCNIDirectories(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
 	m.install("bridge")

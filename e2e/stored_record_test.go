@@ -15,13 +15,13 @@ import (
 
 // TestRecordStoredFormat writes the fixture of a new format; CONTRIBUTING.md says how.
 func TestRecordStoredFormat(t *testing.T) {
-	folder := filepath.Join("testdata/stored", os.Getenv("FORMAT"))
-	if _, err := os.Stat(folder); err == nil {
-		t.Fatalf("%s exists; set FORMAT to a new name, such as format-2", folder)
+	directory := filepath.Join("testdata/stored", os.Getenv("FORMAT"))
+	if _, err := os.Stat(directory); err == nil {
+		t.Fatalf("%s exists; set FORMAT to a new name, such as format-2", directory)
 	}
 	if isolateStored(t) {
-		t.Run("alone", func(t *testing.T) { recordStored(t, folder+"/alone", nil) })
-		t.Run("etcd", func(t *testing.T) { recordStored(t, folder+"/etcd", startEtcd(t, 1)) })
+		t.Run("alone", func(t *testing.T) { recordStored(t, directory+"/alone", nil) })
+		t.Run("etcd", func(t *testing.T) { recordStored(t, directory+"/etcd", startEtcd(t, 1)) })
 	}
 }
 

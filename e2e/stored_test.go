@@ -15,7 +15,7 @@ import (
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
-// Each folder of testdata/stored holds what one format version had written when its
+// Each directory of testdata/stored holds what one format version had written when its
 // agent was killed in the middle of a rollout: the state_dir of a fleet of one, and that
 // of a node on etcd, with etcd's keys. stored_record_test.go writes them. Never edit
 // one: a later whorl must open it as it is.

@@ -50,11 +50,11 @@ func TestEveryWayOfChangingAFile(t *testing.T) {
 			m.remove(file + "~")
 			m.remove("net.d/.a.conflist.swp")
 		},
-		"folder deleted and made again": func(m *machine, _ int, content string) {
+		"directory deleted and made again": func(m *machine, _ int, content string) {
 			m.remove("net.d")
 			m.write(file, content)
 		},
-		"folder is a link that is retargeted": func(m *machine, round int, content string) {
+		"directory is a link that is retargeted": func(m *machine, round int, content string) {
 			m.write(fmt.Sprint("v", round, "/a.conflist"), content)
 			if round == 0 {
 				m.remove("net.d")
@@ -77,7 +77,7 @@ func TestEveryWayOfChangingAFile(t *testing.T) {
 			}
 			m.remove(fmt.Sprint("net.d/..v", round-1))
 		},
-		"plugin subfolder": func(m *machine, round int, _ string) {
+		"plugin subdirectory": func(m *machine, round int, _ string) {
 			if m.write("net.d/a/1.conf", fmt.Sprintf(`{"type": "p%d"}`, round)); round == 0 {
 				m.write(file, `{"cniVersion": "1.0.0", "name": "a"}`)
 			}
@@ -102,7 +102,7 @@ func TestEveryWayOfChangingAFile(t *testing.T) {
 	}
 }
 
-func TestAFolderThatDoesNotExistYet(t *testing.T) {
+func TestADirectoryThatDoesNotExistYet(t *testing.T) {
 	t.Parallel()
 	m := watched(t)
 	m.configure(`client { cni_config_dir = "$DIR/not/there/yet" }`)

@@ -1,6 +1,6 @@
 ## whorl needs no settings, so all of these examples are off. To use one, take the
 ## "# " from its lines, then run "systemctl reload whorl". Every .hcl and .json file
-## in this folder is read, in order of name.
+## in this directory is read, in order of name.
 ##
 ## reference/configuration.md, in share/doc/whorl, lists every setting.
 

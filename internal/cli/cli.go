@@ -172,7 +172,7 @@ func oneArgument(cmd *cli.Command) (string, error) {
 }
 
 // routable reports whether a name can be one segment of a route. An empty one, as
-// from an unset variable, or a folder's would lead to another route.
+// from an unset variable, or a directory's would lead to another route.
 func routable(name string) bool { return name != "" && name != "." && name != ".." && name != "/" }
 
 // pluginsOf is for helpers that have only the command.

@@ -20,19 +20,19 @@ import (
 
 // The commands in this file need no running agent.
 
-const configUsage = "read the config from this file or folder `PATH`; may repeat"
+const configUsage = "read the config from this file or directory `PATH`; may repeat"
 
 // defaultConfigUsage is for the commands that work with no -config.
 const defaultConfigUsage = configUsage + " (default: /etc/whorl.d for root, else ~/.config/whorl)"
 
 func rootFlag() cli.Flag {
-	return &cli.StringFlag{Name: "root", Value: "/", TakesFile: true, Usage: "look for /proc, /sys, /dev, /etc and the default CNI folders under `DIR`"}
+	return &cli.StringFlag{Name: "root", Value: "/", TakesFile: true, Usage: "look for /proc, /sys, /dev, /etc and the default CNI directories under `DIR`"}
 }
 
 func (a *app) agentOptions(cmd *cli.Command) (agent.Options, error) {
 	root := cmd.String("root")
 	if info, err := os.Stat(root); err != nil || !info.IsDir() {
-		return agent.Options{}, misuse(cmd, "-root %s is not a folder", root)
+		return agent.Options{}, misuse(cmd, "-root %s is not a directory", root)
 	}
 	options := agent.Options{ConfigPaths: cmd.StringSlice("config"), Root: root, LogLevel: cmd.String("log-level"), Plugins: a.plugins}
 	if nvidia.HasNVML {

@@ -13,12 +13,12 @@ import (
 
 func TestReadRefusesWhatIsNotASmallFile(t *testing.T) {
 	dir := testenv.Tree(t, map[string]string{
-		"dangling": "-> nowhere", "device": "-> /dev/zero", "folder/x": "",
+		"dangling": "-> nowhere", "device": "-> /dev/zero", "directory/x": "",
 		"full": strings.Repeat("x", MaxSize), "huge": strings.Repeat("x", MaxSize+1),
 	})
 	testenv.Must(t, unix.Mkfifo(filepath.Join(dir, "fifo"), 0o600))
 	for name, cause := range map[string]string{
-		"dangling": "is a link to a missing file", "device": "is a device", "folder": "is a folder",
+		"dangling": "is a link to a missing file", "device": "is a device", "directory": "is a directory",
 		"fifo": "is a FIFO", "huge": "is larger than the limit of 4 MiB", "absent": "no such file",
 	} {
 		path := filepath.Join(dir, name)

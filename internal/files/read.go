@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The limits on every file and folder that whorl reads.
+// The limits on every file and directory that whorl reads.
 const (
 	MaxSize    = 4 << 20
 	MaxEntries = 10_000
@@ -78,7 +78,7 @@ func read(path string, limit int) ([]byte, error) {
 	}
 }
 
-// ReadDir lists a folder of at most [MaxEntries] entries in byte order. Errors
+// ReadDir lists a directory of at most [MaxEntries] entries in byte order. Errors
 // read "path: cause".
 func ReadDir(path string) ([]fs.DirEntry, error) {
 	// O_DIRECTORY refuses a FIFO instead of blocking on it.
@@ -129,7 +129,7 @@ func tooLarge(limit int) error {
 func kindName(kind uint32) string {
 	switch kind {
 	case unix.S_IFDIR:
-		return "a folder"
+		return "a directory"
 	case unix.S_IFIFO:
 		return "a FIFO"
 	case unix.S_IFSOCK:

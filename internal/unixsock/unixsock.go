@@ -56,7 +56,7 @@ func Peer(conn *net.UnixConn) (*unix.Ucred, error) {
 	return peer, errors.Join(controlErr, err)
 }
 
-// viaShortPath reaches a long path through a descriptor of its folder.
+// viaShortPath reaches a long path through a descriptor of its directory.
 func viaShortPath[T any](path string, open func(short string) (T, error)) (T, error) {
 	if len(path) <= maxPath {
 		return open(path)

@@ -2,7 +2,7 @@
 // dies of a SIGUSR1 that comes before that, honours one SIGUSR1 in five seconds, and
 // reads its nodes file only once. It records what it resolved.
 //
-// Usage: imexd NODES_FILE HOSTS_FILE FOLDER
+// Usage: imexd NODES_FILE HOSTS_FILE DIRECTORY
 package main
 
 import (

@@ -47,7 +47,7 @@ func TestLocalUndoesWhatItCannotSave(t *testing.T) {
 	store := openLocal(t, dir)
 	commit(t, store, true, nil, put("a", "1"), put("b", "1"))
 	testenv.Must(t, os.RemoveAll(dir))
-	testenv.Write(t, dir, "not a folder")
+	testenv.Write(t, dir, "not a directory")
 	if held, err := store.Commit(t.Context(), nil, put("a", "2"), Delete("b"), Delete("b"), put("c", "2")); held || err == nil {
 		t.Fatalf("commit = %t, %v", held, err)
 	}

@@ -137,7 +137,7 @@ func (w *Worker) perform(ctx context.Context, dir string, spec Spec, action Acti
 	return nil
 }
 
-// writeFiles gives each run a fresh folder, whatever an earlier step did to it.
+// writeFiles gives each run a fresh directory, whatever an earlier step did to it.
 func writeFiles(filesDir string, contents map[string]string) error {
 	if err := errors.Join(os.RemoveAll(filesDir), os.MkdirAll(filesDir, 0o755)); err != nil {
 		return err

@@ -137,11 +137,11 @@ func (s *Spec) add(step Step, action Action, block hclfile.Value) {
 
 func (s *Spec) fileNameProblem(name string) string {
 	if !filepath.IsLocal(name) || path.Clean(name) != name || name == "." || strings.ContainsFunc(name, unicode.IsControl) {
-		return `must stay inside the package's folder; write a plain relative path, such as "conf.d/a.conf"`
+		return `must stay inside the package's directory; write a plain relative path, such as "conf.d/a.conf"`
 	}
 	for part := name; part != "."; part = path.Dir(part) {
 		if _, isFile := s.Files[part]; isFile && part != name {
-			return fmt.Sprintf("needs a folder where the file %q is; rename one", part)
+			return fmt.Sprintf("needs a directory where the file %q is; rename one", part)
 		}
 		if len(path.Base(part)) > maxFileSegment {
 			return fmt.Sprintf("has a part longer than %d bytes; shorten it", maxFileSegment)

@@ -46,7 +46,7 @@ func TestBadSpecs(t *testing.T) {
 		`files = { "../x" = "" }`:                                 "must stay inside",
 		`files = { "/etc/passwd" = "" }`:                          "must stay inside",
 		`files = { "a/../../x" = "" }`:                            "must stay inside",
-		`files = { "a" = "", "a/b" = "" }`:                        "needs a folder",
+		`files = { "a" = "", "a/b" = "" }`:                        "needs a directory",
 		`selector = { "package.q.state" = "complete" }`:           "would never match",
 		`files = { "a.sh" = "" }, apply { command = ["./a.sh"] }`: `write ["sh", "./a.sh"]`,
 		`budget = 0`:                                      "1 or more",
@@ -67,7 +67,7 @@ func TestBadSpecs(t *testing.T) {
 	}
 }
 
-func TestARecordCannotWriteOutsideItsFolder(t *testing.T) {
+func TestARecordCannotWriteOutsideItsDirectory(t *testing.T) {
 	dir := t.TempDir()
 	err := writeFiles(filepath.Join(dir, "files"), map[string]string{"../escaped": ""})
 	if escaped, _ := filepath.Glob(dir + "/escaped"); err == nil || escaped != nil {

@@ -79,13 +79,13 @@ func (n *nfdTarget) Write(_ context.Context, _, want map[string]string) error {
 	for _, name := range slices.Sorted(maps.Keys(want)) {
 		text = append(text, name+"="+want[name]+"\n"...)
 	}
-	// whorl may well start before NFD has made its folder.
+	// whorl may well start before NFD has made its directory.
 	err := os.MkdirAll(filepath.Dir(n.path), 0o755)
 	if err == nil {
 		err = files.Replace(n.path, text, 0o644)
 	}
 	if err != nil {
-		return fmt.Errorf("%w; let whorl write in that folder, or set another path", err)
+		return fmt.Errorf("%w; let whorl write in that directory, or set another path", err)
 	}
 	return nil
 }
