@@ -10,7 +10,7 @@ SYSCONFDIR ?= $(if $(filter /usr /usr/local,$(PREFIX:/=)),/etc,$(PREFIX:/=)/etc)
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
 # grpcnotrace leaves out gRPC's debug pages, and the templates behind them.
-BUILD_FLAGS = -tags grpcnotrace -ldflags '-s -w -X github.com/whorl-agent/whorl/internal/cli.version=$(VERSION) -X github.com/whorl-agent/whorl/internal/cli.commit=$(COMMIT)'
+BUILD_FLAGS = -tags grpcnotrace -ldflags '-s -w -X github.com/whorl-agent/whorl/internal/buildinfo.version=$(VERSION) -X github.com/whorl-agent/whorl/internal/buildinfo.commit=$(COMMIT)'
 
 # The race detector needs cgo, which Go turns off where there is no C compiler.
 RACE = $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)

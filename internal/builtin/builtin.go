@@ -16,6 +16,7 @@ import (
 	"github.com/whorl-agent/whorl/fingerprint/pci"
 	"github.com/whorl-agent/whorl/fingerprint/platform"
 	"github.com/whorl-agent/whorl/fingerprint/storage"
+	"github.com/whorl-agent/whorl/fingerprint/whorl"
 	"github.com/whorl-agent/whorl/internal/nvidia"
 	"github.com/whorl-agent/whorl/internal/publish"
 	"github.com/whorl-agent/whorl/internal/publish/file"
@@ -42,6 +43,7 @@ func Sources(nvmlHelper []string) []fingerprint.Plugin {
 		pci.Plugin(),
 		platform.Plugin(),
 		meta.Plugin(),
+		whorl.Plugin(),
 	}
 }
 

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/urfave/cli/v3"
+
+	"github.com/whorl-agent/whorl/internal/buildinfo"
 )
 
 func (a *app) manCommand() *cli.Command {
@@ -17,7 +19,7 @@ func (a *app) manCommand() *cli.Command {
 		Hidden:      true,
 		Action: func(_ context.Context, cmd *cli.Command) error {
 			root := cmd.Root()
-			a.out.line(fmt.Sprintf(manOpening, roff(thisBuild().Version), roff(root.Usage), roff(root.Description)))
+			a.out.line(fmt.Sprintf(manOpening, roff(buildinfo.Get().Version), roff(root.Usage), roff(root.Description)))
 			for _, sub := range root.VisibleCommands() {
 				manSection(a.out, root.Name, sub)
 			}

@@ -1,39 +1,15 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"runtime"
-	"runtime/debug"
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/whorl-agent/whorl/internal/buildinfo"
 	"github.com/whorl-agent/whorl/internal/nvidia"
 )
-
-// Set by make, with -ldflags -X.
-var version, commit string
-
-// build names the source of this binary.
-type build struct {
-	Version string `json:"version"`
-	Commit  string `json:"commit"`
-}
-
-// thisBuild takes what make did not set from what the Go toolchain recorded.
-func thisBuild() build {
-	b := build{version, commit}
-	if info, ok := debug.ReadBuildInfo(); ok {
-		b.Version = cmp.Or(b.Version, info.Main.Version)
-		for _, setting := range info.Settings {
-			if setting.Key == "vcs.revision" {
-				b.Commit = cmp.Or(b.Commit, setting.Value)
-			}
-		}
-	}
-	return build{cmp.Or(b.Version, "(devel)"), cmp.Or(b.Commit, "unknown")}
-}
 
 func (a *app) versionCommand() *cli.Command {
 	return &cli.Command{
@@ -47,11 +23,11 @@ func (a *app) versionCommand() *cli.Command {
 
 func (a *app) printVersion(_ context.Context, cmd *cli.Command) error {
 	v := struct {
-		build
+		buildinfo.Info
 		Go       string `json:"go"`
 		Platform string `json:"platform"`
 		NVML     bool   `json:"nvml"`
-	}{thisBuild(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, nvidia.HasNVML}
+	}{buildinfo.Get(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, nvidia.HasNVML}
 	if cmd.Bool("json") {
 		printJSON(a.out, v)
 		return nil
