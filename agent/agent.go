@@ -131,7 +131,7 @@ func New(options Options) (*Agent, error) {
 	}
 	a.manager = client.NewFingerprintManager(a.log)
 	a.watcher = watch.New(a.log, a.manager.Refresh)
-	a.sources = &sources{log: a.log, rewatch: a.watcher.Update, embedded: loading.Fingerprinters}
+	a.sources = &sources{log: a.log, watcher: a.watcher, embedded: loading.Fingerprinters}
 	a.server = httpapi.New(httpapi.Backend{
 		Store: a.Store(), Reload: a.Reload, Ready: a.ready, Log: a.log, Stats: a.stats,
 		Publishers:   func() map[string]client.PublisherStatus { return a.controllers.Load().statuses() },

@@ -98,7 +98,7 @@ func (a *Agent) plan() client.Plan {
 
 func (a *Agent) refingerprint(trigger string) *client.Round {
 	plan := a.plan()
-	a.watcher.Set(watchHints(plan), a.config.Watch.PollInterval) // first, so that no change slips between
+	a.watcher.Set(watched(plan), a.config.Watch.PollInterval)
 	return a.manager.Reload(trigger, plan)
 }
 

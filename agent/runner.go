@@ -16,6 +16,7 @@ import (
 
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/setting"
+	"github.com/whorl-agent/whorl/internal/watch"
 )
 
 // maxStrayKeys bounds the keys that a warning about undeclared ones names.
@@ -24,25 +25,27 @@ const maxStrayKeys = 5
 // runner is what the manager runs for one plugin, under every config. It replaces or
 // reloads the plugin's fingerprinter at the start of a run, so never during one.
 type runner struct {
+	log       hclog.Logger
+	watcher   *watch.Watcher
 	name      string
 	embedded  bool
 	persister persister // nil for most
-	log       hclog.Logger
-	rewatch   func(name string, hints fingerprint.Hints)
 
-	// The lock is never held while a fingerprinter runs or reloads.
+	// Only a run uses these, and runs never overlap.
+	applied *setting.Source // the settings that current has
+	current fingerprint.Fingerprinter
+	hints   fingerprint.Hints
+
 	mu      sync.Mutex
 	wanted  *setting.Source // the newest settings
-	applied *setting.Source // those that current has
-	current fingerprint.Fingerprinter
-	hints   fingerprint.Hints // of current
+	reloads int             // since the last run began
 	running bool
 	closed  bool
 }
 
-func newRunner(source *setting.Source, embedded bool, log hclog.Logger, rewatch func(string, fingerprint.Hints)) *runner {
-	r := &runner{name: source.Plugin.Name, embedded: embedded, log: log, rewatch: rewatch, applied: source, current: source.Fingerprinter}
-	r.hints = hintsOf(r.current)
+func newRunner(s *sources, source *setting.Source) *runner {
+	name := source.Plugin.Name
+	r := &runner{log: s.log, watcher: s.watcher, name: name, embedded: s.embedded[name] != nil, applied: source, current: source.Fingerprinter}
 	if r.reloadsInPlace(source) {
 		r.persister, _ = r.current.(persister)
 	}
@@ -53,23 +56,12 @@ func (r *runner) configure(source *setting.Source) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.wanted = source
+	r.reloads++
 }
 
 func (r *runner) reloadsInPlace(source *setting.Source) bool {
 	_, reloadable := r.current.(fingerprint.Reloadable)
 	return reloadable && !r.embedded && reflect.TypeOf(r.current) == reflect.TypeOf(source.Fingerprinter)
-}
-
-// Watch adds the hints of the source's fingerprinter block to its own.
-func (r *runner) Watch() fingerprint.Hints {
-	r.mu.Lock()
-	source, hints, inPlace := r.wanted, r.hints, r.reloadsInPlace(r.wanted)
-	r.mu.Unlock()
-	if !inPlace {
-		hints = hintsOf(source.Fingerprinter)
-	}
-	hints.Paths, hints.Interval = slices.Concat(hints.Paths, source.Watch), cmp.Or(source.Interval, hints.Interval)
-	return hints
 }
 
 func (r *runner) Fingerprint(ctx context.Context) (fingerprint.Result, error) {
@@ -78,8 +70,8 @@ func (r *runner) Fingerprint(ctx context.Context) (fingerprint.Result, error) {
 		r.mu.Unlock()
 		return fingerprint.Result{}, errors.New("the source has been removed")
 	}
-	r.running = true
-	source := r.wanted
+	source, reloaded := r.wanted, r.reloads > 0
+	r.running, r.reloads = true, 0
 	r.mu.Unlock()
 	defer r.endRun()
 
@@ -87,31 +79,51 @@ func (r *runner) Fingerprint(ctx context.Context) (fingerprint.Result, error) {
 		if err := r.apply(source); err != nil {
 			return fingerprint.Result{}, fmt.Errorf("cannot take its new settings: %w", err)
 		}
+		reloaded = true
+	}
+	if reloaded {
+		r.hints = r.askHints()
+	}
+	if err := r.watcher.Prepare(ctx, r.name, r.hints); err != nil {
+		return fingerprint.Result{}, err
 	}
 	result, err := r.current.Fingerprint(ctx)
+	if !r.embedded {
+		r.followHints()
+	}
 	return withinPrefixes(result, source.Plugin.Prefixes), err
 }
 
 func (r *runner) apply(source *setting.Source) error {
-	previous, next, inPlace := r.current, source.Fingerprinter, r.reloadsInPlace(source)
-	var hints fingerprint.Hints
-	if inPlace {
-		if err := previous.(fingerprint.Reloadable).Reload(source); err != nil {
+	if r.reloadsInPlace(source) {
+		if err := r.current.(fingerprint.Reloadable).Reload(source); err != nil {
 			return err
 		}
-		next, hints = previous, hintsOf(previous)
+	} else if !r.embedded {
+		defer closeFingerprinter(r.log, r.name, r.current)
+		r.current = source.Fingerprinter
 	}
-	r.mu.Lock()
-	changed := !reflect.DeepEqual(hints, r.hints)
-	r.applied, r.current, r.hints = source, next, hints
-	r.mu.Unlock()
-	switch {
-	case inPlace && changed:
-		r.rewatch(r.name, r.Watch())
-	case !inPlace && !r.embedded:
-		closeFingerprinter(r.log, r.name, previous)
-	}
+	r.applied = source
 	return nil
+}
+
+// askHints adds the hints of the source's fingerprinter block to its own.
+func (r *runner) askHints() (hints fingerprint.Hints) {
+	if watcher, ok := r.current.(fingerprint.Watcher); ok {
+		hints = watcher.Watch()
+	}
+	hints.Paths, hints.Interval = slices.Concat(hints.Paths, r.applied.Watch), cmp.Or(r.applied.Interval, hints.Interval)
+	return hints
+}
+
+// followHints asks for another run if this one has changed the hints, since what they
+// now cover was not watched while it was read.
+func (r *runner) followHints() {
+	hints := r.askHints()
+	if hints.Wake = r.hints.Wake; !reflect.DeepEqual(hints, r.hints) {
+		r.hints = hints
+		r.watcher.Refresh(r.name)
+	}
 }
 
 func (r *runner) endRun() {

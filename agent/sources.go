@@ -10,13 +10,13 @@ import (
 	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/watch"
 )
 
 // sources holds a runner for each source that is enabled.
 type sources struct {
-	log hclog.Logger
-	// rewatch is called when a fingerprinter has taken new settings in place.
-	rewatch func(name string, hints fingerprint.Hints)
+	log     hclog.Logger
+	watcher *watch.Watcher
 	// embedded are the same under every config, and are closed only at the end.
 	embedded map[string]fingerprint.Fingerprinter
 
@@ -40,12 +40,12 @@ func (s *sources) configure(cfg *config.Config) client.Plan {
 	s.runners = map[string]*runner{}
 	for _, source := range cfg.Sources {
 		plugin := source.Plugin
-		planned := client.Source{Name: plugin.Name, Prefixes: plugin.Prefixes, Slow: plugin.Slow, Timeout: cmp.Or(source.Timeout, plugin.Timeout)}
+		planned := client.Source{Name: plugin.Name, Prefixes: plugin.Prefixes, Slow: plugin.Slow, Queued: source.Program, Timeout: cmp.Or(source.Timeout, plugin.Timeout)}
 		if source.Fingerprinter != nil {
 			r := removed[plugin.Name]
 			delete(removed, plugin.Name)
 			if r == nil {
-				r = newRunner(source, s.embedded[plugin.Name] != nil, s.log, s.rewatch)
+				r = newRunner(s, source)
 				if err := s.persistOne(r); err != nil {
 					s.log.Warn("a fingerprinter cannot use its saved state", "name", plugin.Name, "error", err)
 				}
@@ -100,20 +100,12 @@ func (s *sources) close() {
 	}
 }
 
-// watchHints returns what to watch for each source that runs.
-func watchHints(plan client.Plan) map[string]fingerprint.Hints {
-	hints := map[string]fingerprint.Hints{}
+// watched returns the sources that run between reloads.
+func watched(plan client.Plan) (names []string) {
 	for _, source := range plan.Sources {
 		if !plan.ReloadOnly && source.Fingerprinter != nil {
-			hints[source.Name] = hintsOf(source.Fingerprinter)
+			names = append(names, source.Name)
 		}
 	}
-	return hints
-}
-
-func hintsOf(f fingerprint.Fingerprinter) fingerprint.Hints {
-	if watcher, ok := f.(fingerprint.Watcher); ok {
-		return watcher.Watch()
-	}
-	return fingerprint.Hints{}
+	return names
 }

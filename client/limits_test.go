@@ -1,9 +1,15 @@
 package client
 
 import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/whorl-agent/whorl/fingerprint"
 )
@@ -24,4 +30,45 @@ func TestOversizedResults(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
+}
+
+func TestProgramsTakeTurns(t *testing.T) {
+	bubble(t, func(t *testing.T, m *FingerprintManager) {
+		var running atomic.Int32
+		sources := []Source{slow(after(time.Second, "unqueued", facts{"unqueued": "1"}))}
+		for i := range 1000 {
+			s := slow(source(fmt.Sprint(i), func(context.Context) (facts, error) {
+				defer running.Add(-1)
+				if int(running.Add(1)) > maxTurns() {
+					return nil, errors.New("too many run at once")
+				}
+				time.Sleep(time.Second)
+				return facts{fmt.Sprint(i): "1"}, nil
+			}))
+			s.Queued, s.Timeout = true, 2*time.Second
+			sources = slices.Insert(sources, i, s)
+		}
+		round := m.Reload("start", plan(sources...))
+		pass(time.Second)
+		wantState(t, m, "unqueued", StateOK, "")
+		if report, err := round.Wait(t.Context()); err != nil || len(report.Warnings) > 0 || len(report.Changes) != len(sources) {
+			t.Errorf("%d changes, %d warnings, error %v", len(report.Changes), len(report.Warnings), err)
+		}
+	})
+}
+
+func TestProgramsThatHangGiveUpTheirTurns(t *testing.T) {
+	bubble(t, func(t *testing.T, m *FingerprintManager) {
+		var sources []Source
+		for i := range maxTurns() {
+			sources = append(sources, after(time.Hour, fmt.Sprint(i), nil))
+		}
+		sources = append(sources, fixed("last", facts{"k": "1"}))
+		for i := range sources {
+			sources[i].Slow, sources[i].Queued = true, true
+		}
+		m.Reload("start", plan(sources...))
+		pass(maxTurn)
+		wantFacts(t, m, facts{"k": "1"})
+	})
 }

@@ -37,6 +37,9 @@ type Source struct {
 	// Slow is for a source that runs other programs: a reload publishes the others'
 	// facts without waiting for it.
 	Slow bool
+	// Queued is for a source that is a program. Such sources take turns, and the timeout
+	// of a run starts with its turn.
+	Queued bool
 	// Prefixes are what its keys start with. The default is its name and a dot.
 	Prefixes []string
 }
@@ -50,6 +53,8 @@ type Plan struct {
 	StaleAfter time.Duration
 	// ReloadOnly ignores the sources' own requests to run again.
 	ReloadOnly bool
+	// ConfigError becomes [Node.ConfigError].
+	ConfigError string
 }
 
 // FingerprintManager runs fingerprinters and is the only writer of its [Store].
@@ -69,6 +74,9 @@ type FingerprintManager struct {
 	batch   chan struct{}           // set while quick results are held back; signalled when all are in
 	result  *reloadResult           // set while a reload waits for answers
 	saver   *saver                  // set while persisting
+
+	queue []*sourceState // waiting for a turn
+	turns int            // taken
 
 	persisted bool // ever
 }

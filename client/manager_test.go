@@ -338,3 +338,18 @@ func TestRecheckAfter(t *testing.T) {
 		}
 	})
 }
+
+func TestWhatAFailedRunCouldTellOutlastsStaleAfter(t *testing.T) {
+	bubble(t, func(t *testing.T, m *FingerprintManager) {
+		reload(t, m, fixed("gpu", facts{"gpu.count": "8", "gpu.detected": "8"}))
+		reload(t, m, source("gpu", func(context.Context) (facts, error) {
+			return facts{"gpu.detected": "7"}, fmt.Errorf("no driver: %w", fingerprint.ErrPartial)
+		}))
+		wantFacts(t, m, facts{"gpu.count": "8", "gpu.detected": "7"})
+		pass(time.Hour)
+		wantFacts(t, m, facts{"gpu.detected": "7"})
+		wantState(t, m, "gpu", StateStale, "no driver")
+		reload(t, m, failing("gpu"))
+		wantFacts(t, m, facts{})
+	})
+}

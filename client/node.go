@@ -14,6 +14,8 @@ type Node struct {
 	Attributes     map[string]string          `json:"attributes"`
 	Fingerprinters map[string]Status          `json:"fingerprinters"`
 	Publishers     map[string]PublisherStatus `json:"publishers"`
+	// ConfigError is why the last reload refused the config, or empty if it did not.
+	ConfigError string `json:"config_error,omitempty"`
 }
 
 // State says how a fingerprinter or a publisher is doing.
@@ -44,13 +46,16 @@ type Status struct {
 	// last good facts to keep. The lack of one of its facts proves nothing.
 	Unread bool `json:"unread,omitempty"`
 
+	// Unknown are the keys, or prefixes of keys, of facts that it could not tell.
+	Unknown []string `json:"unknown,omitempty"`
+
 	// Prefixes are what its keys start with, after any "unique.".
 	Prefixes []string `json:"prefixes,omitempty"`
 }
 
 func (s Status) equal(other Status) bool {
 	return s.State == other.State && s.Error == other.Error && s.Unread == other.Unread &&
-		slices.Equal(s.Warnings, other.Warnings) && slices.Equal(s.Prefixes, other.Prefixes)
+		slices.Equal(s.Warnings, other.Warnings) && slices.Equal(s.Prefixes, other.Prefixes) && slices.Equal(s.Unknown, other.Unknown)
 }
 
 // PublisherStatus is how a publisher's last attempt went.

@@ -1,11 +1,14 @@
 package client
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -36,6 +39,7 @@ func TestTheIndexNeverGoesBack(t *testing.T) {
 		var served uint64
 		for i := range indexBlock + 5 {
 			served = reload(t, m, fixed("a", facts{"k": fmt.Sprint(i)})).Index
+			synctest.Wait() // the disk keeps up
 		}
 		next := started(t, crashImage(t, dir), fixed("a", nil))
 		if index := next.Store().Node().Index; index <= served {
@@ -107,5 +111,25 @@ func TestCorruptStateIsSetAside(t *testing.T) {
 	aside, _ := filepath.Glob(filepath.Join(dir, "node.json.corrupt-*"))
 	if len(aside) != 1 || testenv.Read(t, aside[0]) != `{"format":1,"da` {
 		t.Errorf("set aside: %q", aside)
+	}
+}
+
+func TestARestartDoesNotRenewStaleAfter(t *testing.T) {
+	for name, broken := range map[string]Source{"quick": failing("a"), "slow": slow(source("a", func(context.Context) (facts, error) {
+		time.Sleep(time.Millisecond)
+		return nil, errors.New("broken")
+	}))} {
+		t.Run(name, func(t *testing.T) {
+			testenv.FakeTime(t, func(t *testing.T) {
+				dir := t.TempDir()
+				started(t, dir, fixed("a", facts{"k": "1"})).Close()
+				for _, want := range []facts{{"k": "1"}, {"k": "1"}, {}, {}} {
+					m := started(t, dir, broken)
+					pass(25 * time.Minute)
+					wantFacts(t, m, want)
+					m.Close()
+				}
+			})
+		})
 	}
 }

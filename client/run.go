@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -24,7 +23,9 @@ type sourceState struct {
 
 	facts        map[string]string // the last good ones; nil if there never were any
 	warnings     []string
-	answered     bool // a run has ended since the source was added
+	unknown      []string
+	partial      fingerprint.Result // what the last run could tell, though it failed
+	answered     bool               // a run has ended since the source was added
 	failure      string
 	failingSince time.Time
 	expiry       *time.Timer
@@ -35,6 +36,7 @@ type sourceState struct {
 	logWarnings bool       // log the warnings of that answer even if they are old
 	staged      *runResult // an answer held back until the batch is committed
 
+	waiting      bool          // it is in the queue
 	took         time.Duration // the last run
 	limiter      ratelimit.Limiter
 	delayed      bool
@@ -47,6 +49,7 @@ type run struct {
 	trigger   string
 	began     time.Time
 	cancel    context.CancelFunc
+	endTurn   func()
 	discarded bool
 	hung      error // set once it is past its deadline
 }
@@ -82,7 +85,7 @@ func (s *sourceState) stopTimers() { stop(s.expiry, s.delayEnd, s.recheck) }
 func (m *FingerprintManager) request(s *sourceState, trigger string) {
 	switch {
 	case s.Fingerprinter == nil || m.ctx.Err() != nil:
-	case s.run == nil && !s.delayed:
+	case s.run == nil && !s.delayed && !m.mustWait(s):
 		m.start(s, trigger)
 	default:
 		s.again = cmp.Or(s.again, trigger)
@@ -96,7 +99,7 @@ func (m *FingerprintManager) start(s *sourceState, trigger string) {
 	source, timeout := s.Source, cmp.Or(s.Timeout, defaultTimeout)
 	late := fmt.Errorf("no answer within %s", timeout)
 	ctx, cancel := context.WithTimeoutCause(m.ctx, timeout, late)
-	r := &run{trigger: trigger, began: time.Now(), cancel: cancel}
+	r := &run{trigger: trigger, began: time.Now(), cancel: cancel, endTurn: m.takeTurn(s)}
 	s.run = r
 
 	watchdog := m.after(timeout+hangGrace, func() {
@@ -120,7 +123,10 @@ func (m *FingerprintManager) start(s *sourceState, trigger string) {
 		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
 			err = late
 		}
-		if err = cmp.Or(err, oversized(result)); err != nil {
+		if tooLarge := oversized(result); tooLarge != nil && (err == nil || errors.Is(err, fingerprint.ErrPartial)) {
+			err = tooLarge
+		}
+		if err != nil && !errors.Is(err, fingerprint.ErrPartial) {
 			result = fingerprint.Result{RecheckAfter: result.RecheckAfter}
 		}
 		o = runResult{detached(result), err}
@@ -153,7 +159,7 @@ func detached(result fingerprint.Result) fingerprint.Result {
 	for key, value := range result.Facts {
 		facts[strings.ToValidUTF8(key, "\uFFFD")] = strings.ToValidUTF8(value, "\uFFFD")
 	}
-	result.Facts, result.Warnings = facts, slices.Clone(result.Warnings)
+	result.Facts, result.Warnings, result.Unknown = facts, slices.Clone(result.Warnings), slices.Sorted(slices.Values(result.Unknown))
 	return result
 }
 
@@ -161,6 +167,7 @@ func (m *FingerprintManager) finish(s *sourceState, r *run, o runResult) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s.run = nil
+	r.endTurn()
 	if !r.discarded && m.ctx.Err() == nil {
 		m.deliver(s, r.trigger, o)
 		m.recheck(s, o)
@@ -181,41 +188,4 @@ func (m *FingerprintManager) deliver(s *sourceState, trigger string, o runResult
 		m.logChanges(trigger, m.commit(trigger))
 	}
 	m.checkProgress()
-}
-
-// apply reports whether the runResult says anything new.
-func (m *FingerprintManager) apply(s *sourceState, o runResult) bool {
-	stop(s.expiry)
-	first := !s.answered
-	s.answered = true
-	if o.err == nil {
-		same := !first && s.failure == "" && maps.Equal(s.facts, o.Facts) && slices.Equal(s.warnings, o.Warnings)
-		if !same {
-			s.facts, s.warnings, s.failure = o.Facts, o.Warnings, ""
-		}
-		return !same
-	}
-
-	previous := s.failure
-	if previous == "" {
-		s.failingSince = time.Now()
-	}
-	s.failure = cmp.Or(o.err.Error(), "it failed without a message")
-	if m.plan.StaleAfter > 0 && (s.facts == nil || len(s.facts) > 0) {
-		deadline := s.failingSince.Add(m.plan.StaleAfter)
-		s.expiry = m.after(time.Until(deadline), func() { m.expire(s) })
-	}
-	return s.failure != previous
-}
-
-func (m *FingerprintManager) expire(s *sourceState) {
-	// The timer may have fired just as it was being stopped.
-	if s.failure == "" || m.plan.StaleAfter == 0 || time.Since(s.failingSince) < m.plan.StaleAfter {
-		return
-	}
-	if len(s.facts) > 0 {
-		m.log.Warn("withdrawing the facts of a failing fingerprinter", "name", s.Name, "stale_after", m.plan.StaleAfter)
-	}
-	s.facts, s.warnings = map[string]string{}, nil
-	m.logChanges("stale_after", m.commit("stale_after"))
 }

@@ -21,9 +21,9 @@ func (m *FingerprintManager) commit(trigger string) []Change {
 	switch {
 	case len(changes) > 0:
 		node.Index++
-		m.saver.reserve(node.Index)
+		m.saver.served(node.Index)
 		history = history.with(Event{Index: node.Index, Time: time.Now().UTC(), Trigger: trigger, Changes: changes})
-	case node.Name == last.Name && maps.EqualFunc(node.Fingerprinters, last.Fingerprinters, Status.equal):
+	case node.Name == last.Name && node.ConfigError == last.ConfigError && maps.EqualFunc(node.Fingerprinters, last.Fingerprinters, Status.equal):
 		return nil
 	}
 	m.store.replace(node, history)
@@ -34,13 +34,14 @@ func (m *FingerprintManager) commit(trigger string) []Change {
 func (m *FingerprintManager) merge() *Node {
 	node := &Node{
 		Name:           m.plan.NodeName,
+		ConfigError:    m.plan.ConfigError,
 		Attributes:     make(map[string]string, len(m.store.Node().Attributes)),
 		Fingerprinters: make(map[string]Status, len(m.visible)),
 		Publishers:     map[string]PublisherStatus{},
 	}
 	for _, s := range m.visible {
 		var conflicts []string
-		for key, value := range s.facts {
+		for key, value := range s.current() {
 			if _, taken := node.Attributes[key]; taken {
 				conflicts = append(conflicts, fmt.Sprintf("fact %q is left out, because fingerprinter %q has it too", key, m.owner(key)))
 			} else {
@@ -55,14 +56,14 @@ func (m *FingerprintManager) merge() *Node {
 
 func (m *FingerprintManager) owner(key string) string {
 	at := slices.IndexFunc(m.visible, func(s *sourceState) bool {
-		_, has := s.facts[key]
+		_, has := s.current()[key]
 		return has
 	})
 	return m.visible[at].Name
 }
 
 func (s *sourceState) status(conflicts []string) Status {
-	status := Status{Warnings: append(append([]string{}, s.warnings...), conflicts...), Error: s.failure, Prefixes: s.Prefixes}
+	status := Status{Warnings: append([]string{}, slices.Concat(s.warnings, s.partial.Warnings, conflicts)...), Error: s.failure, Unknown: s.unknown, Prefixes: s.Prefixes}
 	if len(status.Prefixes) == 0 {
 		status.Prefixes = []string{s.Name + "."}
 	}

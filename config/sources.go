@@ -139,7 +139,7 @@ func (l *loader) addSource(plugin fingerprint.Plugin, users bool) {
 	if draft := l.fingerprinters[plugin.Name]; draft != nil && users {
 		f := draft.Value
 		at, source.Timeout, source.Interval, source.Watch = draft.At, f.timeout, f.interval, f.watch
-		source.Blocks = append(source.Blocks, f.config...)
+		source.Program, source.Blocks = f.command != nil, append(source.Blocks, f.config...)
 	}
 	if len(source.Blocks) > 0 {
 		at = source.Blocks[0]

@@ -18,6 +18,7 @@ package fingerprint
 
 import (
 	"context"
+	"errors"
 	"time"
 )
 
@@ -28,6 +29,10 @@ type Fingerprinter interface {
 	Fingerprint(ctx context.Context) (Result, error)
 }
 
+// ErrPartial is for an error to wrap when the Result that comes with it is current, though
+// not complete. Its facts are laid over the last good ones, and outlast stale_after.
+var ErrPartial = errors.New("only some facts could be read")
+
 // Result is everything that one run found.
 type Result struct {
 	// Facts have dotted keys. A key starts with "unique." when its value
@@ -37,6 +42,10 @@ type Result struct {
 
 	// Warnings name problems that cost some of the facts, each with its cause.
 	Warnings []string
+
+	// Unknown are the keys, or prefixes of keys, of facts that the run left out because it
+	// could not tell. A condition that needs one is unknown, rather than failing.
+	Unknown []string
 
 	// RecheckAfter, if not zero, asks for another run after that long.
 	RecheckAfter time.Duration

@@ -6,15 +6,18 @@ import "time"
 // that is not runs on the agent's slow poll.
 type Watcher interface {
 	Fingerprinter
-	// Watch is called at the start and on every reload.
+	// Watch is called at the start and on every reload, never during a run. For a [Plugin]'s
+	// fingerprinter it is also called after each run, so hints may follow what the run found.
 	Watch() Hints
 }
 
 // Hints say when to run a fingerprinter again. An event only means "look again":
 // bursts collapse, and the run is not told what happened.
 type Hints struct {
-	// Paths are files or folders, which need not exist. A folder covers its files
-	// and those of its direct subfolders. Symbolic links are followed.
+	// Paths are files or directories, which need not exist. A directory covers its files
+	// and those of its direct subdirectories. Symbolic links are followed, and a mount on
+	// the way counts as a change. procfs's mountinfo and sys/kernel/hostname can be watched
+	// too. While a path does not answer, the source is stale and does not run.
 	Paths []string
 	// Network is for any change of a link, an address or a route.
 	Network bool

@@ -32,6 +32,8 @@ const (
 	dampBurst      = 5
 	maxRetryAfter  = 5 * time.Minute
 	defaultTimeout = 15 * time.Second
+	// hangGrace lets an Apply that honours its deadline give its own error.
+	hangGrace = time.Second
 )
 
 // Loop drives a target toward a wanted state T.
@@ -96,7 +98,7 @@ func (l *Loop[T]) Trigger() {
 func (l *Loop[T]) Run(ctx context.Context) {
 	backoff := retry.Backoff{First: firstRetry, Max: lastRetry}
 	var limiter ratelimit.Limiter
-	var restUntil time.Time
+	var notBefore time.Time
 	for ctx.Err() == nil {
 		l.mu.Lock()
 		triggered := l.triggered.Wait()
@@ -119,16 +121,16 @@ func (l *Loop[T]) Run(ctx context.Context) {
 			asked.Wait = min(asked.Wait, maxRetryAfter)
 			// Changes and reloads add tries, which must not turn a short outage into a long wait.
 			pause = max(min(backoff.Next(), firstRetry+time.Since(l.Status().BehindSince)), asked.Wait)
-			restUntil = time.Now().Add(max(min(pause, l.Damp), asked.Wait))
+			notBefore = time.Now().Add(max(min(pause, l.Damp), asked.Wait))
 		}
 		if l.awaitChange(ctx, want, pause, triggered) {
 			l.fallBehind()
 			select {
-			case <-time.After(time.Until(restUntil)):
+			case <-time.After(time.Until(notBefore)):
 			case <-triggered:
 			case <-ctx.Done():
 			}
-			restUntil = time.Now().Add(limiter.Delay(l.Damp, dampBurst))
+			notBefore = time.Now().Add(limiter.Delay(l.Damp, dampBurst))
 		}
 	}
 }
@@ -137,7 +139,16 @@ func (l *Loop[T]) apply(ctx context.Context, want T) error {
 	timeout := cmp.Or(l.Timeout, defaultTimeout)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
+	// No context ends a call on a dead mount. The loop waits for it, and says so.
+	reported := make(chan struct{})
+	watchdog := time.AfterFunc(timeout+hangGrace, func() {
+		defer close(reported)
+		l.record(fmt.Errorf("no answer within %s; if it reads or writes a file, check the mount that it is on", timeout))
+	})
 	err := l.Apply(ctx, want)
+	if !watchdog.Stop() {
+		<-reported
+	}
 	if err != nil && ctx.Err() != nil {
 		return fmt.Errorf("no answer within %s: %w", timeout, err)
 	}

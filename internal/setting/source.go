@@ -23,6 +23,7 @@ type Source struct {
 	// Fingerprinter is what Plugin.New returned, or nil if the source is disabled.
 	Fingerprinter fingerprint.Fingerprinter
 	// These come from a fingerprinter block.
+	Program           bool // it has a command
 	Timeout, Interval time.Duration
 	Watch             []string
 

@@ -1,10 +1,12 @@
 // Package statefile stores JSON in state_dir with a format version.
 //
 // A file is replaced atomically. One in a newer format is refused and never
-// overwritten, and a corrupt one is set aside, never discarded.
+// overwritten, and a corrupt one is set aside, never discarded. No call waits
+// longer than [files.HangLimit] for the disk.
 package statefile
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -32,6 +34,7 @@ type File[T any] struct {
 
 	// unmoved is why the file is corrupt, while the disk refuses to set it aside.
 	unmoved error
+	guard   files.Guard
 }
 
 type envelope[T any] struct {
@@ -42,6 +45,10 @@ type envelope[T any] struct {
 // Load returns the stored value, or the zero value if the file is missing or
 // was corrupt. After an error the caller must not call Save.
 func (f *File[T]) Load() (T, error) {
+	return files.Guarded(context.Background(), &f.guard, f.Path, f.load)
+}
+
+func (f *File[T]) load() (T, error) {
 	var none T
 	data, err := files.ReadUpTo(f.Path, maxSize)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -75,9 +82,6 @@ func (f *File[T]) Load() (T, error) {
 
 // Save replaces the file, and returns once it is on disk.
 func (f *File[T]) Save(value T) error {
-	if err := f.setAside(); err != nil {
-		return fmt.Errorf("set aside the corrupt %s: %w", f.Path, err)
-	}
 	data, err := json.Marshal(envelope[T]{f.Format, value})
 	if err != nil {
 		return fmt.Errorf("encode %s: %w", f.Path, err)
@@ -85,7 +89,12 @@ func (f *File[T]) Save(value T) error {
 	if len(data) >= maxSize { // Load would take it for corrupt
 		return fmt.Errorf("%s would pass the limit of %d MiB, so it stays as it was", f.Path, maxSize>>20)
 	}
-	return files.Replace(f.Path, append(data, '\n'), 0o600)
+	return f.guard.Do(context.Background(), f.Path, func() error {
+		if err := f.setAside(); err != nil {
+			return fmt.Errorf("set aside the corrupt %s: %w", f.Path, err)
+		}
+		return files.Replace(f.Path, append(data, '\n'), 0o600)
+	})
 }
 
 func (f *File[T]) setAside() error {

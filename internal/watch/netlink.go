@@ -31,8 +31,8 @@ func openNetlink(protocol int, groups uint32) (int, error) {
 }
 
 func (w *Watcher) onNetwork(_ []byte, b *batch) {
-	for name, hints := range w.targets {
-		if hints.Network {
+	for name, t := range w.targets {
+		if t.hints.Network {
 			b.concerned[name] = false
 		}
 	}
@@ -41,8 +41,8 @@ func (w *Watcher) onNetwork(_ []byte, b *batch) {
 func (w *Watcher) onUevent(message []byte, b *batch) {
 	_, rest, _ := bytes.Cut(message, []byte("\x00SUBSYSTEM="))
 	subsystem, _, _ := bytes.Cut(rest, []byte{0})
-	for name, hints := range w.targets {
-		if slices.Contains(hints.Subsystems, string(subsystem)) {
+	for name, t := range w.targets {
+		if slices.Contains(t.hints.Subsystems, string(subsystem)) {
 			b.concerned[name] = false
 		}
 	}

@@ -12,9 +12,9 @@ import (
 const (
 	// Under a flood the kernel queues events for this long between reads, so that
 	// one wake-up serves hundreds.
-	batchRest  = 10 * time.Millisecond
+	batchDelay = 10 * time.Millisecond
 	batchBurst = 20
-	// maxBatch keeps an endless flood from putting off the look that it calls for.
+	// maxBatch keeps an endless flood from putting off the run that it calls for.
 	maxBatch = 256
 )
 
@@ -22,7 +22,8 @@ const (
 // poller, which would wake for each event of a flood even while nobody reads.
 type stream struct {
 	fd      int
-	closing int // an eventfd
+	events  int16 // what to poll it for
+	closing int   // an eventfd
 	closed  chan struct{}
 }
 
@@ -37,25 +38,28 @@ type batch struct {
 
 // listen returns nil, after a warning, if the kernel will not give the events.
 func (w *Watcher) listen(kind string, open func() (int, error), handle handler) *stream {
-	s, err := openStream(open)
+	s, err := openStream(open, unix.POLLIN)
 	if err != nil {
 		w.warnOnce("cannot get "+kind+" events, so those changes wait for the poll", err)
 		return nil
 	}
-	go func() {
-		defer close(s.closed)
-		buffer := make([]byte, 16<<10)
-		var limiter ratelimit.Limiter
-		for s.await() {
-			start := time.Now()
-			w.drain(kind, s.fd, buffer, handle)
-			time.Sleep(limiter.Delay(min(max(batchRest, 9*time.Since(start)), 20*batchRest), batchBurst))
-		}
-	}()
+	buffer := make([]byte, 16<<10)
+	go s.run(func() { w.drain(kind, s.fd, buffer, handle) })
 	return s
 }
 
-func openStream(open func() (int, error)) (*stream, error) {
+// run calls ready whenever there is something to read, until the stream is closed.
+func (s *stream) run(ready func()) {
+	defer close(s.closed)
+	var limiter ratelimit.Limiter
+	for s.await() {
+		start := time.Now()
+		ready()
+		time.Sleep(limiter.Delay(min(max(batchDelay, 9*time.Since(start)), 20*batchDelay), batchBurst))
+	}
+}
+
+func openStream(open func() (int, error), events int16) (*stream, error) {
 	closing, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
 	if err != nil {
 		return nil, err
@@ -64,14 +68,17 @@ func openStream(open func() (int, error)) (*stream, error) {
 	if err != nil {
 		return nil, errors.Join(err, unix.Close(closing))
 	}
-	return &stream{fd, closing, make(chan struct{})}, nil
+	return &stream{fd, events, closing, make(chan struct{})}, nil
 }
 
 // await returns false once the stream is being closed.
 func (s *stream) await() bool {
-	ready := []unix.PollFd{{Fd: int32(s.fd), Events: unix.POLLIN}, {Fd: int32(s.closing), Events: unix.POLLIN}}
-	_, _ = unix.Poll(ready, -1) // an interruption only costs an empty read
-	return ready[1].Revents == 0
+	ready := []unix.PollFd{{Fd: int32(s.fd), Events: s.events}, {Fd: int32(s.closing), Events: unix.POLLIN}}
+	for {
+		if _, err := unix.Poll(ready, -1); !errors.Is(err, unix.EINTR) {
+			return ready[1].Revents == 0
+		}
+	}
 }
 
 // drain acts on what is queued.
@@ -95,15 +102,15 @@ func (w *Watcher) drain(kind string, fd int, buffer []byte, handle handler) {
 		return
 	}
 	for name, outdated := range b.concerned {
-		if outdated {
-			w.subscribe(name)
-		}
-		w.look(name, kind)
+		w.targets[name].outdated = w.targets[name].outdated || outdated
+		w.refresh(name, kind)
 	}
 }
 
 func (s *stream) close() {
 	_, _ = unix.Write(s.closing, []byte{1, 1, 1, 1, 1, 1, 1, 1}) // any count but 0
 	<-s.closed
-	_, _ = unix.Close(s.fd), unix.Close(s.closing)
+	s.closeDescriptors()
 }
+
+func (s *stream) closeDescriptors() { _, _ = unix.Close(s.fd), unix.Close(s.closing) }

@@ -1,102 +1,187 @@
-// Package watch says when a fingerprinter should look again.
+// Package watch says when a fingerprinter should run again.
 //
 // These always hold:
 //
-//   - An event only means "look again". No fact is ever derived from one.
-//   - A watch is in place before the look that it calls for, so no change falls
+//   - An event only means "run again". No fact is ever derived from one.
+//   - A watch is in place before the run that it calls for, so no change falls
 //     between the two.
+//   - Paths are walked only in [Watcher.Prepare], with no lock held, so a mount that
+//     does not answer costs only the targets that watch it.
 //   - When events are lost or cannot be had, there is one warning and everything
-//     looks again. A jittered poll runs regardless.
+//     runs again. A jittered poll runs regardless.
 //   - No flood of events can pin a core.
 package watch
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/files"
 )
 
 // Watcher follows the hints of named fingerprinters.
 type Watcher struct {
 	log     hclog.Logger
-	look    func(name, trigger string)
+	refresh func(name, trigger string)
 	workers sync.WaitGroup
+	walks   files.Guard
 
 	mu       sync.Mutex
 	closed   bool
-	targets  map[string]fingerprint.Hints
-	stop     context.CancelFunc // ends the polls of the current targets
-	interval time.Duration
+	targets  map[string]*target
+	stopPoll context.CancelFunc
 	warned   map[string]bool
 	// Opened on first need, and kept: closing one takes the kernel milliseconds.
-	files, network, uevents *stream
-	paths                   *pathWatches
+	inotify, network, uevents *stream
+	signalled                 map[string]*stream // by path
+	removals                  int                // of inotify watches, ever
 }
 
-// New returns an idle watcher. look must not block.
-func New(log hclog.Logger, look func(name, trigger string)) *Watcher {
-	return &Watcher{log: log, look: look, stop: func() {}, warned: map[string]bool{}}
+// target is one fingerprinter. The watcher's lock guards it.
+type target struct {
+	hints fingerprint.Hints
+	stop  context.CancelFunc // ends its own poll and the relay of its Wake
+	// outdated is set when its paths may lead elsewhere than its watches are.
+	outdated bool
+	// watched is from the last walk that ended, and walking from the one under way.
+	watched, walking *watches
 }
 
-// Set replaces what is watched. The caller then has every target look once.
-func (w *Watcher) Set(targets map[string]fingerprint.Hints, poll time.Duration) {
+// New returns an idle watcher. refresh must not block.
+func New(log hclog.Logger, refresh func(name, trigger string)) *Watcher {
+	return &Watcher{log: log, refresh: refresh, stopPoll: func() {}, warned: map[string]bool{}, signalled: map[string]*stream{}}
+}
+
+// Set replaces the targets. The caller then runs each once.
+func (w *Watcher) Set(names []string, poll time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.set(targets, poll)
-}
-
-// Update replaces the hints of one target, if it is watched. The caller then runs it once.
-func (w *Watcher) Update(name string, hints fingerprint.Hints) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if _, watched := w.targets[name]; watched {
-		targets := maps.Clone(w.targets)
-		targets[name] = hints
-		w.set(targets, w.interval)
-	}
-}
-
-func (w *Watcher) set(targets map[string]fingerprint.Hints, poll time.Duration) {
 	if w.closed {
 		return
 	}
-	w.stop()
-	ctx, stop := context.WithCancel(context.Background())
-	w.targets, w.interval, w.stop = targets, poll, stop
+	removed := w.targets
+	w.targets = make(map[string]*target, len(names))
+	for _, name := range names {
+		t := cmp.Or(removed[name], &target{stop: func() {}})
+		delete(removed, name)
+		t.outdated, w.targets[name] = true, t
+	}
+	for _, t := range removed {
+		t.stop()
+		w.removeUnused(t.watched)
+	}
 
-	var polled []string
-	for name, hints := range targets {
-		w.subscribe(name)
-		if hints.Interval > 0 {
-			w.workers.Go(func() { w.poll(ctx, hints.Interval, name) })
-		} else {
-			polled = append(polled, name)
+	// One timer for all: fewer wake-ups, and gpu and imex share a child process.
+	w.stopPoll()
+	var ctx context.Context
+	if ctx, w.stopPoll = context.WithCancel(context.Background()); len(names) > 0 {
+		w.workers.Go(func() { w.poll(ctx, poll, func(t *target) bool { return t.hints.Interval == 0 }) })
+	}
+}
+
+// Prepare puts a target's watches in place. Call it before each run. Its error is for a
+// path that does not answer; the target is refreshed when it does. For a name that is no
+// target, as when watching is off, it only checks that the paths answer.
+func (w *Watcher) Prepare(ctx context.Context, name string, hints fingerprint.Hints) error {
+	w.mu.Lock()
+	t := w.targets[name]
+	needed := len(hints.Paths) > 0
+	if t != nil {
+		needed = w.subscribe(name, t, hints)
+	}
+	w.mu.Unlock()
+	if !needed {
+		return nil
+	}
+
+	paths := strings.Join(hints.Paths, ", ")
+	walk := newWalk(w, t)
+	// The name is in the key, so that targets with the same paths do not wait for each other.
+	err := w.walks.Do(ctx, name+"\x00"+paths, func() error {
+		began := time.Now()
+		if walk.run(hints.Paths); time.Since(began) >= files.HangLimit {
+			w.refresh(name, "recheck")
+		}
+		return nil
+	})
+	if err == nil {
+		return nil
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if t != nil {
+		t.outdated = true
+	}
+	if len(hints.Paths) > 1 {
+		paths = "one of " + paths
+	}
+	return fmt.Errorf("%s: %w", paths, errors.Unwrap(err))
+}
+
+// subscribe sets up what a target needs, including whatever failed before, and reports
+// whether its paths need a walk.
+func (w *Watcher) subscribe(name string, t *target, hints fingerprint.Hints) bool {
+	if hints.Network && w.network == nil {
+		w.network = w.listen("netlink", openRouteEvents, w.onNetwork)
+	}
+	if len(hints.Subsystems) > 0 && w.uevents == nil {
+		w.uevents = w.listen("uevent", openUevents, w.onUevent)
+	}
+	if len(hints.Paths) > 0 && w.inotify == nil {
+		w.inotify = w.listen("inotify", openInotify, w.onFiles)
+	}
+	if hints.Interval != t.hints.Interval || hints.Wake != t.hints.Wake {
+		t.stop()
+		var ctx context.Context
+		if ctx, t.stop = context.WithCancel(context.Background()); hints.Interval > 0 {
+			w.workers.Go(func() { w.poll(ctx, hints.Interval, func(other *target) bool { return other == t }) })
 		}
 		if hints.Wake != nil {
 			w.workers.Go(func() { w.relay(ctx, name, hints.Wake) })
 		}
 	}
-	w.paths.keepOnly(targets)
-	// One timer for all: fewer wake-ups, and gpu and imex share a child process.
-	if len(polled) > 0 {
-		w.workers.Go(func() { w.poll(ctx, poll, polled...) })
+	needed := t.outdated && len(hints.Paths) > 0 || !slices.Equal(hints.Paths, t.hints.Paths)
+	t.hints, t.outdated = hints, false
+	return needed
+}
+
+// Refresh has a target run again, and does nothing for any other name.
+func (w *Watcher) Refresh(name string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.targets[name] != nil {
+		w.refresh(name, "recheck")
 	}
 }
 
-// Close returns once look will not be called again.
+// Ping returns once the watcher can handle an event.
+func (w *Watcher) Ping() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+}
+
+// Close returns once no event will call refresh again.
 func (w *Watcher) Close() {
 	w.mu.Lock()
+	w.stopPoll()
+	for _, t := range w.targets {
+		t.stop()
+	}
 	w.closed, w.targets = true, nil
-	w.stop()
+	streams := append(slices.Collect(maps.Values(w.signalled)), w.inotify, w.network, w.uevents)
 	w.mu.Unlock()
-	for _, s := range []*stream{w.files, w.network, w.uevents} {
+	for _, s := range streams {
 		if s != nil {
 			w.workers.Go(s.close)
 		}
@@ -104,26 +189,7 @@ func (w *Watcher) Close() {
 	w.workers.Wait()
 }
 
-// subscribe sets up what a target needs, including whatever failed before.
-func (w *Watcher) subscribe(name string) {
-	hints := w.targets[name]
-	if hints.Network && w.network == nil {
-		w.network = w.listen("netlink", openRouteEvents, w.onNetwork)
-	}
-	if len(hints.Subsystems) > 0 && w.uevents == nil {
-		w.uevents = w.listen("uevent", openUevents, w.onUevent)
-	}
-	if len(hints.Paths) > 0 && w.files == nil {
-		if w.files = w.listen("inotify", openInotify, w.onFiles); w.files != nil {
-			w.paths = newPathWatches(w.files.fd)
-		}
-	}
-	if err := w.paths.arm(name, hints.Paths); err != nil {
-		w.warnOnce("cannot watch every path, so some changes wait for the poll; raise fs.inotify.max_user_watches", err)
-	}
-}
-
-func (w *Watcher) poll(ctx context.Context, interval time.Duration, names ...string) {
+func (w *Watcher) poll(ctx context.Context, interval time.Duration, concerned func(*target) bool) {
 	for {
 		// Up to a tenth early, so that machines started together drift apart.
 		select {
@@ -132,7 +198,7 @@ func (w *Watcher) poll(ctx context.Context, interval time.Duration, names ...str
 		case <-time.After(interval - rand.N(interval/10+1)):
 		}
 		w.mu.Lock()
-		w.lookAfresh("poll", names)
+		w.refreshWatches("poll", concerned)
 		w.mu.Unlock()
 	}
 }
@@ -146,24 +212,24 @@ func (w *Watcher) relay(ctx context.Context, name string, wake <-chan struct{}) 
 			if !open {
 				return
 			}
-			w.look(name, "wake")
+			w.refresh(name, "wake")
 		}
 	}
 }
 
-// lookAfresh is for when the watches themselves may be out of date.
-func (w *Watcher) lookAfresh(trigger string, names []string) {
-	for _, name := range names {
-		if _, current := w.targets[name]; current {
-			w.subscribe(name)
-			w.look(name, trigger)
+// refreshWatches is for when the watches themselves may be out of date.
+func (w *Watcher) refreshWatches(trigger string, concerned func(*target) bool) {
+	for name, t := range w.targets {
+		if concerned(t) {
+			t.outdated = true
+			w.refresh(name, trigger)
 		}
 	}
 }
 
 func (w *Watcher) onLoss(kind string, cause error) {
 	w.warnOnce(kind+" events were lost; looking at everything again", cause)
-	w.lookAfresh("overflow", slices.Collect(maps.Keys(w.targets)))
+	w.refreshWatches("overflow", func(*target) bool { return true })
 }
 
 func (w *Watcher) warnOnce(message string, cause error) {

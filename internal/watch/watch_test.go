@@ -3,8 +3,10 @@ package watch
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -13,6 +15,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"go.uber.org/goleak"
+	"golang.org/x/sys/unix"
 
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/testenv"
@@ -26,34 +29,41 @@ type recorder struct {
 	*Watcher
 	log bytes.Buffer // written under the watcher's lock
 
-	mu    sync.Mutex
-	looks map[string]int
+	mu        sync.Mutex
+	refreshes map[string]int
 }
 
 func watching(t *testing.T, targets hints) *recorder {
-	r := &recorder{looks: map[string]int{}}
+	r := &recorder{refreshes: map[string]int{}}
 	r.Watcher = New(hclog.New(&hclog.LoggerOptions{Output: &r.log}), func(name, trigger string) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.looks[name]++
-		r.looks[name+" "+trigger]++
+		r.refreshes[name]++
+		r.refreshes[name+" "+trigger]++
 	})
-	r.Set(targets, time.Hour)
+	r.set(t, targets)
 	t.Cleanup(r.Close)
 	return r
 }
 
-func (r *recorder) count(look string) int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.looks[look]
+func (r *recorder) set(t *testing.T, targets hints) {
+	r.Set(slices.Collect(maps.Keys(targets)), time.Hour)
+	for name, hints := range targets {
+		testenv.Must(t, r.Prepare(t.Context(), name, hints))
+	}
 }
 
-func (r *recorder) await(t *testing.T, look string, change func()) {
+func (r *recorder) count(refresh string) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.refreshes[refresh]
+}
+
+func (r *recorder) await(t *testing.T, refresh string, change func()) {
 	t.Helper()
-	before := r.count(look)
+	before := r.count(refresh)
 	change()
-	testenv.Eventually(t, "a look by "+look, func() bool { return r.count(look) > before })
+	testenv.Eventually(t, "a refresh by "+refresh, func() bool { return r.count(refresh) > before })
 }
 
 // overflow floods twice while the watcher cannot read, and wants one warning.
@@ -73,7 +83,7 @@ func (r *recorder) overflow(t *testing.T, flood func()) {
 	}
 }
 
-func TestOnlyTheTargetConcernedLooks(t *testing.T) {
+func TestOnlyTheTargetConcernedRuns(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return
 	}
@@ -87,7 +97,7 @@ func TestOnlyTheTargetConcernedLooks(t *testing.T) {
 	r.await(t, "links netlink", func() { testenv.IP(t, "addr add 192.0.2.1/24 dev lo") })
 	r.await(t, "devices uevent", func() { testenv.IP(t, "link add br0 type bridge") })
 	if r.count("bystander") != 0 {
-		t.Errorf("looks: %v", r.looks)
+		t.Errorf("refreshes: %v", r.refreshes)
 	}
 }
 
@@ -95,13 +105,13 @@ func TestWatchesDoNotPileUp(t *testing.T) {
 	dir := t.TempDir()
 	r := watching(t, hints{"a": {Paths: []string{dir}}})
 	watches := func() int {
-		return strings.Count(testenv.Read(t, fmt.Sprint("/proc/self/fdinfo/", r.files.fd)), "inotify wd:")
+		return strings.Count(testenv.Read(t, fmt.Sprint("/proc/self/fdinfo/", r.inotify.fd)), "inotify wd:")
 	}
 	before := watches()
 	for i := range 20 {
 		path := filepath.Join(dir, strconv.Itoa(i))
 		testenv.Must(t, os.Mkdir(path, 0o755))
-		r.Set(hints{"a": {Paths: []string{path}}}, time.Hour)
+		r.set(t, hints{"a": {Paths: []string{path}}})
 	}
 	if watches() != before+1 {
 		t.Errorf("%d watches became %d", before, watches())
@@ -143,4 +153,23 @@ func TestPollsAreJitteredAndKeepTheirIntervals(t *testing.T) {
 			t.Errorf("%d hourly and %d minutely polls in 100 hours", usual, brisk)
 		}
 	})
+}
+
+func TestMountsAndTheHostName(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	dir := testenv.Tree(t, map[string]string{"a b/c/f": "", "other/f": ""})
+	under := fingerprint.Hints{Paths: []string{dir + "/a b/c"}}
+	r := watching(t, hints{"under": under, "table": {Paths: []string{ownMounts}}, "name": {Paths: []string{"/proc/sys/kernel/hostname"}}, "bystander": {Paths: []string{dir + "/other"}}})
+	r.await(t, "name hostname", func() { testenv.Must(t, unix.Sethostname([]byte("alpha"))) })
+	r.await(t, "table mount", func() {
+		r.await(t, "under mount", func() { testenv.Must(t, unix.Mount("tmpfs", dir+"/a b", "tmpfs", 0, "")) })
+	})
+	testenv.Must(t, r.Prepare(t.Context(), "under", under))
+	r.await(t, "under inotify", func() { testenv.Write(t, dir+"/a b/c/f", "on the new mount") })
+	r.await(t, "under mount", func() { testenv.Must(t, unix.Unmount(dir+"/a b", 0)) })
+	if r.count("bystander") != 0 {
+		t.Errorf("refreshes: %v", r.refreshes)
+	}
 }

@@ -1,0 +1,69 @@
+package client
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/whorl-agent/whorl/fingerprint"
+)
+
+// apply reports whether the result says anything new.
+func (m *FingerprintManager) apply(s *sourceState, o runResult) bool {
+	first, previous := !s.answered, s.failure
+	s.answered = true
+	if o.err == nil {
+		stop(s.expiry)
+		same := !first && previous == "" && maps.Equal(s.facts, o.Facts) && slices.Equal(s.warnings, o.Warnings) && slices.Equal(s.unknown, o.Unknown)
+		if !same {
+			s.facts, s.warnings, s.unknown = o.Facts, o.Warnings, o.Unknown
+			s.failure, s.failingSince, s.partial = "", time.Time{}, fingerprint.Result{}
+		}
+		return !same
+	}
+
+	if s.failingSince.IsZero() {
+		s.failingSince = time.Now()
+	}
+	same := maps.Equal(s.partial.Facts, o.Facts) && slices.Equal(s.partial.Warnings, o.Warnings)
+	s.failure, s.partial = cmp.Or(o.err.Error(), "it failed without a message"), o.Result
+	m.scheduleExpiry(s)
+	return s.failure != previous || !same
+}
+
+func (m *FingerprintManager) scheduleExpiry(s *sourceState) {
+	stop(s.expiry)
+	if m.plan.StaleAfter == 0 || s.facts != nil && len(s.facts) == 0 {
+		return
+	}
+	s.expiry = m.after(time.Until(s.failingSince.Add(m.plan.StaleAfter)), func() {
+		// The timer may have fired just as it was being stopped.
+		if m.expire(s) {
+			m.logChanges("stale_after", m.commit("stale_after"))
+		}
+	})
+}
+
+// expire withdraws the last good facts of a source that has failed for long enough.
+func (m *FingerprintManager) expire(s *sourceState) bool {
+	if s.failure == "" || m.plan.StaleAfter == 0 || time.Since(s.failingSince) < m.plan.StaleAfter {
+		return false
+	}
+	if len(s.facts) > 0 {
+		m.log.Warn("withdrawing the facts of a failing fingerprinter", "name", s.Name, "stale_after", m.plan.StaleAfter)
+	}
+	s.facts, s.warnings = map[string]string{}, nil
+	return true
+}
+
+// current returns the last good facts, under those that a failed run could still tell.
+func (s *sourceState) current() map[string]string {
+	if len(s.partial.Facts) == 0 {
+		return s.facts
+	}
+	facts := map[string]string{}
+	maps.Copy(facts, s.facts)
+	maps.Copy(facts, s.partial.Facts)
+	return facts
+}
