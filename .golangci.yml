@@ -79,8 +79,10 @@ linters:
           allow:
             - github.com/whorl-agent/whorl/api
             - github.com/whorl-agent/whorl/client
+            - github.com/whorl-agent/whorl/e2e/
             - github.com/whorl-agent/whorl/internal/testenv
-          deny: *ours
+          deny:
+            - {pkg: github.com/whorl-agent/whorl, desc: a scenario drives the binary from outside}
 
 formatters:
   enable: [gofmt, goimports]
