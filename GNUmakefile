@@ -21,7 +21,7 @@ MODULES = $(sort $(patsubst %/go.mod,%,$(shell find . \( -name testdata -o -name
 # scripts/with-tools keeps these in WHORL_TOOLS, by default .tools.
 TEST_TOOLS = cni-plugins nfpm etcd helm kube-apiserver nomad
 
-.PHONY: build demo test fuzz soak bench lint package install uninstall clean help
+.PHONY: build demo test fuzz soak bench lint tidy package install uninstall clean help
 
 build: ## Build bin/whorl
 	go build $(BUILD_FLAGS) -o bin/whorl .
@@ -60,6 +60,9 @@ lint: ## Run go vet and golangci-lint in every module, also on the code for othe
 		cd "$$module" && go mod tidy -diff && go vet $(RACE) -tags soak,record,handoversteps ./... && \
 		GOFLAGS="$$(go env GOFLAGS) $(RACE)" '$(CURDIR)/scripts/with-tools' golangci-lint -- golangci-lint run \
 	) || exit; done
+
+tidy: ## Run go mod tidy in every module; the others follow the root's go.mod
+	for module in $(MODULES); do (cd "$$module" && go mod tidy) || exit; done
 
 package: export ARCHES := $(ARCHES)
 package: export VERSION := $(VERSION)
