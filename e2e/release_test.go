@@ -149,28 +149,27 @@ func TestTheReleaseAndTodaysAgentShareARollout(t *testing.T) {
 		return
 	}
 	etcd := startEtcd(t, 1)
-	machines := map[string]*machine{}
+	machines, agents := map[string]*machine{}, map[string]*agent{}
 	for _, name := range []string{"old", "new"} {
 		m := fleetMachine(t, name, etcd.endpoints(), `allow_rollouts = true, lease_ttl = "10m"`)
 		if name == "old" {
 			m = m.released()
 		}
-		m.start().expectMembership("")
-		machines[name] = m
+		machines[name], agents[name] = m, m.start().expectMembership("")
 	}
 	steps := machines["new"] // its directory has the script and the journal of both
 
 	// Each version in turn applies a revision and takes the only place, and the other must wait.
+	// The other is stopped until the place is taken. A selector could not hold it back, since
+	// a node that has started stays in the rollout.
 	for i, first := range []string{"old", "new"} {
 		second, version := map[string]string{"old": "new", "new": "old"}[first], fmt.Sprintf("1.%d.0", i)
 		steps.remove("journal")
 		steps.write("hold-"+first+"-config", "")
-		machines[first].configure(fmt.Sprintf(`client { meta { wave = %d } }`, i))
-		machines[first].whorl(0, "reload")
-		machines[first].whorl(0, "rollout", "apply", steps.packageFile(version, first, fmt.Sprintf(`budget = 1, selector = { "meta.wave" = "%d" }`, i)))
+		agents[second].stop()
+		machines[first].whorl(0, "rollout", "apply", steps.packageFile(version, first, `budget = 1, selector = { "kernel.name" = "linux" }`))
 		steps.awaitJournal(first, "config:"+first)
-		machines[second].configure(fmt.Sprintf(`client { meta { wave = %d } }`, i))
-		machines[second].whorl(0, "reload")
+		agents[second] = machines[second].start()
 		machines[second].whorl(0, "wait", "package.p.state=waiting")
 		steps.expectJournal(second, "")
 
