@@ -1,20 +1,22 @@
 package config
 
 import (
+	"math"
 	"slices"
 	"strings"
 
 	"github.com/whorl-agent/whorl/internal/hclfile"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 // The settings that only Nomad uses. Their values may be secrets, and are never
 // decoded. Nomad's client.state_dir is its own, not whorl's.
 const (
-	nomadTopSettings = `acl addresses advertise audit autopilot bind_addr consul disable_anonymous_signature
+	nomadTopSettings = `acl advertise audit autopilot consul disable_anonymous_signature
 		disable_update_check enable_debug enable_syslog eventlog http_api_response_headers keyring
 		leave_on_interrupt leave_on_terminate license limits log_file log_include_location log_rotate_bytes
-		log_rotate_duration log_rotate_max_files plugin plugin_dir ports region reporting rpc sentinel server
-		syslog_facility telemetry tls ui vault`
+		log_rotate_duration log_rotate_max_files plugin plugin_dir region reporting rpc sentinel server
+		syslog_facility telemetry ui vault`
 
 	nomadClientSettings = `alloc_mounts_dir artifact bind_wildcard_default_host_network
 		bridge_network_hairpin_mode bridge_network_name bridge_network_subnet bridge_network_subnet_ipv6
@@ -28,6 +30,42 @@ const (
 	nomadReservedSettings    = "disk iops memory reserved_ports"
 	nomadHostNetworkSettings = "reserved_ports"
 )
+
+// nomadAPIFields decode where Nomad's HTTP API listens. These settings are Nomad's to
+// refuse, so a bad one is only a warning, which leaves out its value.
+func nomadAPIFields(n *setting.Nomad) hclfile.Fields {
+	tolerant := func(decode hclfile.Decoder) hclfile.Decoder {
+		return func(v hclfile.Value) {
+			if !v.Try(decode) {
+				v.Warnf(`Nomad's %s is not valid, and is skipped; check it with "nomad config validate"`, v.Key)
+			}
+		}
+	}
+	block := func(fields hclfile.Fields) hclfile.Decoder {
+		return tolerant(func(v hclfile.Value) { v.DecodeOr(fields, func(hclfile.Value) {}) })
+	}
+	return hclfile.Fields{
+		"bind_addr": tolerant(setting.UnlessZero(&n.BindAddr, hclfile.String)),
+		"addresses": block(hclfile.Fields{"http": setting.UnlessZero(&n.HTTPAddresses, hclfile.String)}),
+		"ports":     block(hclfile.Fields{"http": setting.UnlessZero(&n.HTTPPort, port)}),
+		"tls": block(hclfile.Fields{
+			"http":                setting.UnlessZero(&n.TLS, hclfile.Bool),
+			"verify_https_client": setting.UnlessZero(&n.VerifyHTTPSClient, hclfile.Bool),
+			"ca_file":             setting.UnlessZero(&n.CAFile, setting.Path),
+			"cert_file":           setting.UnlessZero(&n.CertFile, setting.Path),
+			"key_file":            setting.UnlessZero(&n.KeyFile, setting.Path),
+		}),
+	}
+}
+
+func port(into *int) hclfile.Decoder {
+	return func(v hclfile.Value) {
+		if hclfile.Int(into)(v); *into > math.MaxUint16 {
+			*into = 0
+			v.Errorf("%s is no port; write a number up to %d", v.Key, math.MaxUint16)
+		}
+	}
+}
 
 // decodeShared decodes a block that Nomad reads too. A newer Nomad may have more
 // settings, so an unknown one is only a warning, unless it looks like a slip.

@@ -20,6 +20,7 @@ func (l *loader) decodeTop(top hclfile.Value) {
 func (l *loader) topFields() hclfile.Fields {
 	c := l.config
 	fields := l.sourceBlocks()
+	maps.Copy(fields, nomadAPIFields(&c.Nomad))
 	maps.Copy(fields, hclfile.Fields{
 		"name":              setting.UnlessZero(&c.Name, setting.Identifier),
 		"datacenter":        setting.UnlessZero(&c.Datacenter, setting.Identifier),

@@ -39,6 +39,15 @@ func (v Value) Valid(decode Decoder) bool {
 	return v.file.report.failures == before
 }
 
+// Try is [Value.Valid], but leaves the decoder's errors out of the report.
+func (v Value) Try(decode Decoder) bool {
+	report := v.file.report
+	errs, failures := report.errs, report.failures
+	valid := v.Valid(decode)
+	report.errs, report.failures = errs, failures
+	return valid
+}
+
 // DecodeOr decodes a block, and hands unknown settings to other. As in HCL 1,
 // the case of a name does not matter.
 func (v Value) DecodeOr(fields Fields, other Decoder) {
@@ -88,6 +97,7 @@ func LabelledOr(decode, other Decoder) Decoder {
 		if !unlabelled {
 			v.each(func(entry Value) {
 				if entry.isBlocks() {
+					entry.labelOf = v.Key
 					decode(entry)
 				} else {
 					unlabelled = true

@@ -112,6 +112,7 @@ type Value struct {
 	// Key is the name that the value was given, as written.
 	Key string
 
+	labelOf  string // the block's name, if Key is its label
 	file     *file
 	line     int
 	kind     kind
@@ -124,6 +125,15 @@ func (v Value) Exists() bool { return v.file != nil }
 
 // SameFile reports whether two values were written in one file.
 func (v Value) SameFile(other Value) bool { return v.file == other.file }
+
+// WarnIfRepeated warns of a labelled block that its file holds twice. Blocks merge so that
+// a later file can change a setting, but two in one file are usually meant as two things.
+// Previous is the last block with the same label, if there was one.
+func (v Value) WarnIfRepeated(previous Value) {
+	if v.SameFile(previous) || v.kind == list && len(v.children) > 1 {
+		v.Warnf("a second %s %q in this file is merged into the first, and replaces the settings that both have; write them as one block", v.labelOf, v.Key)
+	}
+}
 
 // InBlock returns a block whose one entry is v.
 func (v Value) InBlock() Value {

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"fmt"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 )
@@ -195,6 +197,8 @@ func (p *parser) unexpectedAt(line int, message string) error {
 		message = "a string is not closed on its line; add the missing \" or }, or use a heredoc for several lines"
 	case kind == hclsyntax.TokenStringLit:
 		message = "a heredoc is never closed; end it with its marker on a line of its own"
+	case strings.HasPrefix(rest, "<<"):
+		message = badHeredocOpening(p.text[p.token.start:])
 	case strings.HasPrefix(rest, "/*"):
 		message = "a comment is never closed; add the missing */"
 	case strings.HasPrefix(rest, "```"):
@@ -209,6 +213,29 @@ func (p *parser) unexpectedAt(line int, message string) error {
 		return syntaxError(line, message)
 	}
 	return syntaxError(p.token.line, message)
+}
+
+// badHeredocOpening says why the line that text begins with opens no heredoc.
+func badHeredocOpening(text []byte) string {
+	line, _, _ := bytes.Cut(text, []byte("\n"))
+	marker := strings.TrimPrefix(string(line[len("<<"):]), "-")
+	after := strings.TrimLeftFunc(marker, func(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) || r == '_' || r == '-' })
+	first, _ := utf8.DecodeRuneInString(marker)
+	switch {
+	case strings.TrimSpace(marker) == "":
+		return "a heredoc has no marker; write one straight after the <<, as in <<END"
+	case unicode.IsSpace(first):
+		return "a space stands before a heredoc's marker; remove it, as in <<END"
+	case first == '"' || first == '\'':
+		return "a heredoc's marker is in quotes; remove them, as in <<END"
+	case !unicode.IsLetter(first) && first != '_':
+		return "a heredoc's marker does not start with a letter; write one such as <<END"
+	case after == "":
+		return "a heredoc cannot start here; write it as a value, as in name = <<END"
+	case strings.TrimSpace(after) == "":
+		return "a space or tab follows a heredoc's marker; remove it, since the marker must end its line"
+	}
+	return "text follows a heredoc's marker; move it to another line, since the marker must end its line"
 }
 
 func tooDeep(line int) error {

@@ -31,6 +31,7 @@ type All struct {
 	SeamlessUpgrades bool   `change:"restart,seamless_upgrades"`
 
 	Client  Client   `change:"reload"`
+	Nomad   Nomad    `change:"reload"`
 	Watch   Watch    `change:"reload"`
 	Daemons []Daemon `change:"reload"` // in name order
 	IMEX    *IMEX    `change:"reload"` // nil without the block
@@ -66,6 +67,21 @@ type Client struct {
 	// match no fingerprinter.
 	Allowlist []string
 	Denylist  []string
+}
+
+// Nomad is what a Nomad agent's own files say of its HTTP API. The JSON is saved
+// with publish "nomad", so it may only gain fields.
+type Nomad struct {
+	// Both addresses may be go-sockaddr templates. HTTPAddresses, a list with spaces, wins.
+	BindAddr      string `json:"bind_addr,omitzero"`
+	HTTPAddresses string `json:"http_addresses,omitzero"`
+	HTTPPort      int    `json:"http_port,omitzero"`
+
+	TLS               bool   `json:"tls,omitzero"`
+	VerifyHTTPSClient bool   `json:"verify_https_client,omitzero"`
+	CAFile            string `json:"ca_file,omitzero"`
+	CertFile          string `json:"cert_file,omitzero"`
+	KeyFile           string `json:"key_file,omitzero"`
 }
 
 // HostNetwork names the address that matches both filters. An empty filter

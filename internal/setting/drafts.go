@@ -15,14 +15,20 @@ type Drafts[T any] map[string]*Draft[T]
 type Draft[T any] struct {
 	Value T
 	At    hclfile.Value // the first block, for errors about what is missing
+
+	last hclfile.Value
 }
 
 // Open returns what block merges into, which starts as initial.
 func (d Drafts[T]) Open(block hclfile.Value, initial T) *T {
-	if d[block.Key] == nil {
-		d[block.Key] = &Draft[T]{initial, block}
+	draft := d[block.Key]
+	if draft == nil {
+		draft = &Draft[T]{Value: initial, At: block}
+		d[block.Key] = draft
 	}
-	return &d[block.Key].Value
+	block.WarnIfRepeated(draft.last)
+	draft.last = block
+	return &draft.Value
 }
 
 // Labels returns the labels in order.

@@ -65,7 +65,7 @@ func isNomadAddress(address *url.URL) bool {
 	return (address.Scheme == "http" || address.Scheme == "https") && address.Host != ""
 }
 
-// clientSettings lays the block over the NOMAD_* variables.
+// clientSettings lays the block over the NOMAD_* variables, and those over Nomad's own files.
 func (n nomad) clientSettings() (*nomadapi.Config, error) {
 	block, settings := n.settings, nomadapi.DefaultConfig()
 	security := settings.TLSConfig
@@ -78,9 +78,14 @@ func (n nomad) clientSettings() (*nomadapi.Config, error) {
 
 	if block.Address != "" {
 		settings.Address = block.Address
-	} else if os.Getenv("NOMAD_ADDR") == "" && cmp.Or(security.CACert, security.CAPath, security.ClientCert) != "" {
-		settings.Address = strings.Replace(settings.Address, "http:", "https:", 1)
+	} else if os.Getenv("NOMAD_ADDR") == "" {
+		var err error
+		hasTLSFiles := cmp.Or(security.CACert, security.CAPath, security.ClientCert) != ""
+		if settings.Address, err = agentAddress(block.Agent, hasTLSFiles); err != nil {
+			return nil, err
+		}
 	}
+	addAgentTLS(security, block.Agent, settings.Address)
 
 	settings.SecretID = strings.TrimSpace(settings.SecretID)
 	if block.TokenFile != "" {

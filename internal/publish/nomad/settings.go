@@ -16,13 +16,15 @@ func Kind() publish.Kind {
 }
 
 type block struct {
-	// An empty one falls back on its NOMAD_* variable.
+	// An empty one falls back on its NOMAD_* variable, and then on Agent.
 	Address       string `json:"address,omitzero"`
 	TokenFile     string `json:"token_file,omitzero"`
 	TLSCAFile     string `json:"tls_ca_file,omitzero"`
 	TLSCertFile   string `json:"tls_cert_file,omitzero"`
 	TLSKeyFile    string `json:"tls_key_file,omitzero"`
 	TLSServerName string `json:"tls_server_name,omitzero"`
+
+	Agent setting.Nomad `json:"agent,omitzero"`
 }
 
 func (b *block) Fields() hclfile.Fields {
@@ -36,7 +38,7 @@ func (b *block) Fields() hclfile.Fields {
 	}
 }
 
-func (*block) Finish(hclfile.Value, *setting.All) {}
+func (b *block) Finish(_ hclfile.Value, all *setting.All) { b.Agent = all.Nomad }
 
 func (b *block) Destination() (node, path string) { return "", "" }
 
