@@ -19,7 +19,7 @@ type Hints struct {
 	// the way counts as a change. procfs's mountinfo and sys/kernel/hostname can be watched
 	// too. While a path does not answer, the source is stale and does not run.
 	Paths []string
-	// Network is for any change of a link, an address or a route.
+	// Network is for any change of a link or its speed, an address, a route or a policy rule.
 	Network bool
 	// Subsystems are those of kernel uevents, such as "pci".
 	Subsystems []string

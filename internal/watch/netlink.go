@@ -9,9 +9,12 @@ import (
 )
 
 func openRouteEvents() (int, error) {
-	const nextHops = 1 << (unix.RTNLGRP_NEXTHOP - 1) // it has no RTMGRP name
-	return openNetlink(unix.NETLINK_ROUTE,
-		unix.RTMGRP_LINK|unix.RTMGRP_IPV4_IFADDR|unix.RTMGRP_IPV6_IFADDR|unix.RTMGRP_IPV4_ROUTE|unix.RTMGRP_IPV6_ROUTE|nextHops)
+	return openNetlink(unix.NETLINK_ROUTE, unix.RTNLGRP_LINK, unix.RTNLGRP_NEXTHOP,
+		unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV6_IFADDR,
+		unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV6_ROUTE,
+		// Policy rules and ignore_routes_with_linkdown change which route counts.
+		unix.RTNLGRP_IPV4_RULE, unix.RTNLGRP_IPV6_RULE,
+		unix.RTNLGRP_IPV4_NETCONF, unix.RTNLGRP_IPV6_NETCONF)
 }
 
 func openUevents() (int, error) {
@@ -19,12 +22,17 @@ func openUevents() (int, error) {
 	return openNetlink(unix.NETLINK_KOBJECT_UEVENT, fromKernel)
 }
 
-func openNetlink(protocol int, groups uint32) (int, error) {
+// openNetlink takes groups from 1 to 32. The kernel ignores one that it does not have.
+func openNetlink(protocol int, groups ...int) (int, error) {
+	var mask uint32
+	for _, group := range groups {
+		mask |= 1 << (group - 1)
+	}
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, protocol)
 	if err != nil {
 		return 0, err
 	}
-	if err := unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}); err != nil {
+	if err := unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: mask}); err != nil {
 		return 0, errors.Join(err, unix.Close(fd))
 	}
 	return fd, nil

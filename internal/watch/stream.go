@@ -43,9 +43,14 @@ func (w *Watcher) listen(kind string, open func() (int, error), handle handler) 
 		w.warnOnce("cannot get "+kind+" events, so those changes wait for the poll", err)
 		return nil
 	}
+	w.read(kind, s, handle)
+	return s
+}
+
+// read hands a stream's messages to handle, in the background.
+func (w *Watcher) read(kind string, s *stream, handle handler) {
 	buffer := make([]byte, 16<<10)
 	go s.run(func() { w.drain(kind, s.fd, buffer, handle) })
-	return s
 }
 
 // run calls ready whenever there is something to read, until the stream is closed.

@@ -43,9 +43,10 @@ type Watcher struct {
 	stopPoll context.CancelFunc
 	warned   map[string]bool
 	// Opened on first need, and kept: closing one takes the kernel milliseconds.
-	inotify, network, uevents *stream
-	signalled                 map[string]*stream // by path
-	removals                  int                // of inotify watches, ever
+	inotify, network, ethtool, uevents *stream
+	noEthtool                          bool
+	signalled                          map[string]*stream // by path
+	removals                           int                // of inotify watches, ever
 }
 
 // target is one fingerprinter. The watcher's lock guards it.
@@ -100,7 +101,11 @@ func (w *Watcher) Prepare(ctx context.Context, name string, hints fingerprint.Hi
 	if t != nil {
 		needed = w.subscribe(name, t, hints)
 	}
+	needsEthtool := t != nil && hints.Network && w.ethtool == nil && !w.noEthtool
 	w.mu.Unlock()
+	if needsEthtool {
+		w.watchEthtool(ctx)
+	}
 	if !needed {
 		return nil
 	}
@@ -179,7 +184,7 @@ func (w *Watcher) Close() {
 		t.stop()
 	}
 	w.closed, w.targets = true, nil
-	streams := append(slices.Collect(maps.Values(w.signalled)), w.inotify, w.network, w.uevents)
+	streams := append(slices.Collect(maps.Values(w.signalled)), w.inotify, w.network, w.ethtool, w.uevents)
 	w.mu.Unlock()
 	for _, s := range streams {
 		if s != nil {
