@@ -14,6 +14,7 @@ const (
 	maxLabelLength  = 63
 	labelHashBytes  = 4
 	labelSeparators = "-_."
+	migPrefix       = "gpu.mig."
 )
 
 // Mapping names facts as Kubernetes labels under a domain.
@@ -21,6 +22,10 @@ type Mapping struct{ Domain string }
 
 // Name returns a fact's label key, or "" if it can have none.
 func (l Mapping) Name(key string) string {
+	if strings.HasPrefix(key, migPrefix) {
+		// As "-", the profile 1g.24gb+me would get the name of 1g.24gb-me, which is another.
+		key = strings.ReplaceAll(key, "+", ".")
+	}
 	name := Text(key)
 	if name == "" {
 		return ""

@@ -29,6 +29,24 @@ func TestLabelText(t *testing.T) {
 	}
 }
 
+func TestOnlyAMIGProfilesPlusBecomesADot(t *testing.T) {
+	mapping := Mapping{"d"}
+	for key, want := range map[string]string{
+		"gpu.mig.1g.24gb+me.count":     "d/gpu.mig.1g.24gb.me.count",
+		"gpu.mig.1g.24gb-me.count":     "d/gpu.mig.1g.24gb-me.count",
+		"gpu.mig.1g.24gb+me.all.count": "d/gpu.mig.1g.24gb.me.all.count",
+		"gpu.mig.2g.48gb+gfx.count":    "d/gpu.mig.2g.48gb.gfx.count",
+		"meta.1g.24gb+me":              "d/meta.1g.24gb-me",
+	} {
+		if got := mapping.Name(key); got != want {
+			t.Errorf("Name(%q) = %q, want %q", key, got, want)
+		}
+	}
+	if got := mapping.Value("6.1.0+rpt"); got != "6.1.0-rpt" {
+		t.Errorf("a value's plus gives %q", got)
+	}
+}
+
 func TestKubernetesAcceptsEveryLabel(t *testing.T) {
 	mapping := Mapping{"whorl.node"}
 	rapid.Check(t, func(t *rapid.T) {
