@@ -120,11 +120,34 @@ func TestMixedModelsAreNumberedInPCIOrder(t *testing.T) {
 }
 
 func TestCardThatTheDriverOmitsKeepsItsNumber(t *testing.T) {
-	check(t, runSource(t, twoCards(), `echo '<nvidia_smi_log><gpu id="00000000:A8:00.0"/></nvidia_smi_log>'`), map[string]string{
-		"gpu.detected": "2", "gpu.count": "1", "gpu.source": "nvidia-smi",
+	check(t, runSource(t, twoCards(), `echo '<nvidia_smi_log><gpu id="00000000:A8:00.0"><uuid>GPU-2</uuid></gpu></nvidia_smi_log>'`), map[string]string{
+		"unique.gpu.1.uuid": "GPU-2",
+		"gpu.detected":      "2", "gpu.count": "1", "gpu.source": "nvidia-smi",
 		"gpu.0.pci": "0000:01:00.0", "gpu.0.usable": "false",
 		"gpu.1.pci": "0000:a8:00.0", "gpu.1.usable": "true", "gpu.1.numa_node": "1",
 	}, "GPU 0 at 0000:01:00.0 is not usable: the driver does not offer it")
+}
+
+func TestWhatIsLeftOutIsUnknown(t *testing.T) {
+	tree := twoCards()
+	tree[procDir+"gpus/0000:01:00.0/information"] = "Model: Tesla T4\n"
+	unknown := runSource(t, tree, "").Unknown
+	for _, key := range []string{"gpu.0.memory_mib", "gpu.0.mig_enabled", "gpu.mig.", "gpu.cuda_version"} {
+		if !slices.Contains(unknown, key) {
+			t.Errorf("%s is not among the unknown facts %q", key, unknown)
+		}
+	}
+}
+
+func TestDriverWithNoGPUOnTheBusIsNotAbsent(t *testing.T) {
+	for _, sign := range []string{procDir + "version", "dev/nvidiactl", "dev/nvgpu/igpu0/ctrl", "dev/nvhost-gpu"} {
+		t.Run(sign, func(t *testing.T) {
+			tree := map[string]string{bus + "0000:00:02.0/vendor": "0x8086", sign: ""}
+			check(t, runSource(t, tree, ""), nil, "neither sysfs nor procfs lists its GPU")
+			result := runSource(t, tree, `echo '<nvidia_smi_log><gpu id="N/A"><product_name>Orin (nvgpu)</product_name></gpu></nvidia_smi_log>'`)
+			testenv.CheckResult(t, result, map[string]string{"gpu.count": "1", "gpu.detected": "0", "gpu.model": "Orin (nvgpu)"})
+		})
+	}
 }
 
 func TestMIGProfilesAndComputeCapability(t *testing.T) {

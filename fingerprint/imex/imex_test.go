@@ -1,6 +1,7 @@
 package imex
 
 import (
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/nvidia"
+	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
@@ -31,7 +33,7 @@ func runSource(t *testing.T, tree map[string]string, smi string) (fingerprint.Re
 	}
 	t.Setenv("PATH", bin)
 	t.Setenv("LD_LIBRARY_PATH", "")
-	return newFingerprinter(nvidia.NewQuery(testenv.Tree(t, tree), nil)).Fingerprint(t.Context())
+	return newFingerprinter(nvidia.NewQuery(testenv.Tree(t, tree), nil), &setting.All{}).Fingerprint(t.Context())
 }
 
 func check(t *testing.T, got fingerprint.Result, facts map[string]string, warnings ...string) {
@@ -62,17 +64,26 @@ func TestFabric(t *testing.T) {
 		"unhealthy":       {attached("<summary>Unhealthy</summary>"), cluster + ".0", "completed", "unhealthy", "GPU 1: the NVLink fabric is unhealthy"},
 		"limited":         {attached("<summary>Limited Capacity</summary>"), cluster + ".0", "completed", "limited_capacity", "limited capacity"},
 		"bad route":       {attached("<route_unhealthy>True</route_unhealthy>"), cluster + ".0", "completed", "unhealthy", "is unhealthy"},
+		"no partition":    {attached("<incorrect_configuration>No Partition</incorrect_configuration>"), cluster + ".0", "completed", "unhealthy", "is unhealthy"},
+		"too few links":   {attached("<incorrect_configuration>Insufficient Nvlinks</incorrect_configuration>"), cluster + ".0", "completed", "unhealthy", "is unhealthy"},
+		"recovering":      {attached("<route_recovery_in_progress>True</route_recovery_in_progress>"), cluster + ".0", "completed", "unhealthy", "is unhealthy"},
+		"no verdict":      {attached("<summary>Timeout</summary>"), cluster + ".0", "completed", "", "cannot read the NVLink fabric's health: Timeout"},
 		"low bandwidth":   {attached("<bandwidth>Degraded</bandwidth>"), cluster + ".0", "completed", "limited_capacity", "limited capacity"},
 		"in progress":     {fabric("In Progress", "N/A", cluster, 0, ""), "", "in_progress", "healthy", "GPU 1: joining the NVLink fabric is in progress"},
 		"not started":     {fabric("Not Started", "N/A", zeroCluster, 0, ""), "", "not_started", "healthy", "has not started"},
 		"failed":          {fabric("Completed", "Timeout", cluster, 0, ""), "", "failed", "healthy", "failed (Timeout)"},
-		"another clique":  {fabric("Completed", "Success", cluster, 7, ""), "", "completed", "healthy", "(GPU 0: " + cluster + ".0; GPU 1: " + cluster + ".7)"},
-		"outside cluster": {fabric("Completed", "Success", zeroCluster, 0, ""), "", "completed", "healthy", "GPU 1: no clique"},
+		"another clique":  {fabric("Completed", "Success", cluster, 7, ""), "", "completed", "", "(GPU 0: " + cluster + ".0; GPU 1: " + cluster + ".7)"},
+		"outside cluster": {fabric("Completed", "Success", zeroCluster, 0, ""), "", "completed", "", "GPU 1: no clique"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			result, err := runSource(t, nil, `echo '<nvidia_smi_log><gpu id="0:1:0.0">`+healthy+`</gpu><gpu id="0:2:0.0">`+c.second+`</gpu></nvidia_smi_log>'`)
 			testenv.Must(t, err)
-			facts := map[string]string{"imex.fabric_state": c.state, "imex.fabric_health": c.health}
+			facts := map[string]string{"imex.fabric_state": c.state}
+			if c.health != "" {
+				facts["imex.fabric_health"] = c.health
+			} else if !slices.Contains(result.Unknown, "imex.fabric_health") {
+				t.Errorf("the health is left out, but only %q are unknown", result.Unknown)
+			}
 			if c.clique != "" {
 				facts["imex.clique"] = c.clique
 			}
@@ -82,6 +93,28 @@ func TestFabric(t *testing.T) {
 				check(t, result, facts, c.warning)
 			}
 		})
+	}
+}
+
+func TestFabricThatDoesNotAnswerIsAnError(t *testing.T) {
+	healthy := fabric("Completed", "Success", cluster, 0, "<summary>Healthy</summary>")
+	for name, broken := range map[string]string{
+		"state":     fabric("Timeout", "N/A", cluster, 0, ""),
+		"new state": fabric("Resting", "N/A", cluster, 0, ""),
+		"status":    fabric("Completed", "N/A", cluster, 0, ""),
+		"cluster":   fabric("Completed", "Success", "Unknown Error", 0, ""),
+		"clique":    strings.Replace(healthy, "<cliqueId>0", "<cliqueId>Unknown Error", 1),
+	} {
+		for which, first := range map[string]string{"one GPU": healthy, "every GPU": broken} {
+			t.Run(name+" of "+which, func(t *testing.T) {
+				result, err := runSource(t, map[string]string{"dev/nvidia-caps-imex-channels/channel0": ""},
+					`echo '<nvidia_smi_log><gpu id="0:1:0.0"><uuid>GPU-1</uuid>`+first+`</gpu><gpu id="0:2:0.0"><uuid>GPU-2</uuid>`+broken+`</gpu></nvidia_smi_log>'`)
+				if !errors.Is(err, fingerprint.ErrPartial) || !strings.Contains(err.Error(), "cannot read the NVLink fabric") {
+					t.Errorf("got the error %v", err)
+				}
+				check(t, result, map[string]string{"imex.channels": "0"})
+			})
+		}
 	}
 }
 

@@ -25,17 +25,18 @@ type kernel struct {
 type card struct {
 	pci, numaNode string
 	driver        string // the kernel driver that holds it
-	listed        bool   // by NVIDIA's kernel module, which gives the rest
+	procDir       string // its directory in procfs, which gives the rest
 	model, uuid   string
 	excluded      bool
 }
 
+// readKernel lists the cards. It opens no file that makes the driver ask a card, so it
+// returns also while the driver hangs.
 func readKernel(root string) (kernel, error) {
 	tree := files.NewTree(root)
 	version, _, _ := strings.Cut(tree.Value(procDriver, "version"), "\n")
 	k := kernel{
-		// WSL has /dev/dxg and no kernel module.
-		driverLoaded:  tree.Exists(procDriver) || tree.Exists("dev/nvidiactl") || tree.Exists("dev/dxg") && findLibrary(root) != "",
+		driverLoaded:  driverLoaded(tree, root),
 		driverVersion: versionIn(version),
 	}
 
@@ -51,11 +52,37 @@ func readKernel(root string) (kernel, error) {
 
 	for _, name := range tree.Names(procDriver, "gpus") {
 		if pci := pciAddress(name); pci != "" {
-			k.card(pci).readInformation(tree.Value(procDriver, "gpus", name, "information"))
+			k.card(pci).procDir = name
 		}
 	}
 	slices.SortFunc(k.cards, func(a, b card) int { return comparePCI(a.pci, b.pci) })
 	return k, tree.Err()
+}
+
+func driverLoaded(tree *files.Tree, root string) bool {
+	return tree.Exists(procDriver) || tree.Exists("dev/nvidiactl") ||
+		tree.Exists("dev/nvgpu") || tree.Exists("dev/nvhost-gpu") || // Jetson
+		tree.Exists("dev/dxg") && findLibrary(root) != "" // WSL, which has no kernel module
+}
+
+// readInformation adds what the kernel module says of each card that it lists.
+func (k *kernel) readInformation(root string) error {
+	tree := files.NewTree(root)
+	for i := range k.cards {
+		if c := &k.cards[i]; c.listed() {
+			c.readInformation(tree.Value(procDriver, "gpus", c.procDir, "information"))
+		}
+	}
+	return tree.Err()
+}
+
+// report has the cards, with no verdict on any.
+func (k *kernel) report() Report {
+	report := Report{DriverVersion: k.driverVersion, OnBus: k.onBus}
+	for _, c := range k.cards {
+		report.GPUs = append(report.GPUs, c.gpu())
+	}
+	return report
 }
 
 // card finds or adds the card at an address.
@@ -86,7 +113,6 @@ func readBusCard(tree *files.Tree, pci string) card {
 }
 
 func (c *card) readInformation(text string) {
-	c.listed = true
 	for line := range strings.Lines(text) {
 		key, value, _ := strings.Cut(line, ":")
 		value = strings.TrimSpace(value)
@@ -104,6 +130,9 @@ func (c *card) readInformation(text string) {
 		}
 	}
 }
+
+// listed reports whether NVIDIA's kernel module knows the card.
+func (c *card) listed() bool { return c.procDir != "" }
 
 func (c *card) gpu() GPU {
 	return GPU{PCI: c.pci, NUMANode: c.numaNode, Model: c.model, UUID: c.uuid}

@@ -18,6 +18,8 @@ const (
 	helperTimeout = 20 * time.Second
 )
 
+const noUsableGPU = "the NVIDIA driver offers no usable GPU; see the kernel log, and reboot if the driver was upgraded"
+
 // answer is what NVML or nvidia-smi said.
 type answer struct {
 	DriverVersion string
@@ -37,7 +39,7 @@ type failureKind int
 
 const (
 	unavailable failureKind = iota // the layer cannot be used here; procfs is used instead
-	undecided                      // it hung, crashed or printed something unreadable; the old facts stay
+	undecided                      // it hung, crashed, was refused or printed something unreadable; the old facts stay
 	driverDown                     // it says that no GPU can be used
 )
 
@@ -54,6 +56,9 @@ type machine struct {
 
 func (m machine) read(ctx context.Context) (Report, error) {
 	k, err := readKernel(m.root)
+	if err == nil {
+		err = k.readInformation(m.root)
+	}
 	if err != nil {
 		return Report{}, err
 	}
@@ -91,11 +96,17 @@ func withoutAnswer(k kernel, kind failureKind, causes string) (Report, error) {
 		return Report{}, nil
 	}
 
+	if len(k.cards) == 0 && kind == unavailable {
+		return Report{Warnings: []string{
+			"an NVIDIA driver is loaded, but neither sysfs nor procfs lists its GPU; make NVML or nvidia-smi available (" + causes + ")",
+		}}, nil
+	}
+
 	report := Report{Source: SourceSysfs, DriverVersion: k.driverVersion, OnBus: k.onBus}
 	anyUsable := false
 	for _, c := range k.cards {
 		gpu := c.gpu()
-		if c.listed {
+		if c.listed() {
 			report.Source = SourceProcfs
 			gpu.Usable = kind == unavailable && !c.excluded
 			anyUsable = anyUsable || gpu.Usable
@@ -111,7 +122,7 @@ func withoutAnswer(k kernel, kind failureKind, causes string) (Report, error) {
 	case anyUsable:
 		warning = "only procfs describes the GPUs, so memory, MIG and fabric are unknown; make NVML or nvidia-smi available"
 	case k.driverLoaded:
-		warning = "the NVIDIA driver offers no usable GPU; see the kernel log, and reboot if the driver was upgraded"
+		warning = noUsableGPU
 	}
 	report.Warnings = []string{warning + " (" + causes + ")"}
 	return report, nil

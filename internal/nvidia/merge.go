@@ -29,6 +29,9 @@ func merge(k kernel, a answer, source Source) Report {
 		gpu.Model, gpu.UUID = cmp.Or(gpu.Model, s.card.model), cmp.Or(gpu.UUID, s.card.uuid)
 		report.GPUs = append(report.GPUs, gpu)
 	}
+	if len(report.GPUs) == 0 && k.driverLoaded {
+		report.Warnings = append(report.Warnings, noUsableGPU)
+	}
 	return report
 }
 
@@ -49,23 +52,36 @@ func place(cards []card, answers []GPU) []slot {
 		slots[at].answer = &answers[i]
 	}
 
-	// A lost GPU cannot tell its address. The driver counts in PCI order too, so
-	// it is the free card after the one before it, or else a card that has left
-	// the kernel's lists.
-	next := 0
-	for i, gpu := range answers {
-		if gpu.PCI != "" {
-			next = 1 + slices.IndexFunc(slots, func(s slot) bool { return s.answer == &answers[i] })
-			continue
+	for i := range answers {
+		if answers[i].PCI == "" {
+			slots = placeWithoutAddress(slots, answers, i)
 		}
-		for next < len(slots) && slots[next].card.setAside() {
-			next++
-		}
-		if next == len(slots) || slots[next].answer != nil {
-			slots = slices.Insert(slots, next, slot{})
-		}
-		slots[next].answer = &answers[i]
-		next++
 	}
 	return slots
+}
+
+// placeWithoutAddress gives answers[i], which is usually a lost GPU, a card that has no
+// answer. It adds a slot only if there is none: the card has then left the kernel's lists.
+func placeWithoutAddress(slots []slot, answers []GPU, i int) []slot {
+	// The driver usually counts in PCI order, so start after the answer before this one.
+	start := 0
+	if i > 0 {
+		start = 1 + slices.IndexFunc(slots, func(s slot) bool { return s.answer == &answers[i-1] })
+	}
+	for _, suits := range []func(card) bool{
+		func(c card) bool { return c.uuid != "" && c.uuid == answers[i].UUID },
+		func(c card) bool { return c.listed() && !c.setAside() },
+		func(c card) bool { return !c.setAside() },
+	} {
+		for n := range slots {
+			if s := &slots[(start+n)%len(slots)]; s.answer == nil && suits(s.card) {
+				s.answer = &answers[i]
+				return slots
+			}
+		}
+	}
+	for start < len(slots) && slots[start].card.setAside() {
+		start++
+	}
+	return slices.Insert(slots, start, slot{answer: &answers[i]})
 }

@@ -55,8 +55,6 @@ func openLibrary(root string) (library, *failure) {
 		return lib, fail(unavailable, "%s is not installed", libraryName)
 	case ret == nvml.ERROR_LIBRARY_NOT_FOUND:
 		return lib, fail(unavailable, "%s cannot be loaded", path)
-	case ret == nvml.ERROR_NO_PERMISSION:
-		return lib, fail(unavailable, "NVML: %s", lib.describe(ret))
 	case ret == nvml.ERROR_DRIVER_NOT_LOADED, ret == nvml.ERROR_LIB_RM_VERSION_MISMATCH:
 		return lib, fail(driverDown, "NVML: %s", lib.describe(ret))
 	default:
@@ -79,13 +77,19 @@ func (l library) describe(ret nvml.Return) string {
 
 func (l library) versions() answer {
 	var a answer
+	ok := func(what string, ret nvml.Return) bool {
+		if status := nvmlStatus(ret); status != queryAnswered && status != queryUnsupported {
+			a.Warnings = append(a.Warnings, fmt.Sprintf("NVML cannot read the %s version: %s", what, l.describe(ret)))
+		}
+		return ret == nvml.SUCCESS
+	}
 	if l.has("nvmlSystemGetDriverVersion") {
-		if version, ret := l.SystemGetDriverVersion(); ret == nvml.SUCCESS {
+		if version, ret := l.SystemGetDriverVersion(); ok("driver", ret) {
 			a.DriverVersion = versionIn(version)
 		}
 	}
 	if l.has("nvmlSystemGetCudaDriverVersion") {
-		if cuda, ret := l.SystemGetCudaDriverVersion(); ret == nvml.SUCCESS && cuda > 0 {
+		if cuda, ret := l.SystemGetCudaDriverVersion(); ok("CUDA", ret) && cuda > 0 {
 			a.CUDAVersion = fmt.Sprintf("%d.%d", cuda/1000, cuda%1000/10)
 		}
 	}

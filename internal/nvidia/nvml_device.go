@@ -13,50 +13,48 @@ import (
 
 // deviceReader fills in one GPU from NVML.
 type deviceReader struct {
+	device
 	lib    library
-	device nvml.Device
-	gpu    GPU
-	gaps   []string
+	handle nvml.Device
 }
 
 func readDevice(lib library, index int) (gpu GPU, warnings []string) {
-	device, ret := lib.DeviceGetHandleByIndex(index)
+	handle, ret := lib.DeviceGetHandleByIndex(index)
 	if ret != nvml.SUCCESS {
-		return GPU{Problem: lib.describe(ret)}, nil
+		return GPU{Problem: lib.describe(ret), Unreachable: true}, nil
 	}
-	r := deviceReader{lib: lib, device: device}
+	r := deviceReader{device: device{source: SourceNVML}, lib: lib, handle: handle}
 	r.readIdentity()
 	r.readCapacity()
 	r.readMIG()
 	r.readFabric()
 	r.readRecoveryAction()
-	if r.gpu.Problem != "" {
-		return GPU{Problem: r.gpu.Problem, PCI: r.gpu.PCI, Model: r.gpu.Model, UUID: r.gpu.UUID}, nil
-	}
-	for _, gap := range r.gaps {
-		warnings = append(warnings, fmt.Sprintf("GPU %s: NVML cannot read its %s", cmp.Or(r.gpu.PCI, fmt.Sprint(index)), gap))
-	}
-	r.gpu.Usable = true
-	return r.gpu, warnings
+	return r.finish(index)
 }
 
-// ok reports whether a call succeeded, and notes a failure that is not normal.
-func (r *deviceReader) ok(what string, ret nvml.Return) bool {
+func nvmlStatus(ret nvml.Return) queryStatus {
 	switch ret {
 	case nvml.SUCCESS:
-		return true
-	case nvml.ERROR_NOT_SUPPORTED, nvml.ERROR_FUNCTION_NOT_FOUND, nvml.ERROR_NOT_FOUND:
+		return queryAnswered
+	case nvml.ERROR_NOT_SUPPORTED, nvml.ERROR_FUNCTION_NOT_FOUND, nvml.ERROR_DEPRECATED:
+		return queryUnsupported
+	case nvml.ERROR_NO_PERMISSION:
+		return queryDenied
 	case nvml.ERROR_GPU_IS_LOST, nvml.ERROR_RESET_REQUIRED:
-		r.gpu.Problem = r.lib.describe(ret)
+		return queryLost
 	default:
-		r.gaps = append(r.gaps, what+": "+r.lib.describe(ret))
+		return queryFailed
 	}
-	return false
+}
+
+// ok records a call that a working GPU answers, and reports whether it succeeded.
+func (r *deviceReader) ok(what string, ret nvml.Return) bool {
+	return ret == nvml.SUCCESS || r.require(what, nvmlStatus(ret), r.lib.describe(ret))
 }
 
 func (r *deviceReader) readIdentity() {
 	if r.lib.has("nvmlDeviceGetPciInfo_v3", "nvmlDeviceGetPciInfo_v2", "nvmlDeviceGetPciInfo") {
-		if info, ret := r.device.GetPciInfo(); r.ok("address", ret) {
+		if info, ret := r.handle.GetPciInfo(); r.ok("address", ret) {
 			var id []byte
 			for _, c := range info.BusId {
 				id = append(id, byte(c))
@@ -66,12 +64,12 @@ func (r *deviceReader) readIdentity() {
 		}
 	}
 	if r.lib.has("nvmlDeviceGetName") {
-		if name, ret := r.device.GetName(); r.ok("name", ret) {
+		if name, ret := r.handle.GetName(); r.ok("name", ret) {
 			r.gpu.Model = strings.TrimSpace(name)
 		}
 	}
 	if r.lib.has("nvmlDeviceGetUUID") {
-		if uuid, ret := r.device.GetUUID(); r.ok("UUID", ret) {
+		if uuid, ret := r.handle.GetUUID(); r.ok("UUID", ret) {
 			r.gpu.UUID = uuid
 		}
 	}
@@ -79,63 +77,92 @@ func (r *deviceReader) readIdentity() {
 
 func (r *deviceReader) readCapacity() {
 	if r.lib.has("nvmlDeviceGetMemoryInfo") {
-		if memory, ret := r.device.GetMemoryInfo(); r.ok("memory", ret) {
+		if memory, ret := r.handle.GetMemoryInfo(); r.ok("memory", ret) {
 			r.gpu.MemoryMiB = memory.Total >> 20
 		}
 	}
 	if r.lib.has("nvmlDeviceGetCudaComputeCapability") {
-		if major, minor, ret := r.device.GetCudaComputeCapability(); r.ok("compute capability", ret) {
+		if major, minor, ret := r.handle.GetCudaComputeCapability(); r.ok("compute capability", ret) {
 			r.gpu.ComputeCapability = fmt.Sprintf("%d.%d", major, minor)
 		}
 	}
 }
 
-// readRecoveryAction warns of no failure, since older drivers refuse the field.
 func (r *deviceReader) readRecoveryAction() {
-	fields := []nvml.FieldValue{{FieldId: nvml.FI_DEV_GET_GPU_RECOVERY_ACTION}}
-	if !r.lib.has("nvmlDeviceGetFieldValues") || r.device.GetFieldValues(fields) != nvml.SUCCESS ||
-		nvml.Return(fields[0].NvmlReturn) != nvml.SUCCESS {
+	if !r.lib.has("nvmlDeviceGetFieldValues") {
 		return
 	}
-	switch nvml.DeviceGpuRecoveryAction(binary.NativeEndian.Uint32(fields[0].Value[:])) {
+	fields := []nvml.FieldValue{{FieldId: nvml.FI_DEV_GET_GPU_RECOVERY_ACTION}}
+	ret := r.handle.GetFieldValues(fields)
+	if ret == nvml.SUCCESS {
+		ret = nvml.Return(fields[0].NvmlReturn)
+	}
+	// A driver that is older than the field calls it an invalid argument.
+	if ret == nvml.ERROR_INVALID_ARGUMENT || !r.ok("recovery action", ret) {
+		return
+	}
+	switch action := nvml.DeviceGpuRecoveryAction(binary.NativeEndian.Uint32(fields[0].Value[:])); action {
+	case nvml.GPU_RECOVERY_ACTION_NONE, nvml.GPU_RECOVERY_ACTION_DRAIN_P2P, nvml.GPU_RECOVERY_ACTION_RECOVER_IMEX_DOMAIN:
 	case nvml.GPU_RECOVERY_ACTION_GPU_RESET, nvml.GPU_RECOVERY_ACTION_DRAIN_AND_RESET, nvml.GPU_RECOVERY_ACTION_BUS_RESET:
 		r.gpu.Problem = needsReset
 	case nvml.GPU_RECOVERY_ACTION_NODE_REBOOT, nvml.GPU_RECOVERY_ACTION_SYSTEM_REBOOT:
 		r.gpu.Problem = needsReboot
 	default:
+		r.require("recovery action", queryFailed, unknownValue(action))
 	}
+}
+
+func unknownValue[T ~int | ~int32 | ~uint8](value T) string {
+	return fmt.Sprintf("unknown value %d", value)
 }
 
 func (r *deviceReader) readMIG() {
 	if !r.lib.has("nvmlDeviceGetMigMode") {
 		return
 	}
-	mode, _, ret := r.device.GetMigMode()
-	if ret != nvml.ERROR_NOT_SUPPORTED && !r.ok("MIG mode", ret) {
-		return
-	}
-	r.gpu.MIGEnabled = new(ret == nvml.SUCCESS && mode == nvml.DEVICE_MIG_ENABLE)
-	if !*r.gpu.MIGEnabled || !r.lib.has("nvmlDeviceGetMaxMigDeviceCount") || !r.lib.has("nvmlDeviceGetMigDeviceHandleByIndex") {
-		return
-	}
-	limit, ret := r.device.GetMaxMigDeviceCount()
-	if !r.ok("MIG devices", ret) {
-		return
-	}
-	for index := range limit {
-		if mig, ret := r.device.GetMigDeviceHandleByIndex(index); r.ok(fmt.Sprint("MIG device ", index), ret) {
-			r.gpu.MIGProfiles = append(r.gpu.MIGProfiles, r.migProfile(mig))
-		}
+	switch mode, _, ret := r.handle.GetMigMode(); {
+	case ret == nvml.ERROR_NOT_SUPPORTED, ret == nvml.SUCCESS && mode == nvml.DEVICE_MIG_DISABLE:
+		r.gpu.MIGEnabled = new(false)
+	case !r.ok("MIG mode", ret):
+	case mode == nvml.DEVICE_MIG_ENABLE:
+		r.gpu.MIGEnabled = new(true)
+		r.gpu.MIGUnlisted = !r.readMIGDevices()
+	default:
+		r.require("MIG mode", queryFailed, unknownValue(mode))
 	}
 }
 
-// migProfile takes the end of a name like "NVIDIA A100-SXM4-40GB MIG 1g.5gb".
-func (r *deviceReader) migProfile(mig nvml.Device) string {
-	if r.lib.has("nvmlDeviceGetName") {
-		name, ret := mig.GetName()
-		if _, profile, found := strings.Cut(name, "MIG "); found && ret == nvml.SUCCESS {
-			return cmp.Or(strings.TrimSpace(profile), unknownProfile)
-		}
+// readMIGDevices reports whether it has listed them all.
+func (r *deviceReader) readMIGDevices() bool {
+	if !r.lib.has("nvmlDeviceGetMaxMigDeviceCount") || !r.lib.has("nvmlDeviceGetMigDeviceHandleByIndex") {
+		return false
 	}
-	return unknownProfile
+	limit, ret := r.handle.GetMaxMigDeviceCount()
+	if !r.ok("MIG devices", ret) {
+		return false
+	}
+	for index := range limit {
+		mig, ret := r.handle.GetMigDeviceHandleByIndex(index)
+		if ret == nvml.ERROR_NOT_FOUND { // no device has this index
+			continue
+		}
+		if !r.ok("MIG devices", ret) {
+			return false
+		}
+		r.gpu.MIGProfiles = append(r.gpu.MIGProfiles, r.migProfile(mig, index))
+	}
+	return true
+}
+
+// migProfile takes the end of a name like "NVIDIA A100-SXM4-40GB MIG 1g.5gb".
+func (r *deviceReader) migProfile(mig nvml.Device, index int) string {
+	if !r.lib.has("nvmlDeviceGetName") {
+		return UnknownProfile
+	}
+	name, ret := mig.GetName()
+	if !r.optional(fmt.Sprintf("MIG device %d's name", index), nvmlStatus(ret), r.lib.describe(ret)) {
+		return UnknownProfile
+	}
+	_, profile, _ := strings.Cut(name, "MIG ")
+	return cmp.Or(strings.TrimSpace(profile), UnknownProfile)
 }

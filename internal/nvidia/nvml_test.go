@@ -3,6 +3,7 @@
 package nvidia
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -78,12 +79,21 @@ func stubReport() Report {
 func TestNVMLIsFoundWithNoOtherSignOfAGPU(t *testing.T) {
 	stub := newStubBuilder(t)(t)
 	t.Run("LD_LIBRARY_PATH", func(t *testing.T) { same(t, run(t, stubQuery(t, stub, "")), stubReport()) })
-	for _, dir := range []string{"usr/lib64", "run/nvidia/driver/usr/lib64", "home/kubernetes/bin/nvidia/lib64", "usr/lib/wsl/lib"} {
+	for _, dir := range []string{
+		"usr/lib64", "run/nvidia/driver/usr/lib64", "home/kubernetes/bin/nvidia/lib64", "usr/lib/wsl/lib",
+		"usr/local/glibc/usr/lib", "usr/local/lib", "usr/lib/nvidia/tesla", "usr/lib/" + multiarch() + "/nvidia", "run/opengl-driver/lib",
+	} {
 		t.Run(dir, func(t *testing.T) {
 			link := map[string]string{dir + "/" + libraryName: "-> " + filepath.Join(stub, libraryName)}
 			same(t, run(t, stubQuery(t, "", "", link)), stubReport())
 		})
 	}
+	t.Run("behind an absolute link inside the root", func(t *testing.T) {
+		same(t, run(t, stubQuery(t, "", "", map[string]string{
+			"run/opengl-driver":                    "-> /nix/store/drivers",
+			"nix/store/drivers/lib/" + libraryName: testenv.Read(t, filepath.Join(stub, libraryName)),
+		})), stubReport())
+	})
 }
 
 func TestMissingFunctionCostsOnlyItsOwnFacts(t *testing.T) {
@@ -103,8 +113,8 @@ func TestMissingFunctionCostsOnlyItsOwnFacts(t *testing.T) {
 		"nvmlDeviceGetMemoryInfo":                                each(func(g *GPU) { g.MemoryMiB = 0 }),
 		"nvmlDeviceGetCudaComputeCapability":                     each(func(g *GPU) { g.ComputeCapability = "" }),
 		"nvmlDeviceGetMigMode":                                   each(func(g *GPU) { g.MIGEnabled, g.MIGProfiles = nil, nil }),
-		"nvmlDeviceGetMaxMigDeviceCount":                         each(func(g *GPU) { g.MIGProfiles = nil }),
-		"nvmlDeviceGetMigDeviceHandleByIndex":                    each(func(g *GPU) { g.MIGProfiles = nil }),
+		"nvmlDeviceGetMaxMigDeviceCount":                         each(func(g *GPU) { g.MIGProfiles, g.MIGUnlisted = nil, *g.MIGEnabled }),
+		"nvmlDeviceGetMigDeviceHandleByIndex":                    each(func(g *GPU) { g.MIGProfiles, g.MIGUnlisted = nil, *g.MIGEnabled }),
 		"nvmlDeviceGetFieldValues":                               func(*Report) {},
 		"nvmlDeviceGetGpuFabricInfo":                             func(*Report) {},
 		"nvmlDeviceGetGpuFabricInfoV":                            each(func(g *GPU) { g.Fabric.Health = "" }),
@@ -157,10 +167,50 @@ func TestLostGPUKeepsItsPlace(t *testing.T) {
 			stub0 + " " + lost, stub1 + " Stub GPU usable", stub2 + " Stub GPU usable",
 		})
 	})
-	t.Run("another error is only a warning", func(t *testing.T) {
-		report := run(t, stubQuery(t, stub, "MEMORY=999"))
+	for _, settings := range []string{"ROTATE=1 LOST=0", "ROTATE=2 LOST=2"} {
+		t.Run("NVML counts in another order, "+settings, func(t *testing.T) {
+			same(t, summarize(run(t, stubQuery(t, stub, settings, onBus(stub0, stub1, stub2))).GPUs),
+				[]string{stub0 + " Stub GPU usable", stub1 + " " + lost, stub2 + " Stub GPU usable"})
+		})
+	}
+}
+
+func TestEveryNVMLCallThatFails(t *testing.T) {
+	stub := newStubBuilder(t)(t)
+	for function, index := range map[string]int{
+		"GetHandleByIndex": 1, "PciInfo": 1, "Name": 1, "UUID": 1, "MemoryInfo": 1, "ComputeCapability": 1,
+		"FieldValues": 1, "MigMode": 1, "MaxMigDeviceCount": 0, "MigDeviceHandleByIndex": 0,
+	} {
+		for _, code := range []string{"10", "999"} { // a timeout, and an unknown error
+			t.Run(function+" "+code, func(t *testing.T) {
+				report := run(t, stubQuery(t, stub, fmt.Sprintf("FAIL=%s ON=%d CODE=%s", function, index, code), onBus(stub0, stub1, stub2)))
+				same(t, len(report.GPUs), 3)
+				for i, gpu := range report.GPUs {
+					same(t, gpu.Usable, i != index)
+				}
+				mentions(t, report.GPUs[index].Problem, "(error "+code+")")
+			})
+		}
+	}
+	t.Run("a refusal costs one fact", func(t *testing.T) {
+		report := run(t, stubQuery(t, stub, "FAIL=MemoryInfo CODE=4"))
 		same(t, summarize(report.GPUs), summarize(stubReport().GPUs))
-		mentions(t, report.Warnings, "GPU "+stub1+": NVML cannot read its memory: stub error (error 999)")
+		mentions(t, report.Warnings, "GPU "+stub1+": NVML cannot read its memory: stub error (error 4)")
+	})
+	t.Run("a call that is not supported is no fault", func(t *testing.T) {
+		report := run(t, stubQuery(t, stub, "FAIL=MemoryInfo CODE=3"))
+		same(t, summarize(report.GPUs), summarize(stubReport().GPUs))
+		same(t, report.Warnings, nil)
+	})
+	t.Run("the fabric", func(t *testing.T) {
+		gpu := run(t, stubQuery(t, stub, "FAIL=Fabric CODE=10")).GPUs[1]
+		same(t, gpu.Usable, true)
+		same(t, gpu.Fabric, Fabric{Error: "stub error (error 10)"})
+	})
+	t.Run("the versions", func(t *testing.T) {
+		report := run(t, stubQuery(t, stub, "VERSIONS=999"))
+		same(t, report.DriverVersion+report.CUDAVersion, "")
+		same(t, len(report.Warnings), 2)
 	})
 }
 
@@ -185,17 +235,24 @@ func TestNVMLFabric(t *testing.T) {
 		return Fabric{State: FabricCompleted, Clique: stubClique, Health: health}
 	}
 	for settings, want := range map[string]Fabric{
-		"STATE=0":          {},
-		"STATE=1":          {State: FabricNotStarted},
-		"STATE=2":          {State: FabricInProgress},
-		"STATUS=10":        {State: FabricFailed, Failure: "stub error (error 10)"},
-		"ZERO_CLUSTER=1":   {State: FabricCompleted, Health: FabricHealthy},
-		"HEALTH=2":         attached(FabricUnhealthy),
-		"HEALTH=3":         attached(FabricLimited),
-		"NEWEST=2 MASK=34": attached(""),
-		"NEWEST=2 MASK=18": attached(FabricUnhealthy),
-		"NEWEST=2 MASK=33": attached(FabricLimited),
-		"NEWEST=1":         attached(""),
+		"STATE=0":            {},
+		"STATE=1":            {State: FabricNotStarted},
+		"STATE=2":            {State: FabricInProgress},
+		"STATUS=10":          {State: FabricFailed, Failure: "stub error (error 10)"},
+		"ZERO_CLUSTER=1":     {State: FabricCompleted, Health: FabricHealthy},
+		"HEALTH=2":           attached(FabricUnhealthy),
+		"HEALTH=3":           attached(FabricLimited),
+		"NEWEST=2 MASK=34":   attached(""),
+		"NEWEST=2 MASK=18":   attached(FabricUnhealthy),
+		"NEWEST=2 MASK=33":   attached(FabricLimited),
+		"STATE=9":            {Error: "unknown value 9"},
+		"HEALTH=0 MASK=1":    attached(FabricLimited),
+		"HEALTH=0 MASK=4":    attached(FabricUnhealthy), // a route is being recovered
+		"HEALTH=0 MASK=64":   attached(FabricUnhealthy), // an access timeout is being recovered
+		"HEALTH=0 MASK=256":  attached(""),              // the configuration is correct
+		"HEALTH=0 MASK=1024": attached(FabricUnhealthy), // no partition
+		"HEALTH=0 MASK=1280": attached(FabricUnhealthy), // too few links
+		"NEWEST=1":           attached(""),
 	} {
 		t.Run(settings, func(t *testing.T) { same(t, run(t, stubQuery(t, stub, settings)).GPUs[2].Fabric, want) })
 	}
@@ -205,12 +262,14 @@ func TestNVMLThatDoesNotAnswer(t *testing.T) {
 	stub := newStubBuilder(t)(t)
 	for settings, cause := range map[string]string{
 		"CRASH=1":  "NVML crashed: SIGSEGV",
+		"COUNT=10": "NVML cannot count the GPUs",
 		"INIT=999": "NVML cannot start: stub error (error 999)",
 	} {
 		t.Run(settings, func(t *testing.T) {
 			q := stubQuery(t, stub, settings, onBus(stub0))
-			_, err := q.Run(t.Context())
+			known, err := q.Run(t.Context())
 			mentions(t, err, cause)
+			same(t, known, Report{OnBus: new(1), GPUs: []GPU{{PCI: stub0}}})
 
 			fakeSMI(t, "echo '"+smiXML(stub0)+"'")
 			report := run(t, q)

@@ -64,10 +64,33 @@ func (q *Query) Hints() fingerprint.Hints {
 	return hints
 }
 
-// Run returns a fresh report, or an error if it could not tell. Calls made at
-// the same moment share one.
+// Run returns a fresh report. Calls made at the same moment share one. If it could not
+// tell, it returns an error, and a report of only the cards' addresses, NUMA nodes and
+// number and the kernel module's version.
 func (q *Query) Run(ctx context.Context) (Report, error) {
+	report, err := q.await(ctx)
+	if err == nil {
+		return report, nil
+	}
+	if k, kernelErr := readKernel(q.root); kernelErr == nil && (len(k.cards) > 0 || k.driverLoaded) {
+		return k.report(), err
+	}
+	return Report{}, err
+}
+
+// await returns a little before ctx's deadline, after which the agent would discard
+// the result, even if the driver holds a child that cannot be killed.
+func (q *Query) await(ctx context.Context) (Report, error) {
 	asked := time.Now()
+	var giveUp <-chan time.Time
+	if deadline, ok := ctx.Deadline(); ok {
+		left := deadline.Sub(asked)
+		margin := min(left/5, time.Second)
+		giveUp = time.After(left - margin/2)
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, left-margin, fmt.Errorf("timed out after %s", left.Round(100*time.Millisecond)))
+		defer cancel()
+	}
 	for ctx.Err() == nil {
 		c, joined := q.join(asked)
 		select {
@@ -77,7 +100,7 @@ func (q *Query) Run(ctx context.Context) (Report, error) {
 			}
 		case <-ctx.Done():
 			if joined {
-				q.leave(c)
+				q.leave(c, giveUp)
 			}
 		}
 	}
@@ -102,14 +125,17 @@ func (q *Query) join(asked time.Time) (c *call, joined bool) {
 }
 
 // leave cancels the call when its last waiter leaves, so that no child outlives it.
-func (q *Query) leave(c *call) {
+func (q *Query) leave(c *call, giveUp <-chan time.Time) {
 	q.mu.Lock()
 	c.waiters--
 	last := c.waiters == 0
 	q.mu.Unlock()
 	if last {
 		c.cancel()
-		<-c.done
+		select {
+		case <-c.done:
+		case <-giveUp:
+		}
 	}
 }
 

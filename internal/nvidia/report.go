@@ -6,6 +6,8 @@
 //   - NVIDIA's code runs only in a child process, and at most one at a time.
 //   - A machine with no sign of a card or a driver starts no child.
 //   - A card that fails keeps its number, and so do the others.
+//   - A GPU is usable only if the driver answers for it. Where neither NVML nor
+//     nvidia-smi can be run, it is enough that procfs lists it.
 package nvidia
 
 // Source names the best layer that answered.
@@ -18,6 +20,13 @@ const (
 	SourceProcfs Source = "procfs"
 	SourceSysfs  Source = "sysfs"
 )
+
+func (s Source) name() string {
+	if s == SourceNVML {
+		return "NVML"
+	}
+	return string(s)
+}
 
 // Report is what one read at the machine found. Callers share it, and must not
 // change it. In all of its types, a zero value means "unknown".
@@ -34,6 +43,8 @@ type Report struct {
 type GPU struct {
 	Usable  bool
 	Problem string // why it is not usable, unless a warning covers every card
+	// Unreachable is set if the driver counts the GPU but can say nothing about it.
+	Unreachable bool
 
 	PCI               string // as sysfs spells it
 	NUMANode          string
@@ -43,6 +54,7 @@ type GPU struct {
 	ComputeCapability string
 	MIGEnabled        *bool
 	MIGProfiles       []string // one for each MIG device
+	MIGUnlisted       bool     // MIGProfiles may lack some devices
 	Fabric            Fabric
 }
 
@@ -54,8 +66,8 @@ const (
 	needsReboot = "the driver asks for a reboot; see the kernel log"
 )
 
-// unknownProfile stands for a MIG device that the driver lists but does not name.
-const unknownProfile = "unknown"
+// UnknownProfile stands for a MIG device that the driver lists but does not name.
+const UnknownProfile = "unknown"
 
 // Fabric is a GPU's place in an NVLink fabric.
 type Fabric struct {
@@ -63,6 +75,9 @@ type Fabric struct {
 	Failure string // the cause, when State is FabricFailed
 	Clique  string // "<cluster UUID>.<clique id>", or "" outside a cluster
 	Health  FabricHealth
+
+	Error       string // why the driver did not say whether or where the GPU is attached
+	HealthError string // what it gave in place of a health summary, unless that was "not supported"
 }
 
 // FabricState says how far a GPU has come in joining its fabric.
@@ -86,10 +101,12 @@ const (
 	FabricUnhealthy FabricHealth = "unhealthy"
 )
 
-// cliqueName returns "" for the zero UUID, which a GPU outside any cluster
-// reports along with a completed state.
+// zeroCluster is what a GPU outside any cluster reports, along with a completed state.
+const zeroCluster = "00000000-0000-0000-0000-000000000000"
+
+// cliqueName returns "" for a GPU outside any cluster.
 func cliqueName(cluster, id string) string {
-	if cluster == "" || id == "" || cluster == "00000000-0000-0000-0000-000000000000" {
+	if cluster == zeroCluster {
 		return ""
 	}
 	return cluster + "." + id

@@ -27,7 +27,7 @@ func askSMI(ctx context.Context, path string, k kernel) (answer, *failure) {
 	if failed != nil {
 		return answer{}, failed
 	}
-	if slices.ContainsFunc(a.GPUs, func(gpu GPU) bool { return !gpu.Usable }) {
+	if slices.ContainsFunc(a.GPUs, func(gpu GPU) bool { return gpu.Unreachable }) {
 		a = smi.addSkippedCards(ctx, a, k)
 	}
 	smi.addComputeCapabilities(ctx, a.GPUs)
@@ -67,13 +67,13 @@ func (p smiProgram) query(ctx context.Context, args ...string) (answer, *failure
 }
 
 func smiFailureKind(status int, text string) failureKind {
-	const noPermission, noDevices, noDriver, noLibrary = 4, 6, 9, 12
+	const noDevices, noDriver, noLibrary = 6, 9, 12
 	switch {
 	case status == noDevices, status == noDriver,
 		strings.Contains(text, "couldn't communicate with the NVIDIA driver"),
 		strings.Contains(text, "Driver/library version mismatch"):
 		return driverDown
-	case status == noPermission, status == noLibrary:
+	case status == noLibrary:
 		return unavailable
 	}
 	return undecided
@@ -89,7 +89,9 @@ func lostGPUs(text string) []GPU {
 	pattern := regexp.MustCompile(phrase + `.*?([[:xdigit:]]{4,8}:[[:xdigit:]]{2}:[[:xdigit:]]{2}\.[0-7]): *([^\n<]*)`)
 	var lost []GPU
 	for _, match := range pattern.FindAllStringSubmatch(text, -1) {
-		lost = append(lost, GPU{PCI: pciAddress(match[1]), Problem: "nvidia-smi cannot reach it: " + strings.TrimSpace(match[2])})
+		lost = append(lost, GPU{
+			PCI: pciAddress(match[1]), Unreachable: true, Problem: "nvidia-smi cannot reach it: " + strings.TrimSpace(match[2]),
+		})
 	}
 	return lost
 }
@@ -104,21 +106,21 @@ func (p smiProgram) addSkippedCards(ctx context.Context, a answer, k kernel) ans
 		}
 		one, failed := p.query(ctx, "-i", c.pci)
 		if i := slices.IndexFunc(one.GPUs, isCard); i >= 0 {
-			a.GPUs = append(a.GPUs, one.GPUs[i])
+			a.GPUs, a.Warnings = append(a.GPUs, one.GPUs[i]), append(a.Warnings, one.Warnings...)
 			if one.DriverVersion != "" {
 				a.DriverVersion, a.CUDAVersion = one.DriverVersion, one.CUDAVersion
 			}
-		} else if failed == nil && c.listed {
+		} else if failed == nil && c.listed() {
 			// It complained about the lost card again, not about this one.
-			a.GPUs = append(a.GPUs, GPU{Usable: true, PCI: c.pci})
-			a.Warnings = append(a.Warnings, "GPU "+c.pci+": only procfs describes it, because nvidia-smi stops at a lost GPU")
+			a.GPUs = append(a.GPUs, GPU{PCI: c.pci, Unreachable: true, Problem: "nvidia-smi stops at a lost GPU, and gives no answer for this one"})
 		}
 	}
 	return a
 }
 
 // addComputeCapabilities asks for what the XML lacks. Old drivers refuse the
-// field, and a lost GPU makes the exit status non-zero, so only the lines count.
+// field, and a lost GPU makes the exit status non-zero, so only the lines count. A GPU
+// with no number there has an unknown capability.
 func (p smiProgram) addComputeCapabilities(ctx context.Context, gpus []GPU) {
 	out, _ := p.run(ctx, "--query-gpu=pci.bus_id,compute_cap", "--format=csv,noheader")
 	readComputeCapabilities(string(out.Stdout), gpus)

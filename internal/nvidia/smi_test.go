@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,21 +16,24 @@ func TestSMIWithALostGPU(t *testing.T) {
 		first, second, third = "0000:0a:00.0", "0000:0b:00.0", "0000:0c:00.0"
 		complaint            = "echo 'Unable to determine the device handle for "
 	)
-	for name, c := range map[string]struct{ script, model string }{
-		"it goes on": {complaint + "GPU1: 0000:0B:00.0: Unknown Error'; echo '" + smiXML(first, third) + "'; exit 255", "SMI GPU"},
+	for name, c := range map[string]struct{ script, others string }{
+		"it goes on": {complaint + "GPU1: 0000:0B:00.0: Unknown Error'; echo '" + smiXML(first, third) + "'; exit 255", "SMI GPU usable"},
 		"it answers for one card at a time": {
 			`[ "$3" = -i ] && echo '` + smiXML("%s") + `' | sed "s/%S/$4/" && exit` + "\n" +
-				complaint + "GPU 0000:0B:00.0: Unknown Error'; exit 15", "SMI GPU",
+				complaint + "GPU 0000:0B:00.0: Unknown Error'; exit 15", "SMI GPU usable",
 		},
-		"it always gives up": {complaint + "GPU0000:0B:00.0: Unknown Error' >&2; exit 255", "Proc GPU"},
+		"it always gives up": {
+			complaint + "GPU0000:0B:00.0: Unknown Error' >&2; exit 255",
+			"Proc GPU unusable nvidia-smi stops at a lost GPU, and gives no answer for this one",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			root := newRoot(t, inProcfs(first, second, third))
 			fakeSMI(t, c.script)
 			same(t, summarize(run(t, NewQuery(root, nil)).GPUs), []string{
-				first + " " + c.model + " usable",
+				first + " " + c.others,
 				second + " Proc GPU unusable nvidia-smi cannot reach it: Unknown Error",
-				third + " " + c.model + " usable",
+				third + " " + c.others,
 			})
 		})
 	}
@@ -81,9 +85,39 @@ func TestSMIPlaceholdersAreNotValues(t *testing.T) {
 		<gpu id="00000000:02:00.0"><product_name>A100</product_name><uuid>GPU is lost</uuid></gpu></nvidia_smi_log>`))
 	testenv.Must(t, err)
 	same(t, a, answer{GPUs: []GPU{
-		{Usable: true, PCI: "10000:01:00.0"},
-		{Problem: "nvidia-smi says: GPU is lost", PCI: "0000:02:00.0", Model: "A100"},
+		{Problem: "nvidia-smi cannot read its name: Unknown Error", PCI: "10000:01:00.0"},
+		{Problem: "nvidia-smi says: GPU is lost", Unreachable: true, PCI: "0000:02:00.0", Model: "A100"},
 	}})
+}
+
+// smiGPUWith returns a GPU that has a UUID, and a text in the element at a path such as "a>b".
+func smiGPUWith(t *testing.T, path, text string) (GPU, []string) {
+	t.Helper()
+	for _, name := range slices.Backward(strings.Split(path, ">")) {
+		text = "<" + name + ">" + text + "</" + name + ">"
+	}
+	a, err := parseSMI([]byte("<nvidia_smi_log><gpu><product_name>A100</product_name><uuid>GPU-1</uuid>" + text + "</gpu></nvidia_smi_log>"))
+	testenv.Must(t, err)
+	return a.GPUs[0], a.Warnings
+}
+
+func TestEverySMIFieldThatFails(t *testing.T) {
+	for _, path := range []string{
+		"product_name", "uuid", "fb_memory_usage>total", "mig_mode>current_mig", "gpu_recovery_action", "gpu_reset_status>reset_required",
+	} {
+		t.Run(path, func(t *testing.T) {
+			for _, text := range []string{"Unknown Error", "[Unknown Error]", "Timeout", "GPU is lost", "[GPU requires reset]", "ERR!"} {
+				gpu, _ := smiGPUWith(t, path, text)
+				same(t, gpu.Usable, false)
+				mentions(t, gpu.Problem, strings.Trim(text, "[]"))
+			}
+			for text, warnings := range map[string]int{"N/A": 0, "[Not Supported]": 0, "Insufficient Permissions": 1} {
+				gpu, got := smiGPUWith(t, path, text)
+				same(t, gpu.Usable, true)
+				same(t, len(got), warnings)
+			}
+		})
+	}
 }
 
 func TestSMIRecoveryAction(t *testing.T) {
@@ -91,7 +125,7 @@ func TestSMIRecoveryAction(t *testing.T) {
 		"None": "usable", "N/A": "usable", "Drain P2P": "usable",
 		"Reset": "unusable " + needsReset, "Drain and Reset": "unusable " + needsReset, "Reboot": "unusable " + needsReboot,
 	} {
-		a, err := parseSMI([]byte("<nvidia_smi_log><gpu><gpu_recovery_action>" + action + "</gpu_recovery_action></gpu></nvidia_smi_log>"))
+		a, err := parseSMI([]byte("<nvidia_smi_log><gpu><uuid>GPU-1</uuid><gpu_recovery_action>" + action + "</gpu_recovery_action></gpu></nvidia_smi_log>"))
 		testenv.Must(t, err)
 		same(t, summarize(a.GPUs), []string{want})
 	}

@@ -18,25 +18,19 @@ type smiLog struct {
 }
 
 type smiGPU struct {
-	ID         string     `xml:"id,attr"`
-	BusID      string     `xml:"pci>pci_bus_id"`
-	Name       string     `xml:"product_name"`
-	UUID       string     `xml:"uuid"`
-	Recovery   string     `xml:"gpu_recovery_action"`
-	Memory     string     `xml:"fb_memory_usage>total"`
-	MIGMode    string     `xml:"mig_mode>current_mig"`
-	MIGDevices []struct{} `xml:"mig_devices>mig_device"`
-	Fabric     smiFabric  `xml:"fabric"`
-}
-
-type smiFabric struct {
-	State          string `xml:"state"`
-	Status         string `xml:"status"`
-	Cluster        string `xml:"clusterUuid"`
-	Clique         string `xml:"cliqueId"`
-	Summary        string `xml:"health>summary"`
-	Bandwidth      string `xml:"health>bandwidth"`
-	RouteUnhealthy string `xml:"health>route_unhealthy"`
+	ID            string `xml:"id,attr"`
+	BusID         string `xml:"pci>pci_bus_id"`
+	Name          string `xml:"product_name"`
+	UUID          string `xml:"uuid"`
+	Recovery      string `xml:"gpu_recovery_action"`
+	ResetRequired string `xml:"gpu_reset_status>reset_required"` // older drivers have this instead
+	Memory        string `xml:"fb_memory_usage>total"`
+	MIGMode       string `xml:"mig_mode>current_mig"`
+	MIG           struct {
+		Text    string     `xml:",chardata"`
+		Devices []struct{} `xml:"mig_device"`
+	} `xml:"mig_devices"`
+	Fabric smiFabric `xml:"fabric"`
 }
 
 func parseSMI(output []byte) (answer, error) {
@@ -58,77 +52,76 @@ func parseSMI(output []byte) (answer, error) {
 		return answer{}, err
 	}
 	a := answer{DriverVersion: versionIn(log.DriverVersion), CUDAVersion: versionIn(log.CUDAVersion)}
-	for _, g := range log.GPUs {
-		a.GPUs = append(a.GPUs, g.gpu())
+	for i, g := range log.GPUs {
+		gpu, warnings := g.read().finish(i)
+		a.GPUs, a.Warnings = append(a.GPUs, gpu), append(a.Warnings, warnings...)
 	}
 	return a, nil
 }
 
-func (g smiGPU) gpu() GPU {
-	gpu := GPU{PCI: cmp.Or(pciAddress(g.BusID), pciAddress(g.ID)), Model: smiValue(g.Name), UUID: smiValue(g.UUID)}
-	for _, text := range []string{g.Name, g.UUID, g.Memory, g.MIGMode} {
-		if text = strings.Trim(text, "[] \n"); meansLost(text) {
-			gpu.Problem = "nvidia-smi says: " + text
-			return gpu
-		}
-	}
-	switch action := snakeCase(g.Recovery); {
-	case strings.HasSuffix(action, "reset"):
-		gpu.Problem = needsReset
-		return gpu
-	case strings.HasSuffix(action, "reboot"):
-		gpu.Problem = needsReboot
-		return gpu
-	}
-	gpu.Usable = true
-	if mib, err := strconv.ParseUint(strings.TrimSuffix(smiValue(g.Memory), " MiB"), 10, 64); err == nil {
-		gpu.MemoryMiB = mib
-	}
-	// N/A is a GPU that has no MIG.
-	if mode := strings.TrimSpace(g.MIGMode); mode == "Enabled" || mode == "Disabled" || mode == "N/A" {
-		gpu.MIGEnabled = new(mode == "Enabled")
-	}
-	if len(g.MIGDevices) > 0 {
-		gpu.MIGProfiles = slices.Repeat([]string{unknownProfile}, len(g.MIGDevices))
-	}
-	gpu.Fabric = g.Fabric.fabric()
-	return gpu
+// smiDevice fills in one GPU from the fields of nvidia-smi.
+type smiDevice struct {
+	device
+	answered bool // some field had a value
 }
 
-func (f smiFabric) fabric() Fabric {
-	switch state := FabricState(snakeCase(f.State)); {
-	case state == FabricNotStarted, state == FabricInProgress:
-		return Fabric{State: state}
-	case state != FabricCompleted:
-		return Fabric{}
-	case snakeCase(f.Status) != "success":
-		return Fabric{State: FabricFailed, Failure: strings.TrimSpace(f.Status)}
+func (g smiGPU) read() *smiDevice {
+	d := &smiDevice{device: device{source: SourceSMI}}
+	d.gpu.PCI = cmp.Or(pciAddress(g.BusID), pciAddress(g.ID))
+	d.gpu.Model = d.field("name", g.Name, notAnError)
+	d.gpu.UUID = d.field("UUID", g.UUID, isUUID)
+	d.gpu.MemoryMiB, _ = strconv.ParseUint(strings.TrimSuffix(d.field("memory", g.Memory, isMiB), " MiB"), 10, 64)
+	d.readMIG(g)
+	d.readFabric(g.Fabric)
+	d.readRecoveryAction(g)
+	if !d.answered && d.gpu.Fabric.State == "" && d.gpu.Problem == "" {
+		d.gpu.Problem, d.gpu.Unreachable = "nvidia-smi lists it, but gives no value for it", true
 	}
-	return Fabric{State: FabricCompleted, Clique: cliqueName(snakeCase(smiValue(f.Cluster)), smiValue(f.Clique)), Health: f.health()}
+	return d
 }
 
-func (f smiFabric) health() FabricHealth {
-	switch summary := FabricHealth(snakeCase(f.Summary)); {
-	case summary == FabricHealthy, summary == FabricLimited, summary == FabricUnhealthy:
-		return summary
-	// With no summary, the details can show a fault but cannot rule one out.
-	case snakeCase(f.RouteUnhealthy) == "true":
-		return FabricUnhealthy
-	case snakeCase(f.Bandwidth) == "degraded":
-		return FabricLimited
-	}
-	return ""
-}
-
-// smiValue returns "" for the texts that nvidia-smi prints in place of a value.
-func smiValue(text string) string {
-	text = strings.Trim(text, "[] \n")
-	if meansLost(text) || slices.Contains([]string{"N/A", "Not Supported", "Unknown Error", "Insufficient Permissions"}, text) {
+// field returns the value of a field that a working GPU answers, or "".
+func (d *smiDevice) field(what, text string, valid func(string) bool) string {
+	value, status := smiStatus(text, valid)
+	if !d.require(what, status, smiCause(value, status)) {
 		return ""
+	}
+	d.answered = true
+	return value
+}
+
+func smiCause(text string, status queryStatus) string {
+	if status == queryLost {
+		return "nvidia-smi says: " + text
 	}
 	return text
 }
 
-func meansLost(text string) bool { return text == "GPU is lost" || text == "GPU requires reset" }
+func (d *smiDevice) readMIG(g smiGPU) {
+	validMode := oneOf("enabled", "disabled")
+	// N/A is a GPU that has no MIG. With no such field, the driver is too old to say.
+	text, status := smiStatus(g.MIGMode, validMode)
+	if mode := d.field("MIG mode", g.MIGMode, validMode); mode != "" || status == queryUnsupported && text != "" {
+		d.gpu.MIGEnabled = new(snakeCase(mode) == "enabled")
+	}
+	if len(g.MIG.Devices) > 0 {
+		d.gpu.MIGProfiles = slices.Repeat([]string{UnknownProfile}, len(g.MIG.Devices))
+	} else if snakeCase(text) == "enabled" {
+		d.gpu.MIGUnlisted = d.field("MIG devices", g.MIG.Text, oneOf("none")) == ""
+	}
+}
 
-func snakeCase(text string) string { return strings.Join(strings.Fields(strings.ToLower(text)), "_") }
+func (d *smiDevice) readRecoveryAction(g smiGPU) {
+	action := snakeCase(d.field("recovery action", g.Recovery, func(text string) bool {
+		action := snakeCase(text)
+		return action == "none" || action == "drain_p2p" || strings.Contains(action, "imex") ||
+			strings.HasSuffix(action, "reset") || strings.HasSuffix(action, "reboot")
+	}))
+	required := snakeCase(d.field("reset status", g.ResetRequired, oneOf("yes", "no")))
+	switch {
+	case strings.HasSuffix(action, "reboot"):
+		d.gpu.Problem = needsReboot
+	case strings.HasSuffix(action, "reset"), required == "yes":
+		d.gpu.Problem = needsReset
+	}
+}

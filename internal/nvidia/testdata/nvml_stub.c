@@ -19,6 +19,13 @@ static int setting(const char *name, int otherwise) {
 static int number(nvmlDevice_t d) { return (long)d.handle & 0xff; }
 static int lost_late(nvmlDevice_t d) { return number(d) == setting("STUB_LOST_LATE", -1); }
 
+// On GPU 1, each function whose name holds STUB_FAIL returns STUB_CODE. STUB_ON names another GPU.
+static int fails(const char *function, nvmlDevice_t d) {
+  const char *name = getenv("STUB_FAIL");
+  return name && strstr(function, name) && !((long)d.handle & MIG) && number(d) == setting("STUB_ON", 1);
+}
+#define MAY_FAIL(d) if (fails(__func__, d)) return setting("STUB_CODE", NVML_ERROR_UNKNOWN)
+
 nvmlReturn_t nvmlInit_v2(void) {
   dprintf(1, "a library may print {anything}");
   if (setting("STUB_CRASH", 0)) raise(SIGSEGV);
@@ -30,52 +37,59 @@ const char *nvmlErrorString(nvmlReturn_t r) { return r == NVML_ERROR_GPU_IS_LOST
 
 nvmlReturn_t nvmlSystemGetDriverVersion(char *s, unsigned n) {
   snprintf(s, n, "570.158.01");
-  return NVML_SUCCESS;
+  return setting("STUB_VERSIONS", NVML_SUCCESS);
 }
 
 nvmlReturn_t nvmlSystemGetCudaDriverVersion(int *version) {
   *version = 12080;
-  return NVML_SUCCESS;
+  return setting("STUB_VERSIONS", NVML_SUCCESS);
 }
 
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *n) {
   *n = 3;
-  return NVML_SUCCESS;
+  return setting("STUB_COUNT", NVML_SUCCESS);
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned i, nvmlDevice_t *d) {
-  d->handle = (void *)(long)(GPU + i);
+  d->handle = (void *)(long)(GPU + (i + setting("STUB_ROTATE", 0)) % 3);
+  MAY_FAIL(*d);
   return (int)i == setting("STUB_LOST", -1) ? NVML_ERROR_GPU_IS_LOST : NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t d, nvmlPciInfo_t *pci) {
+  MAY_FAIL(d);
   pci->bus = 0x0a + number(d);
   snprintf(pci->busId, sizeof pci->busId, NVML_DEVICE_PCI_BUS_ID_FMT, 0, pci->bus, 0);
   return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t d, char *s, unsigned n) {
+  MAY_FAIL(d);
   snprintf(s, n, "Stub GPU%s", !((long)d.handle & MIG) ? "" : number(d) ? " MIG 1g.10gb" : " MIG 3g.40gb");
   return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t d, char *s, unsigned n) {
+  MAY_FAIL(d);
   snprintf(s, n, "GPU-%d", number(d));
   return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t d, nvmlMemory_t *memory) {
+  MAY_FAIL(d);
   memory->total = 80ULL << 30;
-  return lost_late(d) ? NVML_ERROR_GPU_IS_LOST : setting("STUB_MEMORY", NVML_SUCCESS);
+  return lost_late(d) ? NVML_ERROR_GPU_IS_LOST : NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t d, int *major, int *minor) {
+  MAY_FAIL(d);
   *major = 9, *minor = 0;
   return NVML_SUCCESS;
 }
 
 // GPU 1 asks for STUB_RECOVERY.
 nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t d, int n, nvmlFieldValue_t *field) {
+  MAY_FAIL(d);
   memset(&field->value, 0xff, sizeof field->value);
   field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
   field->value.uiVal = number(d) == 1 ? setting("STUB_RECOVERY", 0) : 0;
@@ -85,16 +99,19 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t d, int n, nvmlFieldValue_t *f
 
 // GPU 0 is split, GPU 1 will be after a reset, and GPU 2 has no MIG.
 nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t d, unsigned *current, unsigned *pending) {
+  MAY_FAIL(d);
   *current = number(d) == 0, *pending = 1;
   return number(d) == 2 ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t d, unsigned *n) {
+  MAY_FAIL(d);
   *n = 7;
   return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t d, unsigned i, nvmlDevice_t *mig) {
+  MAY_FAIL(d);
   mig->handle = (void *)(long)(MIG + i);
   return i % 3 == 0 ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
 }
@@ -107,11 +124,13 @@ nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t d, unsigned i, nvm
   info->state = setting("STUB_STATE", NVML_GPU_FABRIC_STATE_COMPLETED)
 
 nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t d, nvmlGpuFabricInfo_t *info) {
+  MAY_FAIL(d);
   FILL_FABRIC(info);
   return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t d, nvmlGpuFabricInfoV_t *info) {
+  MAY_FAIL(d);
   int version = info->version >> 24;
   if (version > setting("STUB_NEWEST", 3)) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
   FILL_FABRIC(info);

@@ -1,0 +1,77 @@
+package nvidia
+
+import (
+	"cmp"
+	"fmt"
+)
+
+// queryStatus is how one query about a GPU ended. NVML's return codes and nvidia-smi's
+// texts are both mapped to it, so that the two layers judge a GPU alike.
+type queryStatus int
+
+const (
+	queryAnswered    queryStatus = iota
+	queryUnsupported             // the GPU or the driver has no such thing, which is no fault
+	queryDenied                  // whorl may not ask, which says nothing about the GPU
+	queryLost                    // the GPU is off the bus, or answers nothing until it is reset
+	queryFailed                  // any other error, a timeout, or an answer that whorl does not know
+)
+
+// device collects the results of the queries about one GPU.
+type device struct {
+	source Source
+	gpu    GPU
+	gaps   []string // what could not be read, with the cause
+}
+
+// require records a query that a working GPU answers, and reports whether it did.
+func (d *device) require(what string, status queryStatus, cause string) bool {
+	if status == queryFailed {
+		d.gpu.Problem = cmp.Or(d.gpu.Problem, d.cannotRead(what, cause))
+		return false
+	}
+	return d.optional(what, status, cause)
+}
+
+// optional records a query whose failure costs only its own facts, and reports
+// whether it was answered.
+func (d *device) optional(what string, status queryStatus, cause string) bool {
+	switch status {
+	case queryLost:
+		d.gpu.Problem, d.gpu.Unreachable = cause, true
+	case queryDenied, queryFailed:
+		d.gaps = append(d.gaps, d.cannotRead(what, cause))
+	case queryAnswered, queryUnsupported:
+	}
+	return status == queryAnswered
+}
+
+// fabricAnswered is optional for the fabric, whose failure the source imex must see.
+func (d *device) fabricAnswered(status queryStatus, cause string) bool {
+	if status == queryDenied || status == queryFailed {
+		d.gpu.Fabric = Fabric{Error: cause}
+	}
+	return d.optional("fabric", status, cause)
+}
+
+func (d *device) cannotRead(what, cause string) string {
+	return fmt.Sprintf("%s cannot read its %s: %s", d.source.name(), what, cause)
+}
+
+// finish returns the GPU, which is usable unless a query found a problem. index
+// names it in warnings if it has no address.
+func (d *device) finish(index int) (gpu GPU, warnings []string) {
+	gpu = d.gpu
+	if gpu.Problem != "" {
+		gpu = GPU{Problem: gpu.Problem, Unreachable: gpu.Unreachable, PCI: gpu.PCI, Model: gpu.Model, UUID: gpu.UUID}
+		if !gpu.Unreachable {
+			gpu.Fabric = d.gpu.Fabric
+		}
+		return gpu, nil
+	}
+	for _, gap := range d.gaps {
+		warnings = append(warnings, fmt.Sprintf("GPU %s: %s", cmp.Or(gpu.PCI, fmt.Sprint(index)), gap))
+	}
+	gpu.Usable = true
+	return gpu, warnings
+}
