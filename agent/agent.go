@@ -35,6 +35,7 @@ import (
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/httpapi"
 	"github.com/whorl-agent/whorl/internal/instance"
+	"github.com/whorl-agent/whorl/internal/kmsg"
 	"github.com/whorl-agent/whorl/internal/watch"
 )
 
@@ -131,7 +132,7 @@ func New(options Options) (*Agent, error) {
 	}
 	a.manager = client.NewFingerprintManager(a.log)
 	a.watcher = watch.New(a.log, a.manager.Refresh)
-	a.sources = &sources{log: a.log, watcher: a.watcher, embedded: loading.Fingerprinters}
+	a.sources = &sources{log: a.log, watcher: a.watcher, kernelLog: kmsg.New(cfg.Root), embedded: loading.Fingerprinters}
 	a.server = httpapi.New(httpapi.Backend{
 		Store: a.Store(), Reload: a.Reload, Ready: a.ready, Log: a.log, Stats: a.stats,
 		Publishers:   func() map[string]client.PublisherStatus { return a.controllers.Load().statuses() },

@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/kmsg"
 	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/watch"
 )
@@ -27,6 +28,7 @@ const maxStrayKeys = 5
 type runner struct {
 	log       hclog.Logger
 	watcher   *watch.Watcher
+	kernelLog *kmsg.Log
 	name      string
 	embedded  bool
 	persister persister // nil for most
@@ -45,11 +47,18 @@ type runner struct {
 
 func newRunner(s *sources, source *setting.Source) *runner {
 	name := source.Plugin.Name
-	r := &runner{log: s.log, watcher: s.watcher, name: name, embedded: s.embedded[name] != nil, applied: source, current: source.Fingerprinter}
+	r := &runner{log: s.log, watcher: s.watcher, kernelLog: s.kernelLog, name: name, embedded: s.embedded[name] != nil, applied: source, current: source.Fingerprinter}
 	if r.reloadsInPlace(source) {
 		r.persister, _ = r.current.(persister)
 	}
+	r.shareKernelLog()
 	return r
+}
+
+func (r *runner) shareKernelLog() {
+	if user, ok := r.current.(kmsg.User); ok {
+		user.UseKernelLog(r.kernelLog)
+	}
 }
 
 func (r *runner) configure(source *setting.Source) {
@@ -102,6 +111,7 @@ func (r *runner) apply(source *setting.Source) error {
 	} else if !r.embedded {
 		defer closeFingerprinter(r.log, r.name, r.current)
 		r.current = source.Fingerprinter
+		r.shareKernelLog()
 	}
 	r.applied = source
 	return nil

@@ -10,6 +10,7 @@ import (
 	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/kmsg"
 	"github.com/whorl-agent/whorl/internal/watch"
 )
 
@@ -17,6 +18,8 @@ import (
 type sources struct {
 	log     hclog.Logger
 	watcher *watch.Watcher
+	// kernelLog outlives every config, since its one reader must.
+	kernelLog *kmsg.Log
 	// embedded are the same under every config, and are closed only at the end.
 	embedded map[string]fingerprint.Fingerprinter
 
