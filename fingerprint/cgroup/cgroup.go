@@ -17,7 +17,7 @@ func Plugin() fingerprint.Plugin {
 		Name:     "cgroup",
 		Prefixes: []string{"os.cgroups."},
 		New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
-			return newFingerprinter(setting.Of(s)), nil
+			return fingerprint.WithHints(newFingerprinter(setting.Of(s)), fingerprint.Hints{Paths: []string{collect.MountTable}}), nil
 		},
 	}
 }
@@ -25,9 +25,14 @@ func Plugin() fingerprint.Plugin {
 func newFingerprinter(cfg *setting.All) fingerprint.Fingerprinter {
 	const dir = "sys/fs/cgroup"
 	return collect.Under(cfg.Root, func(tree *files.Tree, r *collect.Report) error {
+		// A hybrid layout is version 1, because that is where its controllers are.
 		if tree.Exists(dir, "cgroup.controllers") {
 			r.Set("os.cgroups.version", "2")
-			r.Set("os.cgroups.controllers", strings.Join(collect.SortedSet(strings.Fields(tree.Value(dir, "cgroup.controllers"))), ","))
+			controllers, known := tree.Lookup(dir, "cgroup.controllers")
+			if !known {
+				r.CannotTell("os.cgroups.controllers")
+			}
+			r.Set("os.cgroups.controllers", strings.Join(collect.SortedSet(strings.Fields(controllers)), ","))
 			return nil
 		}
 		if controllers := slices.DeleteFunc(tree.Names(dir), notController); len(controllers) > 0 {

@@ -32,3 +32,10 @@ func TestCgroup(t *testing.T) {
 func TestEmptyRoot(t *testing.T) {
 	testenv.CheckExactly(t, runOn(t, nil), facts{})
 }
+
+func TestWhatCannotBeReadIsUnknown(t *testing.T) {
+	root := testenv.Tree(t, map[string]string{"sys/fs/cgroup/cgroup.controllers/not a file": ""})
+	result := testenv.ResultOf(t, newFingerprinter(&setting.All{Root: root}))
+	testenv.CheckResult(t, result, map[string]string{"os.cgroups.version": "2"}, "cgroup.controllers")
+	testenv.CheckUnknown(t, result, "os.cgroups.controllers")
+}

@@ -29,6 +29,7 @@ func newFingerprinter(cfg *setting.All) fingerprint.Fingerprinter {
 		}
 		if total <= 0 {
 			r.Warn("%s: gives no MemTotal; check that /proc is mounted, or set memory_total_mb", tree.Path("proc/meminfo"))
+			r.CannotTell("memory.totalbytes")
 			return nil
 		}
 		r.Set("memory.totalbytes", strconv.FormatInt(total, 10))

@@ -41,3 +41,8 @@ func FuzzMeminfo(f *testing.F) {
 func TestEmptyRoot(t *testing.T) {
 	testenv.CheckResult(t, runOn(t, nil), facts{"memory.totalbytes": ""}, "proc/meminfo")
 }
+
+func TestWhatCannotBeReadIsUnknown(t *testing.T) {
+	result := testenv.ResultOf(t, newFingerprinter(&setting.All{Root: testenv.Tree(t, map[string]string{"proc/meminfo": "MemFree: 1 kB\n"})}))
+	testenv.CheckUnknown(t, result, "memory.totalbytes")
+}

@@ -25,13 +25,16 @@ func newFingerprinter(cfg *setting.All) fingerprint.Fingerprinter {
 	return collect.Under(cfg.Root, func(tree *files.Tree, r *collect.Report) error {
 		vendor, product := dmi(tree, "sys_vendor"), dmi(tree, "product_name")
 		if product == "" {
-			product = strings.TrimRight(tree.Value("sys/firmware/devicetree/base/model"), "\x00")
+			product = tree.Value("sys/firmware/devicetree/base/model")
 		}
 		r.Set("platform.vendor", vendor)
 		r.Set("platform.product", product)
 		r.Set("platform.cloud", cloud(tree, vendor, product))
 		if vendor == "Amazon EC2" {
 			r.Set("platform.aws.instance-type", product)
+		}
+		if tree.Failures() > 0 {
+			r.CannotTell("platform.vendor", "platform.product", "platform.cloud", "platform.aws.instance-type")
 		}
 		return nil
 	})

@@ -43,3 +43,10 @@ func TestPlatform(t *testing.T) {
 func TestEmptyRoot(t *testing.T) {
 	testenv.CheckExactly(t, runOn(t, nil), facts{})
 }
+
+func TestWhatCannotBeReadIsUnknown(t *testing.T) {
+	root := testenv.Tree(t, map[string]string{"sys/class/dmi/id/sys_vendor": "-> sys_vendor", "sys/class/dmi/id/product_name": "p5.48xlarge\n"})
+	result := testenv.ResultOf(t, newFingerprinter(&setting.All{Root: root}))
+	testenv.CheckResult(t, result, map[string]string{"platform.product": "p5.48xlarge"}, "sys_vendor")
+	testenv.CheckUnknown(t, result, "platform.vendor", "platform.cloud", "platform.aws.instance-type")
+}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strconv"
 
@@ -15,8 +16,20 @@ import (
 // MiB is the unit of the settings that end in _mb.
 const MiB = 1 << 20
 
+// MountTable, as one of the paths of [fingerprint.Hints], stands for any mount or unmount.
+const MountTable = "/proc/self/mountinfo"
+
+// HereAndUnder returns a path of whorl's own procfs, and the same path under root. The
+// kernel signals changes on the first even where the second is missing.
+func HereAndUnder(root, path string) []string {
+	return slices.Compact([]string{path, filepath.Join(root, path)})
+}
+
 // Report gathers the result of one run.
 type Report struct{ fingerprint.Result }
+
+// NewReport returns an empty Report.
+func NewReport() *Report { return &Report{fingerprint.Result{Facts: map[string]string{}}} }
 
 // Set leaves out an empty value, which means "unknown".
 func (r *Report) Set(key, value string) {
@@ -33,15 +46,38 @@ func (r *Report) Warn(format string, args ...any) {
 	r.Warnings = append(r.Warnings, fmt.Sprintf(format, args...))
 }
 
+// CannotTell records keys, or prefixes of keys, whose facts are missing for lack of an answer.
+func (r *Report) CannotTell(keys ...string) { r.Unknown = append(r.Unknown, keys...) }
+
+// Reading calls read. If that meets an unreadable file, whorl cannot tell the keys.
+func (r *Report) Reading(tree *files.Tree, read func(), keys ...string) {
+	before := tree.Failures()
+	if read(); tree.Failures() > before {
+		r.CannotTell(keys...)
+	}
+}
+
+// Finish returns the result of a run that read tree. A file that is there but cannot be
+// read is a warning. If no fact is left it is an error, so that the last good facts stay.
+func (r *Report) Finish(tree *files.Tree) (fingerprint.Result, error) {
+	if err := tree.Unreadable(); err != nil {
+		if len(r.Facts) == 0 {
+			return fingerprint.Result{}, err
+		}
+		r.Warn("%v", err)
+	}
+	r.Unknown = slices.DeleteFunc(SortedSet(r.Unknown), func(key string) bool { return r.Facts[key] != "" })
+	return r.Result, tree.Err()
+}
+
 // Under makes a fingerprinter of a function that reads the tree under root.
 func Under(root string, read func(*files.Tree, *Report) error) fingerprint.Fingerprinter {
 	return fingerprint.Func(func(context.Context) (fingerprint.Result, error) {
-		tree := files.NewTree(root)
-		r := Report{fingerprint.Result{Facts: map[string]string{}}}
-		if err := read(tree, &r); err != nil {
+		tree, r := files.NewTree(root), NewReport()
+		if err := read(tree, r); err != nil {
 			return fingerprint.Result{}, err
 		}
-		return r.Result, tree.Err()
+		return r.Finish(tree)
 	})
 }
 
