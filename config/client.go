@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"fmt"
-	"net/netip"
 	"os"
 	"slices"
 	"strconv"
@@ -34,12 +33,13 @@ func (l *loader) clientFields() hclfile.Fields {
 		"network_speed":            setting.UnlessZero(&c.NetworkSpeed, hclfile.Int),
 		"host_network":             hclfile.LabelledOr(l.decodeHostNetwork, skipUnlabelled),
 
-		"cpu_total_compute": setting.UnlessZero(&c.CPUTotalCompute, hclfile.Int),
-		"memory_total_mb":   setting.UnlessZero(&c.MemoryTotalMB, hclfile.Int),
-		"disk_total_mb":     setting.UnlessZero(&c.DiskTotalMB, hclfile.Int),
-		"reservable_cores":  unlessEmpty(&l.reservableCores, coreRanges),
-		"reserved":          l.decodeReserved,
-		"alloc_dir":         setting.UnlessZero(&c.AllocDir, setting.Path),
+		"cpu_total_compute":     setting.UnlessZero(&c.CPUTotalCompute, hclfile.Int),
+		"cpu_disable_dmidecode": setting.UnlessZero(&c.CPUDisableDMIDecode, hclfile.Bool),
+		"memory_total_mb":       setting.UnlessZero(&c.MemoryTotalMB, hclfile.Int),
+		"disk_total_mb":         setting.UnlessZero(&c.DiskTotalMB, hclfile.Int),
+		"reservable_cores":      unlessEmpty(&l.reservableCores, coreRanges),
+		"reserved":              l.decodeReserved,
+		"alloc_dir":             setting.UnlessZero(&c.AllocDir, setting.Path),
 
 		"node_class": setting.UnlessZero(&c.NodeClass, setting.Identifier),
 		"node_pool":  setting.UnlessZero(&c.NodePool, setting.Identifier),
@@ -71,7 +71,7 @@ func (l *loader) decodeHostNetwork(block hclfile.Value) {
 		block.Errorf("host_network has an empty label; give it a name")
 	}
 	decodeShared(block, hclfile.Fields{
-		"cidr":      setting.Separated(&network.CIDRs, ",", parseCIDR),
+		"cidr":      setting.Separated(&network.CIDRs, ",", setting.ParseCIDR),
 		"interface": interfaceName(&network.Interface),
 	}, nomadHostNetworkSettings, nil, "")
 	c.HostNetworks = append(c.HostNetworks, network)
@@ -96,14 +96,6 @@ func (l *loader) finishHostNetworks() {
 // skipUnlabelled only warns, because Nomad starts with such a block.
 func skipUnlabelled(block hclfile.Value) {
 	block.Warnf(`%s has no label, and is skipped; write %[1]s "NAME" { ... }`, block.Key)
-}
-
-func parseCIDR(text string) (netip.Prefix, error) {
-	prefix, err := netip.ParsePrefix(text)
-	if err != nil {
-		return prefix, fmt.Errorf(`cannot hold %q; write an address and a prefix length, such as "192.0.2.0/24"`, text)
-	}
-	return prefix.Masked(), nil
 }
 
 func searchPath(into *[]string) hclfile.Decoder {

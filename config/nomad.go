@@ -20,7 +20,7 @@ const (
 
 	nomadClientSettings = `alloc_mounts_dir artifact bind_wildcard_default_host_network
 		bridge_network_hairpin_mode bridge_network_name bridge_network_subnet bridge_network_subnet_ipv6
-		cgroup_parent chroot_env client_max_port client_min_port common_plugin_dir cpu_disable_dmidecode
+		cgroup_parent chroot_env client_max_port client_min_port common_plugin_dir
 		default_ineligible disable_remote_exec disk_free_mb drain_on_shutdown fingerprint
 		gc_disk_usage_threshold gc_inode_usage_threshold gc_interval gc_max_allocs gc_parallel_destroys
 		gc_volumes_on_node_gc host_volume host_volume_plugin_dir host_volumes_dir log_file max_dynamic_port

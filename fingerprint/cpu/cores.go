@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"encoding/binary"
 	"slices"
 	"strconv"
 
@@ -20,9 +19,6 @@ type core struct {
 
 func readCores(tree *files.Tree, online []int, info cpuInfo) []core {
 	estimate := info.ratedMHz()
-	if estimate == 0 {
-		estimate = firmwareMHz(tree)
-	}
 	efficiency := efficiencyCores(tree, online)
 	nominalByMax := map[int]int{}
 	cores := make([]core, len(online))
@@ -53,17 +49,6 @@ func sysfsMHz(tree *files.Tree, cpu string, nominalByMax map[int]int) int {
 		return nominal
 	}
 	return maximum
-}
-
-// firmwareMHz returns the speed at boot from SMBIOS, or 0. It is all that an
-// arm64 virtual machine has, and only root may read it.
-func firmwareMHz(tree *files.Tree) int {
-	const speedOffset = 0x16
-	record, err := files.Read(tree.Path("sys/firmware/dmi/entries/4-0/raw"))
-	if err != nil || len(record) < speedOffset+2 {
-		return 0
-	}
-	return int(binary.LittleEndian.Uint16(record[speedOffset:]))
 }
 
 // efficiencyCores returns the small cores of a hybrid CPU, sorted.

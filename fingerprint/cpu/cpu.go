@@ -32,21 +32,48 @@ func newFingerprinter(cfg *setting.All) fingerprint.Fingerprinter {
 		r.Set("cpu.vendor", info.fields["vendor_id"])
 		r.Set("cpu.type", info.coreType())
 		r.Set("cpu.features", strings.Join(info.features(), ","))
+		if tree.Failures() > 0 {
+			r.CannotTell("cpu.modelname", "cpu.vendor", "cpu.type", "cpu.features")
+		}
 
-		online := parseCPUList(tree.Value(cpuDir, "online"))
+		online, _ := readCPUList(tree, r, cpuDir, "online")
 		if len(online) == 0 {
 			online = info.ids
 		}
 		if len(online) == 0 {
 			r.Warn("%s: lists no CPUs; check that /proc and /sys are mounted", tree.Path("proc/cpuinfo"))
-			return nil
+			r.CannotTell("cpu.", "numa.")
+			return tree.Unreadable()
 		}
 		cores := readCores(tree, online, info)
+		if err := addFirmwareSpeed(r, tree, cores, info, &cfg.Client); err != nil {
+			return err
+		}
 		reportCores(r, cores)
-		reportCompute(r, cores, &cfg.Client)
+		reportCompute(r, tree, cores, &cfg.Client)
 		reportNUMA(r, tree, online)
 		return nil
 	})
+}
+
+// addFirmwareSpeed is the last resort for cores whose speed is unknown.
+func addFirmwareSpeed(r *collect.Report, tree *files.Tree, cores []core, info cpuInfo, client *setting.Client) error {
+	if client.CPUDisableDMIDecode || !slices.ContainsFunc(cores, func(c core) bool { return c.mhz <= 0 }) {
+		return nil
+	}
+	mhz, err := firmwareMHz(tree, info)
+	if files.Exhausted(err) {
+		return err
+	}
+	if err != nil && client.CPUTotalCompute == 0 {
+		r.Warn("%v, so the CPU's speed is unknown; run whorl as root, or set cpu_total_compute or cpu_disable_dmidecode", err)
+	}
+	for i := range cores {
+		if cores[i].mhz <= 0 {
+			cores[i].mhz = mhz
+		}
+	}
+	return nil
 }
 
 func reportCores(r *collect.Report, cores []core) {
@@ -75,35 +102,48 @@ func reportFrequency(r *collect.Report, key string, cores []core) {
 	}
 }
 
-func reportCompute(r *collect.Report, cores []core, client *setting.Client) {
+func reportCompute(r *collect.Report, tree *files.Tree, cores []core, client *setting.Client) {
+	cpuset, cpusetKnown := readCPUSet(tree, r)
 	var reservable, totalMHz, usableMHz int
 	speedsKnown := true
 	for _, c := range cores {
 		speedsKnown = speedsKnown && c.mhz > 0
 		totalMHz += c.mhz
-		allowed := len(client.ReservableCores) == 0 || listed(client.ReservableCores, c.id)
-		if allowed && !listed(client.ReservedCores, c.id) {
+		allows := func(limit []int) bool { return len(limit) == 0 || listed(limit, c.id) }
+		if allows(cpuset) && allows(client.ReservableCores) && !listed(client.ReservedCores, c.id) {
 			reservable++
 			usableMHz += c.mhz
 		}
 	}
-	r.SetInt("cpu.reservablecores", reservable)
+	if cpusetKnown {
+		r.SetInt("cpu.reservablecores", reservable)
+	} else {
+		r.CannotTell("cpu.reservablecores", "cpu.usablecompute")
+	}
+	if !speedsKnown {
+		r.CannotTell("cpu.frequency", "cpu.totalcompute", "cpu.usablecompute")
+	}
 	switch {
 	case client.CPUTotalCompute > 0:
 		r.SetInt("cpu.totalcompute", client.CPUTotalCompute)
 		r.SetInt("cpu.usablecompute", client.CPUTotalCompute)
 	case speedsKnown:
 		r.SetInt("cpu.totalcompute", totalMHz)
-		r.SetInt("cpu.usablecompute", max(usableMHz-client.ReservedCPU, 0))
+		if cpusetKnown {
+			r.SetInt("cpu.usablecompute", max(usableMHz-client.ReservedCPU, 0))
+		}
 	}
 }
 
 func reportNUMA(r *collect.Report, tree *files.Tree, online []int) {
 	const nodeDir = "sys/devices/system/node"
-	nodes := parseCPUList(tree.Value(nodeDir, "online"))
+	nodes, known := readCPUList(tree, r, nodeDir, "online")
+	if !known {
+		r.CannotTell("numa.")
+	}
 	if len(nodes) == 0 {
 		// A kernel built without NUMA has CPUs in sysfs but no nodes.
-		if tree.Exists(cpuDir) && !tree.Exists(nodeDir) {
+		if known && tree.Exists(cpuDir) && !tree.Exists(nodeDir) {
 			r.SetInt("numa.node.count", 1)
 			r.Set("numa.node0.cores", formatCPUList(online))
 		}
@@ -112,7 +152,10 @@ func reportNUMA(r *collect.Report, tree *files.Tree, online []int) {
 	r.SetInt("numa.node.count", len(nodes))
 	for _, node := range nodes {
 		name := "node" + strconv.Itoa(node)
-		ids := parseCPUList(tree.Value(nodeDir, name, "cpulist"))
+		ids, known := readCPUList(tree, r, nodeDir, name, "cpulist")
+		if !known {
+			r.CannotTell("numa." + name + ".cores")
+		}
 		ids = slices.DeleteFunc(ids, func(id int) bool { return !listed(online, id) })
 		r.Set("numa."+name+".cores", formatCPUList(ids))
 	}

@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"encoding/binary"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -131,4 +132,79 @@ func TestThisMachineAgreesWithGetconf(t *testing.T) {
 
 func TestEmptyRoot(t *testing.T) {
 	testenv.CheckResult(t, runOn(t, nil), facts{"cpu.numcores": ""}, "proc/cpuinfo")
+}
+
+func TestTheRootCgroupLimitsReservableCores(t *testing.T) {
+	for _, file := range []string{"cpuset.cpus.effective", "cpuset/cpuset.effective_cpus", "cpuset/cpuset.cpus"} {
+		tree := online("0-55")
+		tree["proc/cpuinfo"] = "processor : 0\nmodel name : Xeon @ 2.00GHz\n"
+		tree["sys/fs/cgroup/"+file] = "3,9,60\n"
+		testenv.CheckResult(t, runOn(t, tree), facts{
+			"cpu.numcores": "56", "cpu.totalcompute": "112000", "cpu.reservablecores": "2", "cpu.usablecompute": "4000",
+		})
+		client := setting.Client{ReservableCores: []int{0, 1, 2, 3}}
+		testenv.CheckResult(t, run(t, setting.All{Root: testenv.Tree(t, tree), Client: client}), facts{"cpu.reservablecores": "1"})
+
+		tree["sys/fs/cgroup/"+file] = "\n"
+		testenv.CheckResult(t, runOn(t, tree), facts{"cpu.reservablecores": "56"})
+
+		tree["sys/fs/cgroup/"+file] = "3;9\n"
+		result := runOn(t, tree)
+		testenv.CheckResult(t, result, facts{"cpu.numcores": "56", "cpu.reservablecores": "", "cpu.usablecompute": ""}, file)
+		testenv.CheckUnknown(t, result, "cpu.reservablecores", "cpu.usablecompute")
+	}
+}
+
+func TestSMBIOSSpeed(t *testing.T) {
+	for name, c := range map[string]struct {
+		mhz, clock, cache   uint16
+		maker, vendor, want string
+		disabled            bool
+	}{
+		"QEMU":                    {mhz: 2000, maker: "QEMU"},
+		"QEMU by its vendor":      {mhz: 2000, vendor: "QEMU"},
+		"QEMU with no names":      {mhz: 2000},
+		"QEMU under another name": {mhz: 2000, cache: 0xffff, maker: "Cloud", vendor: "Cloud"},
+		"VirtualBox":              {mhz: 3000, vendor: "innotek GmbH"},
+		"QEMU with a speed set":   {mhz: 2800, maker: "QEMU", want: "2800"},
+		"metal at 2000 MHz":       {mhz: 2000, clock: 100, cache: 7, maker: "Ampere(R)", vendor: "Supermicro", want: "2000"},
+		"cpu_disable_dmidecode":   {mhz: 2800, maker: "Ampere(R)", disabled: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			record := make([]byte, 0x2a)
+			record[0], record[recordLength] = 4, byte(len(record))
+			for offset, value := range map[int]uint16{maxSpeed: c.mhz, currentSpeed: c.mhz, externalClock: c.clock, l1CacheHandle: c.cache} {
+				binary.LittleEndian.PutUint16(record[offset:], value)
+			}
+			tree := online("0")
+			tree["sys/firmware/dmi/entries/4-0/raw"] = string(record) + c.maker + "\x00\x00"
+			tree["sys/class/dmi/id/sys_vendor"] = c.vendor + "\n"
+			result := run(t, setting.All{Root: testenv.Tree(t, tree), Client: setting.Client{CPUDisableDMIDecode: c.disabled}})
+			testenv.CheckResult(t, result, facts{"cpu.frequency": c.want, "cpu.totalcompute": c.want})
+			if c.want == "" {
+				testenv.CheckUnknown(t, result, "cpu.frequency", "cpu.totalcompute", "cpu.usablecompute")
+			} else {
+				testenv.CheckUnknown(t, result)
+			}
+		})
+	}
+}
+
+func TestListsThatEndInNULOrAreGarbled(t *testing.T) {
+	const node = "sys/devices/system/node/"
+	tree := facts{
+		"proc/cpuinfo":     "processor : 0\nmodel name : Xeon @ 2.00GHz\n",
+		cpuDir + "/online": "0-3\n\x00", node + "online": "0-1\n\x00", node + "node0/cpulist": "0-1\n\x00", node + "node1/cpulist": "2-3\n",
+	}
+	testenv.CheckResult(t, runOn(t, tree), facts{"cpu.numcores": "4", "numa.node.count": "2", "numa.node0.cores": "0-1", "numa.node1.cores": "2-3"})
+
+	tree[node+"node1/cpulist"] = "two\n"
+	result := runOn(t, tree)
+	testenv.CheckResult(t, result, facts{"numa.node0.cores": "0-1", "numa.node1.cores": ""}, "node1/cpulist")
+	testenv.CheckUnknown(t, result, "numa.node1.cores")
+
+	tree[node+"online"] = "both\n"
+	result = runOn(t, tree)
+	testenv.CheckResult(t, result, facts{"cpu.numcores": "4", "numa.node.count": ""}, "node/online")
+	testenv.CheckUnknown(t, result, "numa.")
 }

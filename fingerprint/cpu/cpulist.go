@@ -4,11 +4,25 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/whorl-agent/whorl/internal/collect"
+	"github.com/whorl-agent/whorl/internal/files"
 )
 
 // maxCPUs is far above the kernel's limit, and keeps a garbled range from
 // filling memory.
 const maxCPUs = 1 << 16
+
+// readCPUList returns nil for a file that is missing or empty. One that is unreadable
+// or garbled is not known, and gets a warning.
+func readCPUList(tree *files.Tree, r *collect.Report, elem ...string) (ids []int, known bool) {
+	text, known := tree.Lookup(elem...)
+	if ids = parseCPUList(text); ids == nil && text != "" {
+		r.Warn(`%s: holds %.40q, not a list such as "0-3,8"; facts that need it are left out`, tree.Path(elem...), text)
+		return nil, false
+	}
+	return ids, known
+}
 
 // parseCPUList reads the kernel's "0-3,8" notation, which ascends. It returns
 // nil for anything else.

@@ -58,6 +58,8 @@ type Client struct {
 	ReservedCPU     int   // MHz
 	AllocDir        string
 
+	CPUDisableDMIDecode bool // take no speed from SMBIOS
+
 	NodeClass string
 	NodePool  string
 	Meta      map[string]string
