@@ -10,27 +10,88 @@ import (
 	"github.com/whorl-agent/whorl/internal/setting"
 )
 
-// addPrimary reports the machine's own interface and address, and returns that
-// link. A setting that fails does not fall back on the default route, since a
+// addPrimary reports the machine's own interface and address, and returns that link.
+// A network_interface that fails does not fall back on the default route, since a
 // wrong address is worse than none.
-func (r *report) addPrimary(m *machine, client *setting.Client) *link {
-	primary := m.defaultLink
-	if client.NetworkInterface != "" {
+func (r *report) addPrimary(m *machine, client *setting.Client, preferred []netip.Prefix) *link {
+	named := client.NetworkInterface != ""
+	primary, label := m.defaultLink, ""
+	if named {
 		var err error
-		if primary, err = m.resolve(client.NetworkInterface); err != nil {
-			r.warn("network_interface %q: %v", client.NetworkInterface, err)
+		if primary, label, err = m.resolve(client.NetworkInterface); err != nil {
+			r.Warn("network_interface %q: %v", client.NetworkInterface, err)
+			return nil
+		}
+	}
+	var candidates []candidate
+	if label != "" {
+		candidates = withLabel(m.candidatesOn(primary), label)
+	} else if primary != nil {
+		candidates = append(m.candidatesOn(primary), m.standIns(primary, named)...)
+	}
+	chosen, found := best(candidates, client)
+
+	if len(preferred) > 0 {
+		var elsewhere []candidate
+		if !named {
+			elsewhere = m.candidatesOn(slices.DeleteFunc(m.byPreference(primary), (*link).hidden)...)
+		}
+		if c, other, ok := bestPreferred(preferred, candidates, elsewhere, client); ok {
+			if chosen, found = c, true; other {
+				primary = c.holder
+			}
+		} else {
+			r.Warn("network.prefer_cidr: no address that the node may use is in %v, so it has no effect; compare it with `ip address` and network_interface", preferred)
 		}
 	}
 	if primary == nil {
 		return nil
 	}
-	r.set("network.interface", primary.name)
-	if address, holder := chooseAddress([]*link{primary}, nil, client); holder != nil {
-		r.set("unique.network.ip-address", address.String())
-	} else if client.NetworkInterface != "" {
-		r.warn("network_interface %q: %s has no usable address; give it one or name another link", client.NetworkInterface, primary.name)
+	r.Set("network.interface", primary.name)
+	if found {
+		r.Set("unique.network.ip-address", chosen.Addr().String())
+	} else if named {
+		r.Warn("network_interface %q: %s has no usable address; give it one or name another link", client.NetworkInterface, primary.name)
 	}
 	return primary
+}
+
+// bestPreferred chooses within the first network that holds a candidate, and says
+// whether it had to look beyond the primary link's own.
+func bestPreferred(cidrs []netip.Prefix, own, elsewhere []candidate, client *setting.Client) (c candidate, other, found bool) {
+	for _, cidr := range cidrs {
+		if c, found = best(within(own, cidr), client); found {
+			return c, false, true
+		}
+		if c, found = best(within(elsewhere, cidr), client); found {
+			return c, true, true
+		}
+	}
+	return c, false, false
+}
+
+// standIns returns the addresses of other links that the machine uses on this one: the
+// src of a default route through it, and those on loopback, where a routed host keeps its
+// own. A link that the operator named takes a src only for lack of an address.
+func (m *machine) standIns(l *link, named bool) []candidate {
+	var standIns []candidate
+	for _, holder := range m.links {
+		if holder == l {
+			continue
+		}
+		for _, a := range holder.addresses {
+			isSource := slices.ContainsFunc(m.defaults, func(r route) bool { return r.source == a.Addr() && slices.Contains(r.links, l.index) })
+			if isSource || !named && holder.loopback() && a.reach() == reachRouted {
+				standIns = append(standIns, candidate{address: a, holder: holder, routeSource: isSource, borrowed: named || !isSource})
+			}
+		}
+	}
+	return standIns
+}
+
+// withLabel returns all the candidates for an empty label.
+func withLabel(candidates []candidate, label string) []candidate {
+	return slices.DeleteFunc(candidates, func(c candidate) bool { return label != "" && c.label != label })
 }
 
 // addHostNetworks reports an address for each host_network, and returns the
@@ -39,30 +100,33 @@ func (r *report) addHostNetworks(m *machine, primary *link, client *setting.Clie
 	if len(client.HostNetworks) == 0 {
 		return nil
 	}
-	everyLink := m.byPreference(primary)
+	everyAddress := m.candidatesOn(m.byPreference(primary)...)
 	var selected []*link
 	for _, network := range client.HostNetworks {
 		key := "unique.network.host_network." + network.Name + ".address"
 		if r.Facts[key] != "" {
 			continue
 		}
-		candidates := everyLink
+		candidates := everyAddress
 		if network.Interface != "" {
-			named, err := m.resolve(network.Interface)
+			named, label, err := m.resolve(network.Interface)
 			if err != nil {
-				r.warn("host_network %q: interface %q: %v", network.Name, network.Interface, err)
+				r.Warn("host_network %q: interface %q: %v", network.Name, network.Interface, err)
 				continue
 			}
-			candidates = []*link{named}
+			candidates = withLabel(m.candidatesOn(named), label)
 			selected = append(selected, named)
 		}
-		address, holder := chooseAddress(candidates, network.CIDRs, client)
-		if holder == nil {
-			r.warn("host_network %q: no address on this machine matches; check its cidr and interface", network.Name)
+		if len(network.CIDRs) > 0 {
+			candidates = within(candidates, network.CIDRs...)
+		}
+		chosen, found := best(candidates, client)
+		if !found {
+			r.Warn("host_network %q: no address on this machine matches; check its cidr and interface", network.Name)
 			continue
 		}
-		r.set(key, address.String())
-		selected = append(selected, holder)
+		r.Set(key, chosen.Addr().String())
+		selected = append(selected, chosen.holder)
 	}
 	return selected
 }
@@ -74,7 +138,7 @@ func (m *machine) byPreference(primary *link) []*link {
 		switch {
 		case l == primary:
 			first = append(first, l)
-		case l.loopback() || l.forContainers():
+		case l.loopback() || l.hidden():
 			last = append(last, l)
 		default:
 			ordinary = append(ordinary, l)
@@ -83,58 +147,33 @@ func (m *machine) byPreference(primary *link) []*link {
 	return slices.Concat(first, ordinary, last)
 }
 
-// chooseAddress returns the first address within cidrs and the link that holds
-// it, or a nil link. The preferred family goes first, and link-local last.
-func chooseAddress(links []*link, cidrs []netip.Prefix, client *setting.Client) (netip.Addr, *link) {
-	var best netip.Addr
-	var holder *link
-	for _, l := range links {
-		for _, prefix := range l.addresses {
-			address := prefix.Addr()
-			within := func(cidr netip.Prefix) bool { return cidr.Contains(address) }
-			if len(cidrs) > 0 && !slices.ContainsFunc(cidrs, within) || client.DisallowLinkLocal && address.IsLinkLocalUnicast() {
-				continue
-			}
-			if holder == nil || rank(address, client.PreferredAddressFamily) < rank(best, client.PreferredAddressFamily) {
-				best, holder = address, l
-			}
-		}
-	}
-	return best, holder
-}
-
-func rank(address netip.Addr, preferredFamily string) int {
-	penalty := 0
-	if address.IsLinkLocalUnicast() {
-		penalty += 2
-	}
-	if preferredFamily == "ipv4" && !address.Is4() || preferredFamily == "ipv6" && address.Is4() {
-		penalty++
-	}
-	return penalty
-}
-
-// resolve returns the one link that a name or a template stands for.
-func (m *machine) resolve(setting string) (*link, error) {
+// resolve returns the one link that a name or a template stands for. If the name is an
+// address label, such as "eth0:1", it returns that too.
+func (m *machine) resolve(setting string) (*link, string, error) {
 	name := setting
 	if strings.Contains(setting, "{{") {
 		output, err := m.evaluate(setting)
 		if err != nil {
-			return nil, err
+			return nil, "", err
 		}
 		names := slices.Compact(strings.Fields(output))
 		if len(names) == 0 {
-			return nil, errors.New("the template matches no link; compare it with `ip address`")
+			return nil, "", errors.New("the template matches no link; compare it with `ip address`")
 		}
 		if len(names) > 1 {
-			return nil, fmt.Errorf("the template gives %d names, not one; narrow it or add `limit 1`", len(names))
+			return nil, "", fmt.Errorf("the template gives %d names, not one; narrow it or add `limit 1`", len(names))
 		}
 		name = names[0]
 	}
 	for _, l := range m.links {
 		if l.name == name {
-			return l, nil
+			return l, "", nil
 		}
 	}
-	return nil, fmt.Errorf("there is no link named %q; name one that `ip link` lists", name)
+	for _, l := range m.links {
+		if slices.ContainsFunc(l.addresses, func(a address) bool { return a.label == name }) {
+			return l, name, nil
+		}
+	}
+	return nil, "", fmt.Errorf("there is no link named %q; name a link or a label that `ip address` lists", name)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"net/netip"
 	"slices"
 
 	"github.com/vishvananda/netlink/nl"
@@ -15,6 +14,7 @@ import (
 type machine struct {
 	links       []*link // in index order
 	defaultLink *link   // nil without a default route
+	defaults    []route // of each family that was read, IPv4 first
 }
 
 type link struct {
@@ -26,32 +26,34 @@ type link struct {
 	kind          string // "veth", "bond" and so on; empty for hardware
 	peerElsewhere bool   // its other end or parent is in another namespace
 	fromFixture   bool
-	addresses     []netip.Prefix // in the kernel's order: IPv4 first, primary first
+	ignored       bool      // by ignore_links
+	addresses     []address // in the kernel's order: IPv4 first, primary first
 }
 
 // up needs a carrier. IFF_RUNNING would follow that up to a second late.
 func (l *link) up() bool       { return l.flags&unix.IFF_UP != 0 && l.flags&unix.IFF_LOWER_UP != 0 }
 func (l *link) loopback() bool { return l.flags&unix.IFF_LOOPBACK != 0 }
 
-func readMachine(ctx context.Context) (*machine, error) {
+// readMachine reads the IPv6 default route only if there is no IPv4 one, or if wantIPv6.
+func readMachine(ctx context.Context, wantIPv6 bool) (*machine, error) {
 	n := newRtnetlink()
 	links, err := consistently(func() ([]*link, error) { return n.links(ctx) })
 	if err != nil {
 		return nil, fmt.Errorf("cannot list links: %w", err)
 	}
-	addresses, err := consistently(func() (map[int][]netip.Prefix, error) { return n.addresses(ctx) })
+	addresses, err := consistently(func() (map[int][]address, error) { return n.addresses(ctx) })
 	if err != nil {
 		return nil, fmt.Errorf("cannot list addresses: %w", err)
 	}
-	defaultIndex, err := n.defaultRoute(ctx)
+	defaults, err := n.defaultRoutes(ctx, wantIPv6)
 	if err != nil {
 		return nil, fmt.Errorf("cannot list routes: %w", err)
 	}
 	slices.SortFunc(links, func(a, b *link) int { return a.index - b.index })
-	m := &machine{links: links}
+	m := &machine{links: links, defaults: defaults}
 	for _, l := range links {
 		l.addresses = addresses[l.index]
-		if l.index == defaultIndex {
+		if len(defaults) > 0 && l.index == slices.Min(defaults[0].links) {
 			m.defaultLink = l
 		}
 	}
@@ -96,31 +98,4 @@ func parseLink(reply []byte) *link {
 		}
 	}
 	return l
-}
-
-// addresses returns the lasting addresses by link index.
-func (n rtnetlink) addresses(ctx context.Context) (map[int][]netip.Prefix, error) {
-	request := nl.NewNetlinkRequest(unix.RTM_GETADDR, unix.NLM_F_DUMP)
-	request.AddData(nl.NewIfAddrmsg(unix.AF_UNSPEC))
-	byLink := map[int][]netip.Prefix{}
-	err := n.ask(ctx, request, func(reply []byte) bool {
-		header := nl.DeserializeIfAddrmsg(reply)
-		// Temporary addresses rotate. In IPv4 the same bit only means "secondary".
-		if header.Family == unix.AF_INET6 && header.Flags&(unix.IFA_F_TEMPORARY|unix.IFA_F_DADFAILED) != 0 {
-			return true
-		}
-		var own netip.Addr
-		for attribute, value := range attributes(reply[unix.SizeofIfAddrmsg:]) {
-			// Beside IFA_LOCAL, IFA_ADDRESS is the peer's.
-			if attribute == unix.IFA_LOCAL || attribute == unix.IFA_ADDRESS && !own.IsValid() {
-				own, _ = netip.AddrFromSlice(value)
-			}
-		}
-		if own.IsValid() {
-			index := int(header.Index)
-			byLink[index] = append(byLink[index], netip.PrefixFrom(own, int(header.Prefixlen)))
-		}
-		return true
-	})
-	return byLink, err
 }

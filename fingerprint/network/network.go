@@ -14,74 +14,100 @@ import (
 	"strings"
 
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/collect"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/glob"
+	"github.com/whorl-agent/whorl/internal/hclfile"
 	"github.com/whorl-agent/whorl/internal/setting"
 )
 
-// Plugin declares the source.
-func Plugin() fingerprint.Plugin {
-	return fingerprint.Plugin{Name: "network", Prefixes: []string{"network.", "rdma."}, New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
-		return fingerprint.WithHints(newFingerprinter(setting.Of(s)), fingerprint.Hints{Network: true, Subsystems: []string{"infiniband"}}), nil
-	}}
+// settings are those of the block network { ... }.
+type settings struct {
+	preferCIDRs []netip.Prefix // in order of preference
+	ignoreLinks []string       // globs
 }
 
-func newFingerprinter(cfg *setting.All) fingerprint.Fingerprinter {
+// Plugin declares the source and its block.
+func Plugin() fingerprint.Plugin {
+	return fingerprint.Plugin{
+		Name:     "network",
+		Prefixes: []string{"network.", "rdma."},
+		Blocks:   []string{"network"},
+		New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
+			var own settings
+			err := s.Decode(hclfile.Fields{"network": func(block hclfile.Value) {
+				block.Decode(hclfile.Fields{
+					"prefer_cidr":  setting.Separated(&own.preferCIDRs, ",", setting.ParseCIDR),
+					"ignore_links": hclfile.List(&own.ignoreLinks, parseLinkGlob),
+				})
+			}})
+			hints := fingerprint.Hints{Network: true, Subsystems: []string{"infiniband"}}
+			return fingerprint.WithHints(newFingerprinter(setting.Of(s), own), hints), err
+		},
+	}
+}
+
+// parseLinkGlob refuses what no link's name can match, such as a list in one string.
+func parseLinkGlob(text string) (string, error) {
+	if text == "" || strings.ContainsAny(text, " \t\n/:,?[") {
+		return "", fmt.Errorf(`cannot hold %q; write a link's name, with * for any characters, such as "tap*"`, text)
+	}
+	return text, nil
+}
+
+func newFingerprinter(cfg *setting.All, own settings) fingerprint.Fingerprinter {
+	wantIPv6 := cfg.Client.PreferredAddressFamily == "ipv6" ||
+		slices.ContainsFunc(own.preferCIDRs, func(cidr netip.Prefix) bool { return cidr.Addr().Is6() })
 	return fingerprint.Func(func(ctx context.Context) (fingerprint.Result, error) {
-		m, err := readMachine(ctx)
+		m, err := readMachine(ctx, wantIPv6)
 		if err != nil {
 			return fingerprint.Result{}, err
 		}
 		tree := files.NewTree(cfg.Root)
 		m.addFixtureLinks(tree)
+		for _, l := range m.links {
+			l.ignored = glob.Any(own.ignoreLinks, l.name)
+		}
 
-		r := report{fingerprint.Result{Facts: map[string]string{}}}
-		primary := r.addPrimary(m, &cfg.Client)
+		r := report{collect.NewReport()}
+		primary := r.addPrimary(m, &cfg.Client, own.preferCIDRs)
 		selected := append(r.addHostNetworks(m, primary, &cfg.Client), primary, m.defaultLink)
 		for _, l := range m.links {
-			if !l.forContainers() || slices.Contains(selected, l) {
+			if !l.hidden() || slices.Contains(selected, l) {
 				r.addLink(tree, l)
 			}
 		}
 		if primary != nil && cfg.Client.NetworkSpeed > 0 {
-			r.set("network.link."+primary.name+".speed_mbps", strconv.Itoa(cfg.Client.NetworkSpeed))
+			r.Set("network.link."+primary.name+".speed_mbps", strconv.Itoa(cfg.Client.NetworkSpeed))
 		}
 		r.addRDMA(tree)
-		return r.Result, tree.Err()
+		return r.Finish(tree)
 	})
 }
 
 // report gathers the result of one run.
-type report struct{ fingerprint.Result }
-
-// set leaves out an empty value, which means "unknown".
-func (r *report) set(key, value string) {
-	if value != "" {
-		r.Facts[key] = value
-	}
-}
-
-func (r *report) warn(format string, args ...any) {
-	r.Warnings = append(r.Warnings, fmt.Sprintf(format, args...))
-}
+type report struct{ *collect.Report }
 
 func (r *report) addLink(tree *files.Tree, l *link) {
 	prefix := "network.link." + l.name + "."
-	r.set(prefix+"up", strconv.FormatBool(l.up()))
+	r.Set(prefix+"up", strconv.FormatBool(l.up()))
 	if l.mtu > 0 {
-		r.set(prefix+"mtu", strconv.Itoa(l.mtu))
+		r.Set(prefix+"mtu", strconv.Itoa(l.mtu))
 	}
 	if !l.loopback() {
-		r.set(prefix+"speed_mbps", l.speed(tree))
-		r.set(prefix+"driver", l.driver(tree))
+		r.Reading(tree, func() {
+			r.Set(prefix+"speed_mbps", l.speed(tree))
+			r.Set(prefix+"driver", l.driver(tree))
+		}, prefix+"speed_mbps", prefix+"driver")
 	}
 	if slices.ContainsFunc(l.mac, func(b byte) bool { return b != 0 }) {
-		r.set("unique."+prefix+"mac", l.mac.String())
+		r.Set("unique."+prefix+"mac", l.mac.String())
 	}
 	var addresses []string
 	for _, address := range slices.SortedFunc(slices.Values(l.addresses), compareAddresses) {
 		addresses = append(addresses, address.String())
 	}
-	r.set("unique."+prefix+"addresses", strings.Join(addresses, ","))
+	r.Set("unique."+prefix+"addresses", strings.Join(addresses, ","))
 }
 
-func compareAddresses(a, b netip.Prefix) int { return a.Addr().Compare(b.Addr()) }
+func compareAddresses(a, b address) int { return a.Addr().Compare(b.Addr()) }

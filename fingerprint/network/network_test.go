@@ -22,7 +22,7 @@ const ipAddress = "unique.network.ip-address"
 
 func run(t *testing.T, root string, client setting.Client) fingerprint.Result {
 	t.Helper()
-	result, err := newFingerprinter(&setting.All{Root: root, Client: client}).Fingerprint(t.Context())
+	result, err := newFingerprinter(&setting.All{Root: root, Client: client}, settings{}).Fingerprint(t.Context())
 	testenv.Must(t, err)
 	return result
 }
@@ -205,7 +205,7 @@ func TestContainersChangeNoFact(t *testing.T) {
 }
 
 func TestForContainers(t *testing.T) {
-	addressed := []netip.Prefix{netip.MustParsePrefix("192.0.2.1/24")}
+	addressed := []address{{Prefix: netip.MustParsePrefix("192.0.2.1/24")}}
 	for l, want := range map[*link]bool{
 		{name: "flannel.1", kind: "vxlan"}:                                      true,
 		{name: "tunl0", kind: "ipip"}:                                           true,
@@ -295,7 +295,44 @@ func TestFixtureTree(t *testing.T) {
 func TestCancelledRunFails(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := newFingerprinter(&setting.All{Root: "/"}).Fingerprint(ctx); !errors.Is(err, context.Canceled) {
+	if _, err := newFingerprinter(&setting.All{Root: "/"}, settings{}).Fingerprint(ctx); !errors.Is(err, context.Canceled) {
 		t.Errorf("err = %v", err)
 	}
+}
+
+func TestGuestsAndIgnoredLinksChangeNoFact(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	source := newFingerprinter(&setting.All{Root: "/"}, settings{ignoreLinks: []string{"lab*"}})
+	before := testenv.ResultOf(t, source)
+	testenv.IP(t, "link add fwln100i0 type veth peer name fwpr100p0")
+	for name := range strings.FieldsSeq("tap100i0 fwbr100i0 vif3.0 macvtap2 virbr0 qbr0a1b2c3d-4e one-12-0 lab7") {
+		testenv.IP(t, "link add "+name+" type bridge")
+	}
+	if diff := cmp.Diff(before, testenv.ResultOf(t, source)); diff != "" {
+		t.Error(diff)
+	}
+
+	testenv.IP(t, "link add vmbr0 type bridge", "link set lab7 up", "route add default dev lab7")
+	testenv.CheckResult(t, testenv.ResultOf(t, source), facts{"network.link.vmbr0.mtu": "1500", "network.link.lab7.mtu": "1500"})
+}
+
+func TestSoftwareRDMALinks(t *testing.T) {
+	const ib = rdmaDir + "/"
+	testenv.CheckResult(t, run(t, testenv.Tree(t, facts{
+		ib + "rxe0/parent": "eth2\n", ib + "siw0/ports/1/gid_attrs/ndevs/0": "eth3\n",
+	}), setting.Client{}), facts{"rdma.rxe0.links": "eth2", "rdma.siw0.links": "eth3"})
+}
+
+func TestWhatCannotBeReadIsUnknown(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	addVeth(t, "e0")
+	result := run(t, testenv.Tree(t, facts{
+		netDir + "/e0/speed": "-> speed", rdmaDir + "/mlx5_0/ports/1/state": "-> state", rdmaDir + "/mlx5_1/ports/1/state": "4: ACTIVE\n",
+	}), setting.Client{})
+	testenv.CheckResult(t, result, facts{"network.link.e0.up": "true", "rdma.mlx5_1.port.1.state": "active"}, "e0/speed")
+	testenv.CheckUnknown(t, result, "network.link.e0.speed_mbps", "rdma.mlx5_0.", "unique.rdma.mlx5_0.")
 }

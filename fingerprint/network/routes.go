@@ -9,8 +9,6 @@ import (
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
-
-	"github.com/whorl-agent/whorl/internal/files"
 )
 
 // maxRoutes is how many routes are worth reading in search of the default one.
@@ -19,29 +17,41 @@ const maxRoutes = 2000
 
 type route struct {
 	destination netip.Addr // invalid for a default route
+	source      netip.Addr // its src, if it has one
 	isDefault   bool
 	metric      uint32
 	links       []int // of the live next hops
 	opaque      bool  // it names a next-hop object, and no link
 }
 
-// defaultRoute returns the index of the link that the main table's default
-// route leaves by, IPv4 before IPv6, or 0.
-func (n rtnetlink) defaultRoute(ctx context.Context) (int, error) {
+// defaultRoutes returns the main table's default routes, IPv4 first. Each has a link.
+// It stops at the first unless both families are wanted.
+func (n rtnetlink) defaultRoutes(ctx context.Context, both bool) ([]route, error) {
+	var found []route
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
-		index, err := consistently(func() (int, error) { return n.defaultRouteOf(ctx, family) })
-		// The kernel refuses when there is no such table, family or route.
-		if answer, refused := errors.AsType[refusal](err); refused && !files.Exhausted(answer.Errno) {
-			continue
+		r, err := consistently(func() (route, error) { return n.defaultRouteOf(ctx, family) })
+		if err != nil && !noRoute(err) {
+			return nil, err
 		}
-		if index != 0 || err != nil {
-			return index, err
+		if len(r.links) > 0 {
+			if found = append(found, r); !both {
+				break
+			}
 		}
 	}
-	return 0, nil
+	return found, nil
 }
 
-func (n rtnetlink) defaultRouteOf(ctx context.Context, family uint8) (int, error) {
+// noRoute reports whether the kernel answered that there is no such table, family or
+// route. The last three answers are those of blackhole, prohibit and throw routes.
+func noRoute(err error) bool {
+	answer, refused := errors.AsType[refusal](err)
+	return refused && slices.Contains([]unix.Errno{
+		unix.ENOENT, unix.EAFNOSUPPORT, unix.EOPNOTSUPP, unix.ENETUNREACH, unix.EHOSTUNREACH, unix.EINVAL, unix.EACCES, unix.EAGAIN,
+	}, answer.Errno)
+}
+
+func (n rtnetlink) defaultRouteOf(ctx context.Context, family uint8) (route, error) {
 	request := nl.NewNetlinkRequest(unix.RTM_GETROUTE, unix.NLM_F_DUMP)
 	request.AddData(&nl.RtMsg{RtMsg: unix.RtMsg{Family: family, Table: unix.RT_TABLE_MAIN}})
 	var defaults []route
@@ -60,19 +70,21 @@ func (n rtnetlink) defaultRouteOf(ctx context.Context, family uint8) (int, error
 		return !pastDefaults && seen < maxRoutes
 	})
 	if err != nil || len(defaults) == 0 && seen < maxRoutes {
-		return 0, err
+		return route{}, err
 	}
+	var lowest route
 	if len(defaults) > 0 {
-		if best := slices.MinFunc(defaults, func(a, b route) int { return cmp.Compare(a.metric, b.metric) }); !best.opaque {
-			return slices.Min(best.links), nil
-		}
+		lowest = slices.MinFunc(defaults, func(a, b route) int { return cmp.Compare(a.metric, b.metric) })
 	}
-	return n.lookUpDefault(ctx, family)
+	if len(lowest.links) == 0 {
+		lowest.links, err = n.lookUpDefault(ctx, family)
+	}
+	return lowest, err
 }
 
 // lookUpDefault asks which way an unassigned address would go. Nothing is sent.
-// It is second best, because policy rules and broad routes sway the answer.
-func (n rtnetlink) lookUpDefault(ctx context.Context, family uint8) (int, error) {
+// It is only a fallback, because policy rules and broad routes can change the answer.
+func (n rtnetlink) lookUpDefault(ctx context.Context, family uint8) ([]int, error) {
 	unassigned := netip.MustParseAddr("240.0.0.1")
 	if family == unix.AF_INET6 {
 		unassigned = netip.MustParseAddr("4000::1")
@@ -80,14 +92,12 @@ func (n rtnetlink) lookUpDefault(ctx context.Context, family uint8) (int, error)
 	request := nl.NewNetlinkRequest(unix.RTM_GETROUTE, 0)
 	request.AddData(&nl.RtMsg{RtMsg: unix.RtMsg{Family: family, Dst_len: uint8(unassigned.BitLen())}})
 	request.AddData(nl.NewRtAttr(unix.RTA_DST, unassigned.AsSlice()))
-	index := 0
+	var links []int
 	err := n.ask(ctx, request, func(reply []byte) bool {
-		if links := parseRoute(reply).links; len(links) > 0 {
-			index = links[0]
-		}
+		links = parseRoute(reply).links
 		return false
 	})
-	return index, err
+	return links, err
 }
 
 func parseRoute(reply []byte) route {
@@ -98,6 +108,8 @@ func parseRoute(reply []byte) route {
 		switch attribute {
 		case unix.RTA_DST:
 			r.destination, _ = netip.AddrFromSlice(value)
+		case unix.RTA_PREFSRC:
+			r.source, _ = netip.AddrFromSlice(value)
 		case unix.RTA_PRIORITY:
 			r.metric = uint32At(value, 0)
 		case unix.RTA_OIF:

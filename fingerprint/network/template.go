@@ -45,8 +45,8 @@ func (m *machine) ifAddrs() sockaddr.IfAddrs {
 	var all sockaddr.IfAddrs
 	for _, l := range m.links {
 		iface := net.Interface{Index: l.index, MTU: l.mtu, Name: l.name, HardwareAddr: l.mac, Flags: netFlags(l.flags)}
-		for _, prefix := range l.addresses {
-			if address, err := sockaddr.NewIPAddr(prefix.String()); err == nil {
+		for _, own := range l.addresses {
+			if address, err := sockaddr.NewIPAddr(own.String()); err == nil {
 				all = append(all, sockaddr.IfAddr{SockAddr: address, Interface: iface})
 			}
 		}
