@@ -32,7 +32,9 @@ func newFingerprinter(cfg *setting.All) fingerprint.Fingerprinter {
 		for _, address := range addresses {
 			id := func(file string) string { return strings.TrimPrefix(tree.Value(dir, address, file), "0x") }
 			kind := pciKind(id("class"))
-			if kind == "" {
+			// A virtual function is a share of another device. It lacks the link to that device
+			// while it is added or removed, but since Linux 5.13 it has a file of its own too.
+			if kind == "" || tree.HasEntry(dir, address, "physfn") || tree.HasEntry(dir, address, "sriov_vf_msix_count") {
 				continue
 			}
 			if vendor, device := id("vendor"), id("device"); vendor != "" && device != "" {
@@ -44,7 +46,8 @@ func newFingerprinter(cfg *setting.All) fingerprint.Fingerprinter {
 			r.SetInt(group+".count", len(devices))
 			r.Set(group+".devices", strings.Join(collect.SortedSet(devices), ","))
 		}
-		return nil
+		// A device that could not be read would make a count too low.
+		return tree.Unreadable()
 	})
 }
 

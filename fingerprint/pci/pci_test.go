@@ -1,6 +1,8 @@
 package pci
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/whorl-agent/whorl/fingerprint"
@@ -44,4 +46,33 @@ func TestPCI(t *testing.T) {
 
 func TestEmptyRoot(t *testing.T) {
 	testenv.CheckExactly(t, runOn(t, nil), facts{})
+}
+
+func TestVirtualFunctionsAreNotDevices(t *testing.T) {
+	tree := facts{}
+	for kind, class := range []string{"030200", "020000"} {
+		for function := range 17 {
+			dir := fmt.Sprintf("sys/bus/pci/devices/0000:0%d:%02x.0/", kind, function)
+			tree[dir+"class"], tree[dir+"vendor"], tree[dir+"device"] = "0x"+class+"\n", "0x10de\n", fmt.Sprintf("0x233%d\n", min(function, 1))
+			switch function {
+			case 0:
+			case 16: // it is being removed
+				tree[dir+"sriov_vf_msix_count"] = ""
+			default:
+				tree[dir+"physfn"] = fmt.Sprintf("-> ../0000:0%d:00.0", kind)
+			}
+		}
+	}
+	testenv.CheckExactly(t, runOn(t, tree), facts{
+		"pci.count":              "34",
+		"pci.display.10de.count": "1", "pci.display.10de.devices": "2330",
+		"pci.network.10de.count": "1", "pci.network.10de.devices": "2330",
+	})
+}
+
+func TestAnUnreadableDeviceGivesNoLowerCount(t *testing.T) {
+	root := testenv.Tree(t, facts{"sys/bus/pci/devices/0000:01:00.0/class": "-> class"})
+	if result, err := newFingerprinter(&setting.All{Root: root}).Fingerprint(t.Context()); err == nil || !strings.Contains(err.Error(), "0000:01:00.0/class") {
+		t.Errorf("got %v, %v", result, err)
+	}
 }
