@@ -22,8 +22,8 @@ import (
 const (
 	callTimeout = 3 * time.Second
 	maxReply    = 64 << 10
-	// bindGrace covers the moment between a new socket's bind, which wakes the
-	// watcher, and its listen.
+	// bindGrace is how long a new socket may refuse connections. Its file appears,
+	// and starts a run, just before its server listens.
 	bindGrace = 100 * time.Millisecond
 
 	needsRoot = "run whorl as root to check DRA drivers"

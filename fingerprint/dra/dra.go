@@ -22,19 +22,24 @@ import (
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/hclfile"
+	"github.com/whorl-agent/whorl/internal/printable"
 	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 const (
 	// A driver that crashes or hangs changes no file, so only asking finds out.
 	recheckInterval = 10 * time.Second
+	// runTimeout allows the two calls of a check, and ends the wait on a dead kubelet_dir.
+	runTimeout = 8 * time.Second
 	// maxParallel is far more than a node has drivers, and spares descriptors.
 	maxParallel = 64
+
+	driverPrefix = "dra.driver."
 )
 
 // Plugin declares the source and its block, dra { ... }.
 func Plugin() fingerprint.Plugin {
-	return fingerprint.Plugin{Name: "dra", Blocks: []string{"dra"}, Slow: true, New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
+	return fingerprint.Plugin{Name: "dra", Blocks: []string{"dra"}, Slow: true, Timeout: runTimeout, New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
 		var dir string
 		err := s.Decode(hclfile.Fields{"dra": func(block hclfile.Value) { block.Decode(hclfile.Fields{"kubelet_dir": setting.Path(&dir)}) }})
 		return newKubelet(s.Root(), cmp.Or(dir, filepath.Join(s.Root(), "/var/lib/kubelet"))), err
@@ -52,7 +57,7 @@ func (k kubelet) Fingerprint(ctx context.Context) (fingerprint.Result, error) {
 	sockets, err := k.registrationSockets()
 	switch {
 	case errors.Is(err, fs.ErrPermission):
-		return fingerprint.Result{Warnings: []string{err.Error() + "; " + needsRoot}}, nil
+		return fingerprint.Result{Warnings: []string{err.Error() + "; " + needsRoot}, Unknown: []string{driverPrefix}}, nil
 	case err != nil || len(sockets) == 0:
 		return fingerprint.Result{}, err
 	}
@@ -77,8 +82,9 @@ func (k kubelet) Fingerprint(ctx context.Context) (fingerprint.Result, error) {
 func (k kubelet) describe(instances []instance) fingerprint.Result {
 	result := fingerprint.Result{Facts: map[string]string{}, RecheckAfter: recheckInterval}
 	var owners map[string]string
+	var unlisted error
 	if slices.ContainsFunc(instances, func(i instance) bool { return !i.answered }) {
-		owners = k.ownersBySocket()
+		owners, unlisted = k.ownersBySocket()
 	}
 	drivers := map[string][]instance{}
 	for _, i := range instances {
@@ -93,7 +99,13 @@ func (k kubelet) describe(instances []instance) fingerprint.Result {
 			drivers[i.driver] = append(drivers[i.driver], i)
 		case !i.leftover():
 			result.Warnings = append(result.Warnings, i.summary())
+		case unlisted != nil:
+			result.Warnings = append(result.Warnings, fmt.Sprintf("%s, and its driver is unknown: %s", i.summary(), printable.Line(unlisted.Error())))
 		}
+	}
+	// Each warning so far is about a socket that may be any driver's.
+	if len(result.Warnings) > 0 {
+		result.Unknown = []string{driverPrefix}
 	}
 	for _, name := range slices.Sorted(maps.Keys(drivers)) {
 		describeDriver(&result, name, drivers[name])
@@ -114,7 +126,7 @@ func describeDriver(result *fingerprint.Result, name string, instances []instanc
 			faults = append(faults, i.summary())
 		}
 	}
-	prefix := "dra.driver." + name + "."
+	prefix := driverPrefix + name + "."
 	result.Facts[prefix+"healthy"] = strconv.FormatBool(healthy)
 	result.Facts[prefix+"instances"] = strconv.Itoa(running)
 	switch {

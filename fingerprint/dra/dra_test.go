@@ -24,7 +24,7 @@ import (
 const leftBehind = "no instance is running, and its sockets were left behind"
 
 func TestAbsentWithoutSockets(t *testing.T) {
-	for _, tree := range []map[string]string{nil, {"plugins_registry/notes.sock": "text", "plugins_registry/folder/x": ""}} {
+	for _, tree := range []map[string]string{nil, {"plugins_registry/notes.sock": "text", "plugins_registry/directory/x": ""}} {
 		dir := testenv.Tree(t, tree)
 		source := newKubelet("/", dir)
 		got, err := source.Fingerprint(t.Context())
@@ -122,11 +122,11 @@ func TestNameAndEndpointComeFromGetInfo(t *testing.T) {
 }
 
 func TestKubeletFolderMountedElsewhere(t *testing.T) {
-	for name, folder := range map[string]string{"short": "host", "over 107 bytes": strings.Repeat("x", 120)} {
+	for name, directory := range map[string]string{"short": "host", "over 107 bytes": strings.Repeat("x", 120)} {
 		t.Run(name, func(t *testing.T) {
 			n := newNode(t)
 			n.start(plugin{}, gpu, "")
-			moved := filepath.Join(newNode(t).dir, folder)
+			moved := filepath.Join(newNode(t).dir, directory)
 			testenv.Must(t, os.Rename(n.dir, moved))
 			n.dir = moved
 			n.expect(healthy(gpu, "1"))

@@ -8,12 +8,13 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/whorl-agent/whorl/internal/files"
 )
 
-// kubelet is the folder in which the kubelet meets its plugins.
+// kubelet is the directory in which the kubelet meets its plugins.
 type kubelet struct {
 	dir     string
 	root    string // where the host's own paths are
@@ -29,7 +30,7 @@ func (k kubelet) registrationSockets() ([]string, error) {
 	}
 	var sockets []string
 	for _, entry := range entries {
-		if path := filepath.Join(k.registry(), entry.Name()); !strings.HasPrefix(entry.Name(), ".") && isSocket(path) {
+		if path := filepath.Join(k.registry(), entry.Name()); !strings.HasPrefix(entry.Name(), ".") && mayBeSocket(path) {
 			sockets = append(sockets, path)
 		}
 	}
@@ -37,7 +38,7 @@ func (k kubelet) registrationSockets() ([]string, error) {
 }
 
 // socketsOf returns where an instance may register. A driver takes the first name
-// that fits under the folder as it sees it, which may not be as whorl does.
+// that fits under the directory as it sees it, which may not be as whorl does.
 func (k kubelet) socketsOf(driver, uid string) []string {
 	socket := func(name string) string { return filepath.Join(k.registry(), name+"-reg.sock") }
 	if uid == "" {
@@ -53,14 +54,20 @@ func digest(text string, size int) string {
 
 // ownersBySocket names the drivers of registration sockets that cannot speak for
 // themselves. Such a socket's name may be a hash or a CSI plugin's, but the path
-// of the service socket beside it gives the type, the driver and the uid.
-func (k kubelet) ownersBySocket() map[string]string {
-	owners := map[string]string{}
+// of the service socket beside it gives the type, the driver and the uid. The error is
+// that of the first directory that could not be listed.
+func (k kubelet) ownersBySocket() (owners map[string]string, unlisted error) {
+	list := func(dir string) []fs.DirEntry {
+		entries, err := files.ReadDir(dir)
+		if unlisted == nil && !missing(err) {
+			unlisted = err
+		}
+		return entries
+	}
+	owners = map[string]string{}
 	plugins := filepath.Join(k.dir, "plugins")
-	drivers, _ := files.ReadDir(plugins) // what cannot be listed stays unnamed
-	for _, driver := range drivers {
-		entries, _ := files.ReadDir(filepath.Join(plugins, driver.Name()))
-		for _, entry := range entries {
+	for _, driver := range list(plugins) {
+		for _, entry := range list(filepath.Join(plugins, driver.Name())) {
 			stem := strings.TrimSuffix(entry.Name(), ".sock")
 			uid, rolling := strings.CutPrefix(stem, "dra-")
 			if entry.Type() != fs.ModeSocket || !validName(driver.Name()) || !rolling && stem != "dra" {
@@ -74,11 +81,11 @@ func (k kubelet) ownersBySocket() map[string]string {
 			}
 		}
 	}
-	return owners
+	return owners, unlisted
 }
 
 // locate turns an endpoint, which is a path on the host, into one that whorl can
-// open, though it may have the kubelet's folder mounted elsewhere.
+// open, though it may have the kubelet's directory mounted elsewhere.
 func (k kubelet) locate(endpoint string) string {
 	endpoint = filepath.Clean(endpoint)
 	if strings.HasPrefix(endpoint, filepath.Clean(k.dir)+"/") {
@@ -95,6 +102,19 @@ func (k kubelet) locate(endpoint string) string {
 func isSocket(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.Mode().Type() == fs.ModeSocket
+}
+
+// mayBeSocket is also true for a file that cannot be examined, so that dialling it gives the cause.
+func mayBeSocket(path string) bool {
+	info, err := os.Stat(path)
+	if err != nil {
+		return !missing(err)
+	}
+	return info.Mode().Type() == fs.ModeSocket
+}
+
+func missing(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, files.ErrDanglingLink)
 }
 
 // validName reports whether a name is fit for a fact's key and a file's name.

@@ -28,7 +28,7 @@ const (
 	newUID = "22222222-2222-4222-8222-222222222222"
 )
 
-// node is a kubelet's folder, with drivers served by Kubernetes' own library.
+// node is a kubelet's directory, with drivers served by Kubernetes' own library.
 type node struct {
 	kubelet
 	t *testing.T
@@ -109,7 +109,7 @@ func (n *node) register(file string, info *registerapi.PluginInfo) {
 }
 
 // expect compares a whole result. Facts are "key=value" without "dra.driver.", and
-// $DIR stands for the kubelet's folder.
+// $DIR stands for the kubelet's directory.
 func (n *node) expect(facts []string, warnings ...string) {
 	n.t.Helper()
 	want := fingerprint.Result{Facts: map[string]string{}, RecheckAfter: recheckInterval}
@@ -119,6 +119,9 @@ func (n *node) expect(facts []string, warnings ...string) {
 	}
 	for _, warning := range warnings {
 		want.Warnings = append(want.Warnings, strings.ReplaceAll(warning, "$DIR", n.dir))
+		if strings.HasPrefix(warning, "$DIR") { // a socket that names no driver
+			want.Unknown = []string{"dra.driver."}
+		}
 	}
 	got, err := n.Fingerprint(n.t.Context())
 	testenv.Must(n.t, err)

@@ -24,7 +24,7 @@ func Plugin() fingerprint.Plugin {
 		Name:     "host",
 		Prefixes: []string{"os.", "kernel.", "hostname"},
 		New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
-			var paths []string
+			paths := collect.HereAndUnder(s.Root(), "/proc/sys/kernel/hostname")
 			for _, path := range []string{"etc/os-release", "usr/lib/os-release", "etc/hostname"} {
 				paths = append(paths, filepath.Join(s.Root(), path))
 			}
@@ -46,7 +46,7 @@ func newFingerprinter(cfg *setting.All) fingerprint.Fingerprinter {
 		r.Set("kernel.arch", kernel("arch", uname.Machine[:]))
 		r.Set("kernel.version", kernel("osrelease", uname.Release[:]))
 		r.Set("unique.hostname", kernel("hostname", uname.Nodename[:]))
-		r.Set("kernel.landlock", landlockABI())
+		reportLandlock(r)
 		r.Set("os.signals", signalNames())
 
 		release, err := readOSRelease(tree)
@@ -55,6 +55,7 @@ func newFingerprinter(cfg *setting.All) fingerprint.Fingerprinter {
 		}
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			r.Warn("%v", err)
+			r.CannotTell("os.name", "os.version")
 		}
 		r.Set("os.name", release["ID"])
 		r.Set("os.version", release["VERSION_ID"])
@@ -62,12 +63,15 @@ func newFingerprinter(cfg *setting.All) fingerprint.Fingerprinter {
 	})
 }
 
-func landlockABI() string {
+func reportLandlock(r *collect.Report) {
 	abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
-	if errno != 0 {
-		return ""
+	switch errno {
+	case 0:
+		r.Set("kernel.landlock", fmt.Sprintf("v%d", abi))
+	case unix.ENOSYS, unix.EOPNOTSUPP: // not built in, or not enabled
+	default: // a seccomp profile forbids the call
+		r.CannotTell("kernel.landlock")
 	}
-	return fmt.Sprintf("v%d", abi)
 }
 
 func signalNames() string {

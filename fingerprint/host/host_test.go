@@ -3,6 +3,7 @@ package host
 import (
 	"maps"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -41,11 +42,11 @@ func TestOSReleaseCorpus(t *testing.T) {
 func TestOSReleaseStaysUnderTheRoot(t *testing.T) {
 	const release = "# ID=no\r\nID='odd'\r\nVERSION_ID=\"1.2\"\r\n"
 	for name, tree := range map[string]facts{
-		"absolute link": {"etc/os-release": "-> /usr/lib/os-release", "usr/lib/os-release": release},
-		"linked folder": {"etc/os-release": "-> static/os-release", "etc/static": "-> /store/etc", "store/etc/os-release": release},
-		"climbing link": {"etc/os-release": "-> ../../../../../../../release", "release": release},
-		"stray bytes":   {"etc/os-release": "NAME=\"Caf\xe9\"\n\xff\n" + release + "\x00"},
-		"fallback":      {"usr/lib/os-release": release},
+		"absolute link":    {"etc/os-release": "-> /usr/lib/os-release", "usr/lib/os-release": release},
+		"linked directory": {"etc/os-release": "-> static/os-release", "etc/static": "-> /store/etc", "store/etc/os-release": release},
+		"climbing link":    {"etc/os-release": "-> ../../../../../../../release", "release": release},
+		"stray bytes":      {"etc/os-release": "NAME=\"Caf\xe9\"\n\xff\n" + release + "\x00"},
+		"fallback":         {"usr/lib/os-release": release},
 	} {
 		t.Run(name, func(t *testing.T) {
 			testenv.CheckResult(t, runOn(t, tree), facts{"os.name": "odd", "os.version": "1.2"})
@@ -87,4 +88,13 @@ func TestThisMachineAgreesWithUname(t *testing.T) {
 
 func TestEmptyRoot(t *testing.T) {
 	testenv.CheckResult(t, runOn(t, nil), facts{"os.name": "", "kernel.name": "linux"})
+}
+
+func TestWhatCannotBeReadIsUnknown(t *testing.T) {
+	if unknown := runOn(t, facts{"etc/os-release": "-> os-release"}).Unknown; !slices.Contains(unknown, "os.name") {
+		t.Errorf("with an unreadable os-release, unknown = %q", unknown)
+	}
+	if unknown := runOn(t, nil).Unknown; slices.Contains(unknown, "os.name") {
+		t.Errorf("with no os-release, unknown = %q", unknown)
+	}
 }

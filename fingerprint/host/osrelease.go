@@ -32,7 +32,7 @@ func readOSRelease(tree *files.Tree) (map[string]string, error) {
 	return variables, nil
 }
 
-// readWithin follows links as if the tree were the root folder. Otherwise an
+// readWithin follows links as if the tree were the root directory. Otherwise an
 // absolute link in a mounted host would lead to the container's own file.
 func readWithin(tree *files.Tree, name string) ([]byte, error) {
 	const maxLinks = 40 // the kernel's limit

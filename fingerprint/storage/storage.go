@@ -6,9 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -22,35 +23,31 @@ import (
 func Plugin() fingerprint.Plugin {
 	return fingerprint.Plugin{
 		Name: "storage",
+		// A run is a few system calls, so a longer one is waiting on a dead mount.
+		Timeout: 2 * time.Second,
 		New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
-			return fingerprint.WithHints(newFingerprinter(setting.Of(s)), fingerprint.Hints{Subsystems: []string{"block"}}), nil
+			hints := fingerprint.Hints{Paths: collect.HereAndUnder(s.Root(), collect.MountTable), Subsystems: []string{"block"}}
+			return fingerprint.WithHints(newFingerprinter(setting.Of(s)), hints), nil
 		},
 	}
 }
 
 func newFingerprinter(cfg *setting.All) fingerprint.Fingerprinter {
 	return collect.Under(cfg.Root, func(tree *files.Tree, r *collect.Report) error {
-		dir := cfg.Client.AllocDir
-		if dir == "" && cfg.DataDir != "" {
-			dir = filepath.Join(cfg.DataDir, "alloc")
-		}
-		dir, err := nearestExisting(cmp.Or(dir, cfg.Root))
+		v, err := taskVolume(cfg)
 		if err != nil {
 			return err
 		}
-		var stat unix.Stat_t
-		var volume unix.Statfs_t
-		if err := cmp.Or(unix.Stat(dir, &stat), unix.Statfs(dir, &volume)); err != nil {
-			return fmt.Errorf("%s: cannot measure its volume: %w", dir, err)
+		mount := findMount(tree.Value(collect.MountTable), v.dir, v.device)
+		if mount.point == "" {
+			r.CannotTell("unique.storage.volume")
 		}
-		device := fmt.Sprintf("%d:%d", unix.Major(stat.Dev), unix.Minor(stat.Dev))
-		mount := findMount(tree.Value("proc/self/mountinfo"), dir, device)
 		r.Set("unique.storage.volume", mount.source)
 
 		total := uint64(cfg.Client.DiskTotalMB) * collect.MiB
 		// The size of a ZFS dataset shrinks whenever another in its pool grows.
 		if total == 0 && mount.fsType != "zfs" {
-			total = volume.Blocks * uint64(volume.Frsize)
+			total = v.size
 		}
 		if total > 0 {
 			r.Set("unique.storage.bytestotal", strconv.FormatUint(total, 10))
@@ -59,8 +56,54 @@ func newFingerprinter(cfg *setting.All) fingerprint.Fingerprinter {
 	})
 }
 
+// volume is the file system that holds dir.
+type volume struct {
+	dir      string
+	device   string // "major:minor"
+	size     uint64
+	readOnly bool
+}
+
+// taskVolume returns the volume of alloc_dir, else of data_dir's alloc, else of the root.
+func taskVolume(cfg *setting.All) (volume, error) {
+	switch {
+	case cfg.Client.AllocDir != "":
+		return volumeOf(cfg.Client.AllocDir)
+	case cfg.DataDir != "":
+		return volumeOf(filepath.Join(cfg.DataDir, "alloc"))
+	}
+	root, err := volumeOf(cfg.Root)
+	if err != nil || !root.readOnly {
+		return root, err
+	}
+	// A read-only root may be a small image, as on CoreOS and Talos. Tasks then write under /var.
+	dir := filepath.Join(cfg.Root, "var")
+	if target, err := os.Readlink(dir); err == nil && filepath.IsAbs(target) {
+		dir = filepath.Join(cfg.Root, filepath.Clean(target))
+	}
+	return volumeOf(dir)
+}
+
+func volumeOf(dir string) (volume, error) {
+	dir, err := nearestExisting(dir)
+	if err != nil {
+		return volume{}, err
+	}
+	var stat unix.Stat_t
+	var statfs unix.Statfs_t
+	if err := cmp.Or(unix.Stat(dir, &stat), unix.Statfs(dir, &statfs)); err != nil {
+		return volume{}, fmt.Errorf("%s: cannot measure its volume: %w", dir, err)
+	}
+	return volume{
+		dir:      dir,
+		device:   fmt.Sprintf("%d:%d", unix.Major(stat.Dev), unix.Minor(stat.Dev)),
+		size:     statfs.Blocks * uint64(statfs.Frsize),
+		readOnly: statfs.Flags&unix.ST_RDONLY != 0,
+	}, nil
+}
+
 // nearestExisting returns the real path of dir or of its closest ancestor that
-// can be seen: Nomad may not have made its folders yet, and keeps them private.
+// can be seen: Nomad may not have made its directories yet, and keeps them private.
 func nearestExisting(dir string) (string, error) {
 	path, err := filepath.Abs(dir)
 	if err != nil {
@@ -75,32 +118,4 @@ func nearestExisting(dir string) (string, error) {
 			return "", fmt.Errorf("%s: %w; check alloc_dir and data_dir", dir, files.Cause(err))
 		}
 	}
-}
-
-type mount struct {
-	point, fsType, source string
-	sameDevice            bool
-}
-
-// findMount returns the deepest and latest mount above dir. One on dir's own
-// device wins, since a deeper one may be hidden. The device alone would not do:
-// a btrfs subvolume has a number that mountinfo does not show.
-func findMount(mountinfo, dir, device string) mount {
-	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace
-	var best mount
-	for line := range strings.Lines(mountinfo) {
-		head, tail, _ := strings.Cut(line, " - ")
-		place, origin := strings.SplitN(head, " ", 6), strings.SplitN(tail, " ", 3)
-		if len(place) < 6 || len(origin) < 3 {
-			continue
-		}
-		m := mount{point: unescape(place[4]), fsType: origin[0], source: unescape(origin[1]), sameDevice: place[2] == device}
-		if m.point != "/" && !strings.HasPrefix(dir+"/", m.point+"/") {
-			continue
-		}
-		if m.sameDevice && !best.sameDevice || m.sameDevice == best.sameDevice && len(m.point) >= len(best.point) {
-			best = m
-		}
-	}
-	return best
 }

@@ -1,11 +1,14 @@
 package storage
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/setting"
@@ -68,4 +71,30 @@ func TestThisMachineAgreesWithDF(t *testing.T) {
 	t.Setenv("PATH", "")
 	cfg := setting.All{Root: "/", Client: setting.Client{AllocDir: "/dev/shm/not/made/yet"}}
 	testenv.CheckResult(t, run(t, cfg), facts{"unique.storage.volume": df[len(df)-2], "unique.storage.bytestotal": df[len(df)-1]})
+}
+
+func TestAReadOnlyRootGivesWayToVar(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	mount := func(dir, size string) {
+		testenv.Must(t, os.MkdirAll(dir, 0o755))
+		testenv.Must(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "size="+size))
+		t.Cleanup(func() { testenv.Must(t, unix.Unmount(dir, unix.MNT_DETACH)) })
+	}
+	const size = "unique.storage.bytestotal"
+	for _, target := range []string{"", "state/var", "/state/var"} {
+		root := t.TempDir()
+		mount(root, "21m")
+		mount(filepath.Join(root, cmp.Or(target, "var")), "64m")
+		if target != "" {
+			testenv.Must(t, os.Symlink(target, filepath.Join(root, "var")))
+		}
+		testenv.CheckResult(t, run(t, setting.All{Root: root}), facts{size: "22020096"})
+		testenv.Must(t, unix.Mount("", root, "", unix.MS_REMOUNT|unix.MS_RDONLY, ""))
+		result := run(t, setting.All{Root: root})
+		testenv.CheckResult(t, result, facts{size: "67108864"})
+		testenv.CheckUnknown(t, result, "unique.storage.volume") // this root has no procfs
+		testenv.CheckResult(t, run(t, setting.All{Root: root, Client: setting.Client{AllocDir: root}}), facts{size: "22020096"})
+	}
 }
