@@ -26,6 +26,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -33,6 +34,7 @@ import (
 	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/httpapi"
 	"github.com/whorl-agent/whorl/internal/instance"
 	"github.com/whorl-agent/whorl/internal/kmsg"
@@ -41,8 +43,8 @@ import (
 
 // Options are what an agent takes from its program rather than from config files.
 type Options struct {
-	// ConfigPaths are files and folders, read at the start and on every reload. With
-	// none, the user's default folder is read if it exists.
+	// ConfigPaths are files and directories, read at the start and on every reload. With
+	// none, the user's default directory is read if it exists.
 	ConfigPaths []string
 
 	// Root is where /proc, /sys, /dev and /etc are looked up. The default is "/".
@@ -97,15 +99,20 @@ type Agent struct {
 	stopping             chan struct{}
 	startOnce, readyOnce sync.Once
 
+	repairs     chan chan<- error // requests to Run's goroutine
+	pings       files.Guard
+	reloadBegan atomic.Pointer[time.Time] // set while reloading is held
+
 	successors     chan *net.UnixConn
 	handedOver     chan int
 	startSuccessor func(context.Context, <-chan int) (int, error)
 	upgrading      sync.Mutex
 
-	// reloading orders reloads. It is held while files are read, perhaps from a dead
-	// mount, so Run's goroutine takes only swapping, which guards the config.
+	// reloading orders reloads, and is held while one waits for the config's files.
+	// Run's goroutine takes only swapping, which guards the next two fields.
 	reloading, swapping sync.Mutex
 	config              *config.Config // the last good one
+	configError         string         // why the last reload refused a newer one
 
 	reloads, refusedReloads atomic.Uint64
 	lastRefused             atomic.Bool
@@ -124,6 +131,7 @@ func New(options Options) (*Agent, error) {
 		readConfig: readConfig, config: cfg, stateDir: cfg.StateDir, listen: cfg.API.Listen,
 		log:       newLogger(cfg, options.LogOutput),
 		requested: make(chan string, 1), started: make(chan struct{}), ready: make(chan struct{}), stopping: make(chan struct{}),
+		repairs: make(chan chan<- error), pings: files.Guard{Limit: loopLimit},
 		successors: make(chan *net.UnixConn), handedOver: make(chan int, 1), startSuccessor: options.StartSuccessor,
 	}
 	a.listeners = &instance.Listeners{RunDir: cfg.RunDir, Serve: func(l net.Listener) { a.server.Serve(l) }}
@@ -134,7 +142,7 @@ func New(options Options) (*Agent, error) {
 	a.watcher = watch.New(a.log, a.manager.Refresh)
 	a.sources = &sources{log: a.log, watcher: a.watcher, kernelLog: kmsg.New(cfg.Root), embedded: loading.Fingerprinters}
 	a.server = httpapi.New(httpapi.Backend{
-		Store: a.Store(), Reload: a.Reload, Ready: a.ready, Log: a.log, Stats: a.stats,
+		Store: a.Store(), Reload: a.Reload, Ready: a.ready, Alive: a.alive, Log: a.log, Stats: a.stats,
 		Publishers:   func() map[string]client.PublisherStatus { return a.controllers.Load().statuses() },
 		Published:    func() map[string][]api.Published { return a.controllers.Load().published() },
 		ActiveSocket: instance.SocketPath(cfg.RunDir, ""), HasName: a.listeners.HasName, Handover: a.onSuccessor, Upgrade: a.upgrade,

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"net/http"
 	"slices"
@@ -32,6 +33,8 @@ type controller interface {
 type (
 	// reporter reports on itself as the source that its entry in the list names.
 	reporter interface{ fingerprint.Fingerprinter }
+	// saver writes its state again, after state_dir was removed. Others write at their next change.
+	saver interface{ saveAgain() error }
 	// router serves routes of the API.
 	router interface{ routes() func(*http.ServeMux) }
 	// publisher holds facts outside the agent, and says how that is going.
@@ -114,6 +117,15 @@ func (c *controllers) close() {
 	for _, each := range slices.Backward(c.all) {
 		each.close()
 	}
+}
+
+func (c *controllers) saveAgain() (err error) {
+	for _, each := range c.all {
+		if s, ok := each.(saver); ok {
+			err = errors.Join(err, s.saveAgain())
+		}
+	}
+	return err
 }
 
 func (c *controllers) routes() (routes []func(*http.ServeMux)) {

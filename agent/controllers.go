@@ -63,6 +63,13 @@ func (f fleetController) routes() func(*http.ServeMux) {
 	return httpapi.FleetRoutes(f.Member, f.forget)
 }
 
+func (f fleetController) saveAgain() error {
+	if local, ok := f.KV().(*kv.Local); ok {
+		return local.SaveAgain()
+	}
+	return nil
+}
+
 // statuses counts the fleet as a publisher, since it holds this node's facts too.
 func (f fleetController) statuses() map[string]client.PublisherStatus {
 	if !f.onEtcd {
@@ -141,3 +148,4 @@ func openPublishers(c *controllers, cfg *config.Config) (_ controller, err error
 func (p publishController) configure(cfg *config.Config)                { p.Configure(cfg.Publishers) }
 func (p publishController) close()                                      { p.Close() }
 func (p publishController) statuses() map[string]client.PublisherStatus { return p.Statuses() }
+func (p publishController) saveAgain() error                            { return p.SaveAgain() }

@@ -3,25 +3,27 @@ package agent
 import (
 	"context"
 	"errors"
-	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/httpapi"
-	"github.com/whorl-agent/whorl/internal/instance"
 	"github.com/whorl-agent/whorl/internal/setting"
 )
+
+// slowConfig is how long a reload waits for the config before it reads the machine without it.
+const slowConfig = time.Second
 
 // Reload reads the config again, runs every fingerprinter and waits for them. A
 // refused config is no error of the call: it is in the report's Error.
 func (a *Agent) Reload(ctx context.Context) (client.Report, error) {
 	select {
 	case <-a.started:
-		return a.beginReload("reload").wait(ctx, a.log)
+		return a.beginReload("reload").wait(ctx, a)
 	case <-a.stopping:
 		return client.Report{}, errors.New("the agent is not running")
 	case <-ctx.Done():
@@ -57,7 +59,7 @@ func (a *Agent) serveReloadRequests(ctx context.Context) {
 			waiting, cancel := context.WithCancel(ctx)
 			supersede = cancel
 			begun := a.beginReload(trigger)
-			go func() { _, _ = begun.wait(waiting, a.log) }()
+			go func() { _, _ = begun.wait(waiting, a) }()
 		}
 	}
 }
@@ -84,7 +86,7 @@ func (a *Agent) load() (setup, error) {
 
 // swap puts a config into effect.
 func (a *Agent) swap(next setup) {
-	a.config = next.config
+	a.config, a.configError = next.config, ""
 	a.log.SetLevel(hclog.LevelFromString(next.config.LogLevel))
 	a.server.SetSecurity(next.security)
 }
@@ -92,6 +94,7 @@ func (a *Agent) swap(next setup) {
 // plan lists the sources of the config in effect.
 func (a *Agent) plan() client.Plan {
 	plan := a.sources.configure(a.config)
+	plan.ConfigError = a.configError
 	plan.Sources = append(plan.Sources, a.controllers.Load().sources(a.config)...)
 	return plan
 }
@@ -115,13 +118,24 @@ func (a *Agent) beginReload(trigger string) reload {
 	defer a.reloading.Unlock()
 	a.log.Info("reloading", "trigger", trigger)
 
+	a.reloadBegan.Store(new(time.Now()))
+	defer a.reloadBegan.Store(nil)
+
+	// The machine is read even while the config's mount does not answer.
+	slow := time.AfterFunc(slowConfig, func() {
+		a.swapping.Lock()
+		defer a.swapping.Unlock()
+		a.refingerprint(trigger)
+	})
 	next, err := a.load()
+	slow.Stop()
 	a.swapping.Lock()
 	defer a.swapping.Unlock()
 	a.reloads.Add(1)
 	a.lastRefused.Store(err != nil)
 	if err != nil {
 		a.refusedReloads.Add(1)
+		a.configError = err.Error()
 		for line := range strings.SplitSeq(err.Error(), "\n") {
 			a.log.Error("config refused; keeping the last good one", "error", line)
 		}
@@ -132,14 +146,16 @@ func (a *Agent) beginReload(trigger string) reload {
 	cfg, restartRequired, round := next.config, next.restartRequired, a.refingerprint(trigger)
 	a.controllers.Load().configure(cfg)
 	a.logConfigWarnings(cfg)
-	if _, err := os.Stat(instance.SocketPath(cfg.RunDir, "")); err != nil {
-		a.log.Warn("the API's socket has been removed; restart the agent to get it back", "error", err)
-	}
 	a.logRestartRequired(restartRequired)
 	return reload{round: round, warnings: cfg.Warnings, restartRequired: restartRequired}
 }
 
-func (r reload) wait(ctx context.Context, log hclog.Logger) (client.Report, error) {
+func (r reload) wait(ctx context.Context, a *Agent) (client.Report, error) {
+	// A later reload ends this one's wait, but must not cut a repair short.
+	if err := a.checkDirectories(context.WithoutCancel(ctx)); err != nil {
+		a.log.Error("cannot use state_dir or run_dir", "error", err)
+		r.warnings = append(slices.Clip(r.warnings), err.Error())
+	}
 	report, err := r.round.Wait(ctx)
 	if err != nil {
 		return report, err
@@ -149,7 +165,7 @@ func (r reload) wait(ctx context.Context, log hclog.Logger) (client.Report, erro
 	if r.refusal != nil {
 		report.Error = r.refusal.Error()
 	}
-	log.Info("reload done", "changes", len(report.Changes), "warnings", len(report.Warnings), "index", report.Index)
+	a.log.Info("reload done", "changes", len(report.Changes), "warnings", len(report.Warnings), "index", report.Index)
 	return report, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/handover"
 	"github.com/whorl-agent/whorl/internal/httpapi"
 	"github.com/whorl-agent/whorl/internal/instance"
@@ -17,7 +18,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	if a.ran.Swap(true) {
 		return errors.New("an agent runs only once; make another with New")
 	}
-	defer a.shutDown()
+	defer a.stop()
 	a.logConfigWarnings(a.config)
 	go a.serveReloadRequests(ctx)
 
@@ -37,7 +38,10 @@ func (a *Agent) Run(ctx context.Context) error {
 // takeOver makes this agent active: as the only one, or as a successor.
 func (a *Agent) takeOver(ctx context.Context) error {
 	cfg := a.config
-	security, err := httpapi.LoadSecurity(cfg.API)
+	if err := a.directoriesAnswer(ctx); err != nil {
+		return err
+	}
+	security, err := files.Interruptibly(ctx, func() (*httpapi.Security, error) { return httpapi.LoadSecurity(cfg.API) })
 	if err != nil {
 		return err
 	}
@@ -115,6 +119,8 @@ func (a *Agent) serveActive(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
+		case result := <-a.repairs:
+			result <- a.repairDirectories()
 		case conn := <-a.successors:
 			if yielded, err := a.handOver(handover.NewSession(ctx, conn)); yielded || err != nil {
 				return err
@@ -149,5 +155,4 @@ func (a *Agent) shutDown() {
 	a.listeners.Close()
 	a.server.Drain()
 	a.sources.close()
-	close(a.stopping)
 }

@@ -8,8 +8,9 @@
 //   - One key has one owner. Of two sources that claim it, the earlier in the
 //     plan wins and the other gets a warning.
 //   - No source holds up another. Each runs in its own goroutine under a
-//     deadline, with panics recovered; only programs take turns. A run that hangs is not started again
-//     until it returns, and one begun before a reload is discarded and repeated.
+//     deadline, with panics recovered; only programs take turns. A run that hangs is
+//     not started again until it returns, and one begun before a reload is discarded
+//     and repeated.
 //   - Snapshots are immutable, and the index rises only when a fact changes. On a
 //     reload the quick sources share one snapshot, which waits 250 ms at most, and
 //     each slow one gets its own when it finishes.

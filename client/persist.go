@@ -28,11 +28,17 @@ type savedSource struct {
 // becomes one event, and sources that have yet to answer get their saved facts.
 //
 // Call it after the first Reload and before anything reads the store. The caller
-// must be the directory's only writer.
+// must be the directory's only writer. Another call for the same directory writes the
+// state again, as after its files were removed.
 func (m *FingerprintManager) Persist(dir string) error {
 	m.mu.Lock()
-	misused := m.saver != nil || m.visible == nil
+	current, misused := m.saver, m.saver != nil || m.visible == nil
 	m.mu.Unlock()
+	if current != nil && current.dir == dir {
+		current.lost.Store(true)
+		current.touch()
+		return nil
+	}
 	if misused {
 		return errors.New("call Persist after the first Reload, or after Release")
 	}

@@ -24,10 +24,12 @@ const (
 // for the disk. A nil one does nothing.
 type saver struct {
 	log       hclog.Logger
+	dir       string
 	indexFile statefile.File[savedIndex]
 	nodeFile  statefile.File[savedNode]
 
 	index    atomic.Uint64 // the newest that was served
+	lost     atomic.Bool   // the files are gone
 	reserved uint64
 	warned   bool
 
@@ -36,7 +38,7 @@ type saver struct {
 
 func newSaver(dir string, log hclog.Logger) *saver {
 	return &saver{
-		log:       log,
+		log: log, dir: dir,
 		indexFile: statefile.File[savedIndex]{Path: filepath.Join(dir, "index.json"), Format: 1, Log: log},
 		nodeFile:  statefile.File[savedNode]{Path: filepath.Join(dir, "node.json"), Format: 1, Log: log},
 		dirty:     make(chan struct{}, 1), stop: make(chan struct{}), stopped: make(chan struct{}),
@@ -59,6 +61,9 @@ func (sv *saver) touch() {
 // reserve keeps the index on disk at least half a block ahead of the one served. If the
 // disk refuses, facts are served anyway, and the next change tries again.
 func (sv *saver) reserve(index uint64) {
+	if sv.lost.Swap(false) {
+		sv.reserved = 0
+	}
 	if index+indexBlock/2 <= sv.reserved {
 		return
 	}

@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -43,6 +44,8 @@ type loader struct {
 	userGlobs              []string                   // match the facts of programs and users' plugins
 
 	reservableCores, reservedCores []coreRange
+
+	hung bool // a path did not answer
 }
 
 func load(opts Options, defaults directories, builtIn []fingerprint.Plugin) (*Config, error) {
@@ -65,8 +68,10 @@ func load(opts Options, defaults directories, builtIn []fingerprint.Plugin) (*Co
 	for _, path := range opts.Paths {
 		l.readPath(path)
 	}
-	if len(opts.Paths) == 0 && exists(defaults.config) {
-		l.readPath(defaults.config)
+	if len(opts.Paths) == 0 {
+		if found, _ := readBounded(l, defaults.config, func() (bool, error) { return exists(defaults.config), nil }); found {
+			l.readPath(defaults.config)
+		}
 	}
 
 	l.applyFlags(opts)
@@ -92,25 +97,40 @@ func exists(path string) bool {
 	return err == nil
 }
 
+// readBounded reports the error of read. It reads nothing more once a path has not
+// answered, since the next is likely on the same mount.
+func readBounded[T any](l *loader, path string, read func() (T, error)) (result T, ok bool) {
+	if l.hung {
+		return result, false
+	}
+	result, err := files.Bounded(context.Background(), path, read)
+	if err != nil {
+		l.hung = errors.Is(err, files.ErrHung)
+		l.report.Fail(err)
+	}
+	return result, err == nil
+}
+
 func (l *loader) readPath(path string) {
-	info, err := os.Stat(path)
-	switch {
-	case path == "":
-		l.report.Fail(errors.New("-config: the path is empty; name a file or a directory"))
-	case errors.Is(err, fs.ErrNotExist) && !exists(path):
-		l.report.Fail(fmt.Errorf("%s: %w; create it, or correct the -config path", path, files.Cause(err)))
-	case err == nil && info.IsDir():
+	isDirectory, ok := readBounded(l, path, func() (bool, error) {
+		info, err := os.Stat(path)
+		switch {
+		case path == "":
+			return false, errors.New("-config: the path is empty; name a file or a directory")
+		case errors.Is(err, fs.ErrNotExist) && !exists(path):
+			return false, fmt.Errorf("%s: %w; create it, or correct the -config path", path, files.Cause(err))
+		}
+		return err == nil && info.IsDir(), nil
+	})
+	if isDirectory {
 		l.readDirectory(path)
-	default:
+	} else if ok {
 		l.readFile(path)
 	}
 }
 
 func (l *loader) readDirectory(directory string) {
-	entries, err := files.ReadDir(directory)
-	if err != nil {
-		l.report.Fail(err)
-	}
+	entries, _ := readBounded(l, directory, func() ([]fs.DirEntry, error) { return files.ReadDir(directory) })
 	for _, entry := range entries {
 		path := filepath.Join(directory, entry.Name())
 		extension := filepath.Ext(path)
@@ -128,7 +148,8 @@ func (l *loader) readDirectory(directory string) {
 
 func (l *loader) readFile(path string) {
 	l.config.Files = append(l.config.Files, path)
-	l.decodeTop(l.report.Read(path))
+	data, _ := readBounded(l, path, func() ([]byte, error) { return files.Read(path) })
+	l.decodeTop(l.report.Parse(path, data))
 }
 
 func (l *loader) applyFlags(opts Options) {

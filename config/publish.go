@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/whorl-agent/whorl/internal/builtin"
@@ -38,6 +39,9 @@ func (l *loader) finishPublishers() {
 	for _, name := range l.publishers.Labels() {
 		p, at := l.publishers[name].Value, l.publishers[name].At
 		p.Block.Finish(at, &l.config.All)
+		if kind, _ := publish.FindKind(builtin.Publishers(), name); !slices.Equal(p.Include, kind.Include) {
+			p.Written = p.Include
+		}
 		if p.Include == nil {
 			p.Include = append([]string{"cni.network.*.ready", "cni.invalid_files", "gpu.*", "imex.clique"}, l.userGlobs...)
 		} else if len(p.Include) == 0 {

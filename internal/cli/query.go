@@ -40,6 +40,7 @@ func (a *app) statusCommand() *cli.Command {
 				return nil
 			}
 			a.out.line(a.out.paint(bold, "Node "+node.Name), fmt.Sprintf("(index %d)\n", node.Index))
+			a.out.configError(node)
 			if len(node.Attributes) > 0 {
 				a.out.facts(node.Attributes)
 				a.out.line()

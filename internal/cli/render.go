@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/internal/printable"
 )
 
 // prefixes selects facts. None selects all.
@@ -46,6 +47,17 @@ func (p *printer) facts(facts map[string]string) {
 		p.line(p.paint(bold, group))
 		p.table("  ", groups[group])
 	}
+}
+
+func (p *printer) configError(node *client.Node) {
+	if node.ConfigError == "" {
+		return
+	}
+	p.line(p.paint(red, "The last reload refused the config, so the one before is still in use:"))
+	for problem := range strings.SplitSeq(node.ConfigError, "\n") {
+		p.line("  " + printable.Line(problem))
+	}
+	p.line()
 }
 
 func (p *printer) fingerprinters(node *client.Node) {

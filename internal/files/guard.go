@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // HangLimit is how long a file system may take before it counts as not answering.
@@ -96,4 +98,22 @@ func (c *call) wait(ctx context.Context, path string) (err error) {
 	default:
 		return err
 	}
+}
+
+// process is shared by the whole process, as the threads that stuck calls hold are.
+var process Guard
+
+// Bounded is [Guarded] for code that has no owner to keep a Guard between calls.
+func Bounded[T any](ctx context.Context, path string, work func() (T, error)) (T, error) {
+	return Guarded(ctx, &process, path, work)
+}
+
+// Answers returns an error if the file system at a path does not answer. The path need
+// not exist.
+func Answers(ctx context.Context, path string) error {
+	return process.Do(ctx, path, func() error {
+		// Unlike stat, statfs is never answered from a cache.
+		_ = unix.Statfs(path, new(unix.Statfs_t))
+		return nil
+	})
 }

@@ -31,17 +31,8 @@ type Report struct {
 	failures int // counts the errors that were not kept too
 }
 
-// Read returns a file's top level. A file that cannot be read or parsed is one
+// Parse returns the top level of a file's content. Content that cannot be parsed is one
 // error in the report, and decodes as if it were empty.
-func (r *Report) Read(path string) Value {
-	data, err := files.Read(path)
-	if err != nil {
-		r.Fail(err)
-	}
-	return r.Parse(path, data)
-}
-
-// Parse is [Report.Read] for content that is already in memory.
 func (r *Report) Parse(path string, data []byte) Value {
 	top := Value{file: &file{path, r}, line: 1, kind: block}
 	text := files.Text(data)

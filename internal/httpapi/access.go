@@ -29,7 +29,7 @@ type Security struct {
 func LoadSecurity(settings setting.API) (*Security, error) {
 	security := &Security{}
 	if settings.TokenFile != "" {
-		token, err := files.ReadSecret(settings.TokenFile)
+		token, err := files.Bounded(context.Background(), settings.TokenFile, func() (string, error) { return files.ReadSecret(settings.TokenFile) })
 		if err != nil {
 			return nil, fmt.Errorf("api.token_file: %w", err)
 		}
@@ -37,7 +37,10 @@ func LoadSecurity(settings setting.API) (*Security, error) {
 	}
 	if settings.TLSCertFile != "" {
 		var err error
-		if security.tls, err = tlsconfig.Load(tlsconfig.Settings{CertFile: settings.TLSCertFile, KeyFile: settings.TLSKeyFile}); err != nil {
+		security.tls, err = files.Bounded(context.Background(), settings.TLSCertFile+" or "+settings.TLSKeyFile, func() (*tls.Config, error) {
+			return tlsconfig.Load(tlsconfig.Settings{CertFile: settings.TLSCertFile, KeyFile: settings.TLSKeyFile})
+		})
+		if err != nil {
 			return nil, fmt.Errorf("api TLS: %w", err)
 		}
 	}

@@ -92,13 +92,18 @@ func (s *Server) changes(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (s *Server) health(w http.ResponseWriter, _ *http.Request) {
+func (s *Server) health(w http.ResponseWriter, r *http.Request) {
 	select {
 	case <-s.backend.Ready:
-		send(w, http.StatusOK, []byte(`{"healthy":true}`+"\n"))
 	default:
 		refuse(w, http.StatusServiceUnavailable, "the first fingerprint is not done yet")
+		return
 	}
+	if err := s.backend.Alive(r.Context()); err != nil {
+		refuse(w, http.StatusServiceUnavailable, err.Error())
+		return
+	}
+	send(w, http.StatusOK, []byte(`{"healthy":true}`+"\n"))
 }
 
 type query struct {

@@ -36,6 +36,8 @@ type Backend struct {
 	Reload func(context.Context) (client.Report, error)
 	// Ready closes when the first fingerprint is done.
 	Ready <-chan struct{}
+	// Alive returns an error if one of the agent's own loops has stopped.
+	Alive func(context.Context) error
 	Log   hclog.Logger
 
 	Publishers func() map[string]client.PublisherStatus

@@ -50,32 +50,32 @@ type Listeners struct {
 }
 
 // OpenOwn listens on the socket that bears the instance's id.
-func (d *Listeners) OpenOwn() error {
-	path := SocketPath(d.RunDir, d.ID)
-	if err := makeFolder(d.RunDir, runDirMode); err != nil {
-		return fmt.Errorf("run_dir %s: %w; create the folder for this user", d.RunDir, files.Cause(err))
+func (l *Listeners) OpenOwn() error {
+	path := SocketPath(l.RunDir, l.ID)
+	if err := makeDirectory(l.RunDir, runDirMode); err != nil {
+		return fmt.Errorf("run_dir %s: %w; create the directory for this user", l.RunDir, files.Cause(err))
 	}
 	if conn, err := unixsock.Dial(context.Background(), path); err == nil {
 		_ = conn.Close()
-		return fmt.Errorf("another agent with instance id %q is listening on %s; give this one another -instance-id", d.ID, path)
+		return fmt.Errorf("another agent with instance id %q is listening on %s; give this one another -instance-id", l.ID, path)
 	}
-	return d.listen(path)
+	return l.listen(path)
 }
 
 // TakeName makes whorl.sock lead here, with no moment in which it leads nowhere.
-func (d *Listeners) TakeName() error {
-	if d.HasName() {
+func (l *Listeners) TakeName() error {
+	if l.HasName() {
 		return nil
 	}
-	name := SocketPath(d.RunDir, "")
-	temp := filepath.Join(d.RunDir, ".whorl-"+d.ID+".new")
+	name := SocketPath(l.RunDir, "")
+	temp := filepath.Join(l.RunDir, ".whorl-"+l.ID+".new")
 	_ = os.Remove(temp)
 	var err error
-	if d.ID == "" {
-		err = d.listen(temp)
+	if l.ID == "" {
+		err = l.listen(temp)
 	} else {
-		// Relative, because another container may have the folder at another path.
-		err = os.Symlink(filepath.Base(SocketPath(d.RunDir, d.ID)), temp)
+		// Relative, because another container may have the directory at another path.
+		err = os.Symlink(filepath.Base(SocketPath(l.RunDir, l.ID)), temp)
 	}
 	if err == nil {
 		err = os.Rename(temp, name)
@@ -86,85 +86,95 @@ func (d *Listeners) TakeName() error {
 	return nil
 }
 
+// Reopen makes again those of the active instance's names that have been removed.
+func (l *Listeners) Reopen() error {
+	if _, err := os.Stat(SocketPath(l.RunDir, l.ID)); err != nil && l.ID != "" {
+		if err := l.OpenOwn(); err != nil {
+			return err
+		}
+	}
+	return l.TakeName()
+}
+
 // HasName reports whether whorl.sock leads here.
-func (d *Listeners) HasName() bool {
-	info, err := os.Stat(SocketPath(d.RunDir, ""))
-	own := d.socket.Load()
+func (l *Listeners) HasName() bool {
+	info, err := os.Stat(SocketPath(l.RunDir, ""))
+	own := l.socket.Load()
 	return err == nil && own != nil && os.SameFile(info, *own)
 }
 
-func (d *Listeners) listen(path string) error {
+func (l *Listeners) listen(path string) error {
 	listener, err := unixsock.Listen(path, 0o660)
 	if err != nil {
 		return fmt.Errorf("run_dir: %w", err)
 	}
-	if d.local != nil { // its name is long gone
-		_ = d.local.Close()
+	if l.local != nil { // its name is long gone
+		_ = l.local.Close()
 	}
-	d.local = listener
-	d.Serve(listener)
+	l.local = listener
+	l.Serve(listener)
 	info, err := os.Stat(path)
-	d.socket.Store(&info)
+	l.socket.Store(&info)
 	return err
 }
 
 // OpenTCP accepts at an address, if there is one, on the inherited socket or a new one.
-func (d *Listeners) OpenTCP(address string, inherited *os.File) error {
-	if address == "" || d.remote != nil {
+func (l *Listeners) OpenTCP(address string, inherited *os.File) error {
+	if address == "" || l.remote != nil {
 		return nil
 	}
 	var err error
 	switch {
 	case inherited != nil:
-		d.remote, err = net.FileListener(inherited)
-	case d.spare != nil:
-		d.remote, err = net.FileListener(d.spare)
+		l.remote, err = net.FileListener(inherited)
+	case l.spare != nil:
+		l.remote, err = net.FileListener(l.spare)
 	default:
-		d.remote, err = net.Listen("tcp", address)
+		l.remote, err = net.Listen("tcp", address)
 	}
-	if tcp, isTCP := d.remote.(*net.TCPListener); isTCP && d.spare == nil {
-		d.spare, err = tcp.File()
+	if tcp, isTCP := l.remote.(*net.TCPListener); isTCP && l.spare == nil {
+		l.spare, err = tcp.File()
 	}
 	if err != nil {
 		return fmt.Errorf("api.listen: %w; free the address or set another", err)
 	}
-	d.address = address
-	d.Serve(d.remote)
+	l.address = address
+	l.Serve(l.remote)
 	return nil
 }
 
 // TCP returns the address and its socket, if there is one.
-func (d *Listeners) TCP() (string, []*os.File) {
-	if d.spare == nil {
+func (l *Listeners) TCP() (string, []*os.File) {
+	if l.spare == nil {
 		return "", nil
 	}
-	return d.address, []*os.File{d.spare}
+	return l.address, []*os.File{l.spare}
 }
 
 // PauseTCP stops accepting, and leaves new callers to a successor or in the queue.
-func (d *Listeners) PauseTCP() {
-	if d.remote != nil {
-		_ = d.remote.Close()
-		d.remote = nil
+func (l *Listeners) PauseTCP() {
+	if l.remote != nil {
+		_ = l.remote.Close()
+		l.remote = nil
 	}
 }
 
 // CloseTCP lets go of the address.
-func (d *Listeners) CloseTCP() {
-	if d.PauseTCP(); d.spare != nil {
-		_ = d.spare.Close()
-		d.spare = nil
+func (l *Listeners) CloseTCP() {
+	if l.PauseTCP(); l.spare != nil {
+		_ = l.spare.Close()
+		l.spare = nil
 	}
 }
 
 // RemoveStale removes the sockets of dead instances.
-func (d *Listeners) RemoveStale() {
-	entries, _ := files.ReadDir(d.RunDir)
+func (l *Listeners) RemoveStale() {
+	entries, _ := files.ReadDir(l.RunDir)
 	for _, entry := range entries {
 		if entry.Type()&os.ModeSocket == 0 || !strings.HasPrefix(entry.Name(), "whorl-") {
 			continue
 		}
-		path := filepath.Join(d.RunDir, entry.Name())
+		path := filepath.Join(l.RunDir, entry.Name())
 		if conn, err := unixsock.Dial(context.Background(), path); err == nil {
 			_ = conn.Close()
 		} else if errors.Is(err, syscall.ECONNREFUSED) {
@@ -174,19 +184,19 @@ func (d *Listeners) RemoveStale() {
 }
 
 // Withdraw removes this instance's names, and leaves its successor's.
-func (d *Listeners) Withdraw() {
-	if d.HasName() {
-		_ = os.Remove(SocketPath(d.RunDir, ""))
+func (l *Listeners) Withdraw() {
+	if l.HasName() {
+		_ = os.Remove(SocketPath(l.RunDir, ""))
 	}
-	if d.local != nil && d.ID != "" {
-		_ = os.Remove(SocketPath(d.RunDir, d.ID))
+	if l.local != nil && l.ID != "" {
+		_ = os.Remove(SocketPath(l.RunDir, l.ID))
 	}
 }
 
 // Close stops accepting.
-func (d *Listeners) Close() {
-	if d.local != nil {
-		_ = d.local.Close()
+func (l *Listeners) Close() {
+	if l.local != nil {
+		_ = l.local.Close()
 	}
-	d.CloseTCP()
+	l.CloseTCP()
 }

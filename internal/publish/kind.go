@@ -34,6 +34,7 @@ type Block interface {
 type Settings struct {
 	Name    string
 	Include []string // globs, with the default applied; empty is nothing
+	Written []string // those of Include that the user wrote, and so expects to match
 	Exclude []string
 	Block   Block
 }

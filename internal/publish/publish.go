@@ -21,6 +21,7 @@ import (
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/internal/files"
 )
 
 const (
@@ -35,10 +36,13 @@ type Publishers struct {
 	store *client.Store
 	file  *recordFile
 
+	// saving orders writes of the record. Nothing that serves the API or a reload takes it.
+	saving sync.Mutex
+	onDisk record // nil if that is not known
+
 	mu      sync.Mutex
 	closed  bool
-	saved   record
-	unsaved bool                  // the disk refused it
+	saved   record                // is replaced whole
 	running map[string]*publisher // by destination
 }
 
@@ -46,21 +50,25 @@ type Publishers struct {
 func Open(stateDir string, kinds []Kind, store *client.Store, log hclog.Logger) (*Publishers, error) {
 	file := newRecordFile(stateDir, kinds, log)
 	saved, err := file.load()
-	return &Publishers{log: log, store: store, file: file, saved: saved, running: map[string]*publisher{}}, err
+	return &Publishers{log: log, store: store, file: file, saved: saved, onDisk: saved, running: map[string]*publisher{}}, err
 }
 
 // Configure starts, changes and withdraws publishers, and has the rest check their
 // targets now. It does not wait for any target.
 func (ps *Publishers) Configure(publishers []Settings) {
 	ps.mu.Lock()
+	known := ps.saved
+	ps.mu.Unlock()
+	blocks, all := configured(publishers, known), record{}
+
+	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	if ps.closed {
 		return
 	}
-	blocks, all := configured(publishers), record{}
 	maps.Copy(all, ps.saved)
 	maps.Copy(all, blocks)
-	ps.save(all) // before the first write, or a crash could orphan keys
+	ps.saved = all
 
 	for destination, settings := range all {
 		_, kept := blocks[destination]
@@ -77,6 +85,10 @@ func (ps *Publishers) start(destination string, settings Settings, withdrawing b
 	p, previous := newPublisher(settings, ps.log), ps.running[destination]
 	p.stop, p.withdrawing, ps.running[destination] = stop, withdrawing, p
 
+	p.loop.Apply = func(ctx context.Context, want wanted) error {
+		ps.save() // before the first write, or a crash could orphan keys
+		return p.apply(ctx, want)
+	}
 	p.loop.Want = func() (wanted, <-chan struct{}) {
 		node, changed := ps.store.Watch()
 		return p.selectFrom(node), changed
@@ -94,34 +106,57 @@ func (ps *Publishers) start(destination string, settings Settings, withdrawing b
 	go func() {
 		defer close(p.stopped)
 		defer p.closeTarget()
-		if previous != nil { // one writer at a time
+		if previous != nil {
+			// One writer at a time, unless the last is stuck on a file that the new settings may not name.
 			previous.stop()
-			<-previous.stopped
+			select {
+			case <-previous.stopped:
+			case <-time.After(files.HangLimit):
+			}
 		}
 		p.loop.Run(ctx)
 	}()
 }
 
 func (ps *Publishers) forget(destination string, p *publisher) {
+	defer ps.save()
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	p.stop()
 	if ps.running[destination] == p && !ps.closed {
 		delete(ps.running, destination)
-		rest := maps.Clone(ps.saved)
-		delete(rest, destination)
-		ps.save(rest)
+		ps.saved = maps.Clone(ps.saved)
+		delete(ps.saved, destination)
 	}
 }
 
-func (ps *Publishers) save(r record) {
-	if ps.unsaved || len(r)+len(ps.saved) > 0 && !reflect.DeepEqual(r, ps.saved) {
-		err := ps.file.save(r)
-		if ps.unsaved = err != nil; ps.unsaved {
+// save writes the record, if the disk does not have it yet.
+func (ps *Publishers) save() {
+	ps.saving.Lock()
+	defer ps.saving.Unlock()
+	ps.mu.Lock()
+	r, closed := ps.saved, ps.closed
+	ps.mu.Unlock()
+	if closed || reflect.DeepEqual(r, ps.onDisk) {
+		return
+	}
+	if err := ps.file.save(r); err != nil {
+		if ps.onDisk != nil {
 			ps.log.Warn("cannot record the publishers, so a block removed while whorl is stopped may leave its keys", "error", err)
 		}
+		r = nil
 	}
-	ps.saved = r
+	ps.onDisk = r
+}
+
+// SaveAgain is for when the record's file has been removed.
+func (ps *Publishers) SaveAgain() error {
+	ps.saving.Lock()
+	defer ps.saving.Unlock()
+	if len(ps.onDisk) == 0 {
+		return nil
+	}
+	return ps.file.save(ps.onDisk)
 }
 
 // Close stops publishing, and leaves every key where it is.

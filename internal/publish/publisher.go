@@ -3,6 +3,7 @@ package publish
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -31,6 +32,8 @@ type wanted struct {
 	facts map[string]string
 	// The key prefixes of the sources that have yet to answer, and of the others.
 	unread, answered []string
+	// unmatched are the user's globs that match no fact.
+	unmatched []string
 }
 
 // publisher keeps one target in step.
@@ -51,7 +54,9 @@ type publisher struct {
 func newPublisher(settings Settings, log hclog.Logger) *publisher {
 	p := &publisher{settings: settings, target: settings.Block.Target(), stopped: make(chan struct{})}
 	p.loop = &reconcile.Loop[wanted]{
-		Same:  func(a, b wanted) bool { return maps.Equal(a.facts, b.facts) && slices.Equal(a.unread, b.unread) },
+		Same: func(a, b wanted) bool {
+			return maps.Equal(a.facts, b.facts) && slices.Equal(a.unread, b.unread) && slices.Equal(a.unmatched, b.unmatched)
+		},
 		Apply: p.apply, Damp: damp, Resync: resync, Log: log.Named("publish." + settings.Name),
 	}
 	return p
@@ -71,11 +76,30 @@ func (p *publisher) selectFrom(node *client.Node) wanted {
 			want.answered = append(want.answered, catalog.KeyPrefixes(status)...)
 		}
 	}
+	want.unmatched = slices.DeleteFunc(slices.Clone(p.settings.Written), func(pattern string) bool { return mayMatch(node, pattern) })
 	return want
+}
+
+// mayMatch reports whether a glob matches a fact, or may once every source has answered.
+func mayMatch(node *client.Node, pattern string) bool {
+	for key := range node.Attributes {
+		if glob.Any([]string{pattern}, key) {
+			return true
+		}
+	}
+	for _, status := range node.Fingerprinters {
+		if status.Unread && catalog.MayMatch(status, pattern) {
+			return true
+		}
+	}
+	return false
 }
 
 func (p *publisher) apply(ctx context.Context, want wanted) error {
 	m := MapFacts(p.target, want.facts)
+	for _, pattern := range want.unmatched {
+		m.Warnings = append(m.Warnings, fmt.Sprintf(`the include glob %q matches no fact; "whorl status" lists them`, pattern))
+	}
 	p.warn(m.Warnings)
 	held, err := p.target.Held(ctx)
 	if err != nil {

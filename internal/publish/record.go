@@ -1,14 +1,19 @@
 package publish
 
 import (
+	"cmp"
+	"context"
 	"encoding/json"
 	"maps"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/statefile"
 )
 
@@ -73,20 +78,34 @@ func recode[From, To any](from From, to To) error {
 
 // configured keys the config's blocks by the place that each writes to. A new
 // address or token leads to the same place, so it must withdraw nothing.
-func configured(publishers []Settings) record {
+func configured(publishers []Settings, known record) record {
 	r := record{}
 	for _, settings := range publishers {
-		node, path := settings.Block.Destination()
-		r[strings.TrimSpace(settings.Name+" "+node+realPath(path))] = settings
+		r[destinationOf(settings, known)] = settings
 	}
 	return r
 }
 
+// destinationOf resolves a path only when it is new, and not for long, since its mount
+// may not answer.
+func destinationOf(settings Settings, known record) string {
+	node, path := settings.Block.Destination()
+	if path == "" {
+		return strings.TrimSpace(settings.Name + " " + node)
+	}
+	for _, destination := range slices.Sorted(maps.Keys(known)) {
+		if _, knownPath := known[destination].Block.Destination(); known[destination].Name == settings.Name && knownPath == path {
+			return destination
+		}
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	resolved, _ := files.Bounded(ctx, path, func() (string, error) { return realPath(path), nil })
+	return settings.Name + " " + cmp.Or(resolved, filepath.Clean(path))
+}
+
 // realPath gives two spellings of one file the same name, even before it exists.
 func realPath(path string) string {
-	if path == "" {
-		return ""
-	}
 	dir := filepath.Dir(filepath.Clean(path))
 	resolved, err := filepath.EvalSymlinks(dir)
 	if err != nil && dir != path {

@@ -24,7 +24,7 @@ func Withdraw(ctx context.Context, stateDir string, kinds []Kind, publishers []S
 	}
 	left := record{}
 	maps.Copy(left, saved)
-	maps.Copy(left, configured(publishers))
+	maps.Copy(left, configured(publishers, saved))
 
 	counts := map[string]int{}
 	var failures []error

@@ -4,6 +4,7 @@ package subprocess
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,14 +14,14 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/whorl-agent/whorl/internal/files"
 )
 
 const (
 	// MaxOutput is the default cap on each of standard output and error.
 	MaxOutput = 1 << 20
 
-	// pipeGrace bounds the wait for a pipe held by a child that left the group.
-	pipeGrace = 250 * time.Millisecond
 	// stderrTail is how much of standard error an error message quotes.
 	stderrTail = 512
 )
@@ -59,38 +60,69 @@ func Run(ctx context.Context, c Command) (Output, error) {
 	}
 	stdout, stderr := &capped{limit: c.MaxOutput, abort: abort}, &capped{limit: c.MaxOutput, abort: abort}
 
-	cmd := exec.CommandContext(ctx, c.Argv[0], c.Argv[1:]...)
-	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = c.Env, c.Dir, stdout, stderr
-	if c.Stream != nil {
-		cmd.Stdout, cmd.Stderr = c.Stream, c.Stream
-	}
-	if c.Stdin != nil {
-		cmd.Stdin = bytes.NewReader(c.Stdin)
-	}
-	cmd.WaitDelay = pipeGrace
-
-	reaped, err := Start(cmd)
-	if err != nil {
-		return Output{}, err
-	}
-	defer reaped()
-	if c.Started != nil {
-		c.Started(GroupOf(cmd.Process.Pid))
-	}
-	killGroupAfterExit(cmd.Process.Pid)
-	err = cmd.Wait()
+	err := run(ctx, c, stdout, stderr)
 
 	out := Output{stdout.data, stderr.data}
 	switch {
 	case stdout.full || stderr.full, err != nil && ctx.Err() != nil:
 		return out, context.Cause(ctx)
-	case err == nil, errors.Is(err, exec.ErrWaitDelay):
+	case err == nil:
 		return out, nil
 	}
 	if tail := Tail(out.Stderr); tail != "" {
 		err = fmt.Errorf("%w: %s", err, tail)
 	}
 	return out, err
+}
+
+func run(ctx context.Context, c Command, stdout, stderr io.Writer) (err error) {
+	// A bare name is looked up on PATH, which may hold a mount that does not answer.
+	cmd, err := files.Bounded(ctx, c.Argv[0], func() (*exec.Cmd, error) { return exec.CommandContext(ctx, c.Argv[0], c.Argv[1:]...), nil })
+	if err != nil {
+		return fmt.Errorf("cannot run %w", err)
+	}
+	cmd.Env, cmd.Dir, cmd.WaitDelay = c.Env, c.Dir, pipeGrace
+	if c.Stdin != nil {
+		cmd.Stdin = bytes.NewReader(c.Stdin)
+	}
+
+	outputs := []io.Writer{stdout, stderr}
+	if c.Stream != nil {
+		outputs = []io.Writer{c.Stream}
+	}
+	var pipes []*outputPipe
+	defer func() {
+		deadline := time.Now().Add(pipeGrace)
+		for _, pipe := range pipes {
+			err = cmp.Or(err, pipe.finish(deadline))
+		}
+	}()
+	for _, output := range outputs {
+		pipe, err := newOutputPipe(output)
+		if err != nil {
+			return fmt.Errorf("cannot run %s: %w", c.Argv[0], err)
+		}
+		pipes = append(pipes, pipe)
+	}
+	cmd.Stdout, cmd.Stderr = pipes[0].writer, pipes[len(pipes)-1].writer
+
+	reaped, err := start(ctx, cmd)
+	if err != nil {
+		return err
+	}
+	defer reaped()
+	for _, pipe := range pipes {
+		_ = pipe.writer.Close()
+	}
+	if c.Started != nil {
+		c.Started(GroupOf(cmd.Process.Pid))
+	}
+	killGroupAfterExit(cmd.Process.Pid)
+	// The delay is now only about input, which a program need not read.
+	if err := cmd.Wait(); !errors.Is(err, exec.ErrWaitDelay) {
+		return err
+	}
+	return nil
 }
 
 // Tail returns the end of a program's output as one line for a message.

@@ -150,7 +150,7 @@ func (l *Local) apply(ops []Op) error {
 		}
 	}
 	if durable && l.file != nil {
-		if err := l.file.Save(slices.DeleteFunc(l.under(""), func(e Entry) bool { return e.Lease != 0 })); err != nil {
+		if err := l.file.Save(l.unleased()); err != nil {
 			maps.Copy(l.entries, before)
 			maps.DeleteFunc(l.entries, func(_ string, e Entry) bool { return e.Revision == 0 })
 			return err
@@ -162,6 +162,20 @@ func (l *Local) apply(ops []Op) error {
 				changed <- struct{}{}
 			}
 		}
+	}
+	return nil
+}
+
+func (l *Local) unleased() []Entry {
+	return slices.DeleteFunc(l.under(""), func(e Entry) bool { return e.Lease != 0 })
+}
+
+// SaveAgain is for when the store's file has been removed.
+func (l *Local) SaveAgain() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if entries := l.unleased(); len(entries) > 0 {
+		return l.file.Save(entries)
 	}
 	return nil
 }

@@ -1,0 +1,136 @@
+package e2e
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/e2e/internal/drive"
+	"github.com/whorl-agent/whorl/internal/testenv"
+)
+
+// stopLimit is the promise for SIGTERM while a mount does not answer.
+const stopLimit = 5 * time.Second
+
+func (p *process) threads() int {
+	p.t.Helper()
+	tasks, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", p.cmd.Process.Pid))
+	testenv.Must(p.t, err)
+	return len(tasks)
+}
+
+func sourceIsStale(name string) func(*client.Node) bool {
+	return func(n *client.Node) bool { return n.Fingerprinters[name].State == client.StateStale }
+}
+
+func publisherIsFailing(name string) func(*client.Node) bool {
+	return func(n *client.Node) bool { return n.Publishers[name].State == client.StateFailing }
+}
+
+func configIsRefused(n *client.Node) bool { return strings.Contains(n.ConfigError, "does not answer") }
+
+func TestAHungMountCostsOnlyWhatIsOnIt(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	cases := []struct {
+		name, config string
+		mount        string // "mnt" by default
+		shows        func(*client.Node) bool
+	}{
+		{name: "cni_config_dir", config: `client { cni_config_dir = "$DIR/mnt" }`, shows: sourceIsStale("cni")},
+		{name: "cni_path", config: `client { cni_path = "$DIR/mnt" }`, shows: sourceIsStale("cni")},
+		{name: "alloc_dir", config: `client { alloc_dir = "$DIR/mnt" }`, shows: sourceIsStale("storage")},
+		{name: "watch", config: `fingerprinter "x" { command = ["/bin/true"], watch = ["$DIR/mnt/file"] }`, shows: sourceIsStale("x")},
+		{name: "program", config: `fingerprinter "x" { command = ["$DIR/mnt/program"] }`, shows: sourceIsStale("x")},
+		{name: "interpreter", config: `fingerprinter "x" { command = ["$DIR/interpreted"] }`, shows: sourceIsStale("x")},
+		{name: "publish_file", config: `publish "file" { path = "$DIR/mnt/facts.json" }`, shows: publisherIsFailing("file")},
+		{name: "publish_nfd", config: `publish "nfd" { path = "$DIR/mnt/whorl" }`, shows: publisherIsFailing("nfd")},
+		{name: "kubeconfig", config: `publish "kubernetes" { kubeconfig = "$DIR/mnt/file" }`, shows: publisherIsFailing("kubernetes")},
+		{name: "nomad_token", config: `publish "nomad" { address = "unix://$DIR/none.sock", token_file = "$DIR/mnt/file" }`, shows: publisherIsFailing("nomad")},
+		{name: "api_token", config: `api { listen = "127.0.0.1:0", token_file = "$DIR/mnt/file" }`, shows: configIsRefused},
+		{name: "config", mount: "whorl.d", shows: configIsRefused},
+		{name: "state_dir", mount: "state"},
+		{name: "run_dir", mount: "run"},
+	}
+	// Every mount hangs at once, so that the waits for their limits overlap.
+	type running struct {
+		*agent
+		m *machine
+	}
+	var agents []running
+	for _, c := range cases {
+		m := newMachine(t)
+		m.write("mnt/file", "token")
+		m.script("mnt/program", "echo a=1")
+		testenv.Must(t, os.Symlink("/bin/sh", m.path("mnt/sh")))
+		testenv.Executable(t, m.path("interpreted"), m.expand("#!$DIR/mnt/sh\necho a=1\n"))
+		m.write("watched", "value=0")
+		m.write("unwatched", "value=0")
+		m.configure(c.config + `
+			watch { enabled = true }
+			fingerprinter "watched" { command = ["/bin/cat", "$DIR/watched"], watch = ["$DIR/watched"] }
+			fingerprinter "unwatched" { command = ["/bin/cat", "$DIR/unwatched"] }`)
+		a := m.start()
+		// This name still leads to the agent when run_dir hangs.
+		testenv.Must(t, os.Link(m.path("run/whorl.sock"), m.path("whorl.sock")))
+		a.api = drive.Connect(t, m.path("whorl.sock"))
+		agents = append(agents, running{a, m})
+	}
+	for i, c := range cases {
+		testenv.HungMount(t, agents[i].m.path(cmp.Or(c.mount, "mnt")))
+		agents[i].hangUp()
+	}
+	for i, c := range cases {
+		a, m := agents[i].agent, agents[i].m
+		t.Run(c.name, func(t *testing.T) {
+			a.t, m.t = t, t
+			if c.shows != nil {
+				testenv.Eventually(t, "the status names the fault", func() bool { return c.shows(a.node()) })
+			}
+			before := a.threads()
+			const rounds = 15
+			for round := 1; round <= rounds; round++ {
+				m.write("watched", "value="+strconv.Itoa(round))
+				a.expect("watched.value=" + strconv.Itoa(round))
+				m.write("unwatched", "value="+strconv.Itoa(round))
+				a.hangUp()
+				a.expect("unwatched.value=" + strconv.Itoa(round))
+			}
+			if after := a.threads(); after-before >= rounds*2/3 {
+				t.Errorf("threads went from %d to %d in %d reloads", before, after, rounds)
+			}
+			testenv.Must(t, a.api.Health(t.Context()))
+			a.signal(syscall.SIGTERM)
+			select {
+			case <-a.exited:
+				a.exits(0)
+			case <-time.After(stopLimit):
+				t.Errorf("the agent still runs %s after SIGTERM", stopLimit)
+			}
+		})
+	}
+}
+
+func TestAnAgentRefusesToStartOnAHungMount(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	agents := map[string]*agent{}
+	for _, dir := range []string{"whorl.d", "state", "run"} {
+		m := newMachine(t)
+		testenv.HungMount(t, m.path(dir))
+		agents[m.path(dir)] = m.launch()
+	}
+	for dir, a := range agents {
+		a.logs(dir + ": does not answer").exits(1)
+	}
+}
