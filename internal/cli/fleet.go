@@ -13,6 +13,7 @@ import (
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/internal/catalog"
 	"github.com/whorl-agent/whorl/internal/fleet"
+	"github.com/whorl-agent/whorl/internal/term"
 )
 
 const (
@@ -30,8 +31,8 @@ func (a *app) fleetCommand() *cli.Command {
 		Commands: []*cli.Command{{
 			Name:        "nodes",
 			Usage:       "list the live nodes that have all of these facts",
-			ArgsUsage:   "[KEY[=VALUE]...]",
-			Description: examples("whorl fleet nodes", "whorl fleet nodes gpu.count=8 gpu.driver_version"),
+			ArgsUsage:   "[KEY[=VALUE|!=VALUE]...]",
+			Description: examples("whorl fleet nodes", "whorl fleet nodes gpu.count=8 gpu.driver_version", "whorl fleet nodes 'os.version!=12'"),
 			Flags:       remoteFlags(),
 			Action:      withAgent(fleetTimeout, a.fleetNodes),
 		}, {
@@ -53,14 +54,15 @@ func (a *app) fleetCommand() *cli.Command {
 }
 
 func (a *app) fleetNodes(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
-	if err := checkConditions(cmd); err != nil {
+	terms, err := termArguments(cmd)
+	if err != nil {
 		return err
 	}
-	conditions := cmd.Args().Slice()
 	header, keys := []cell{{"NODE", bold}, {"ADDRESS", bold}, {"ROLLOUTS", bold}}, []string{}
-	for _, condition := range conditions {
-		key, _, _ := strings.Cut(condition, "=")
-		header, keys = append(header, cell{key, bold}), append(keys, key)
+	for _, t := range terms {
+		if !slices.Contains(keys, t.Key) {
+			header, keys = append(header, cell{t.Key, bold}), append(keys, t.Key)
+		}
 	}
 	nodes, err := agent.FleetNodes(ctx)
 	if err != nil {
@@ -71,7 +73,7 @@ func (a *app) fleetNodes(ctx context.Context, cmd *cli.Command, agent *api.Clien
 	unknown := slices.DeleteFunc(slices.Clone(keys), func(key string) bool {
 		return slices.ContainsFunc(nodes, func(node api.FleetNode) bool { _, has := node.Facts[key]; return has })
 	})
-	nodes = slices.DeleteFunc(nodes, func(node api.FleetNode) bool { return len(unmetConditions(conditions, node.Facts)) > 0 })
+	nodes = slices.DeleteFunc(nodes, func(node api.FleetNode) bool { return len(term.Unmet(terms, node.Facts)) > 0 })
 	if cmd.Bool("json") {
 		printJSON(a.out, nodes)
 		return nil

@@ -11,6 +11,7 @@ import (
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/internal/term"
 )
 
 // The commands in this file follow the agent over time, and over its restarts.
@@ -117,7 +118,7 @@ func (a *app) waitCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "wait",
 		Usage:       "block until facts exist, or have the given values",
-		ArgsUsage:   "KEY[=VALUE]...",
+		ArgsUsage:   "KEY[=VALUE|!=VALUE]...",
 		Description: examples("whorl wait cni.network.mynet.ready=true", "whorl wait gpu.count=8 imex.clique -timeout 10m"),
 		Flags:       remoteFlags(timeoutFlag()),
 		Action:      a.wait,
@@ -129,18 +130,19 @@ func (a *app) wait(ctx context.Context, cmd *cli.Command) error {
 	if len(conditions) == 0 {
 		return misuse(cmd, "give at least one KEY or KEY=VALUE")
 	}
-	if err := checkConditions(cmd); err != nil {
+	terms, err := termArguments(cmd)
+	if err != nil {
 		return err
 	}
 	ctx, cancel := within(ctx, cmd.Duration("timeout"))
 	defer cancel()
 
 	unmet, away := conditions, api.ErrUnreachable
-	err := withReconnect(ctx, cmd, func(agent *api.Client) error {
+	err = withReconnect(ctx, cmd, func(agent *api.Client) error {
 		node, err := agent.Node(ctx)
 		for ; err == nil; node, err = agent.WaitNode(ctx, node.Index, time.Minute) {
 			away = nil
-			if unmet = unmetConditions(conditions, node.Attributes); len(unmet) == 0 {
+			if unmet = term.Unmet(terms, node.Attributes); len(unmet) == 0 {
 				break
 			}
 		}
@@ -166,24 +168,15 @@ func (a *app) wait(ctx context.Context, cmd *cli.Command) error {
 	return fmt.Errorf("still unmet after %s: %s", cmd.Duration("timeout"), strings.Join(unmet, "; "))
 }
 
-func checkConditions(cmd *cli.Command) error {
-	for _, condition := range cmd.Args().Slice() {
-		if key, _, _ := strings.Cut(condition, "="); key == "" {
-			return misuse(cmd, "%q is not KEY or KEY=VALUE", condition)
+// termArguments parses a command's arguments as tests of facts.
+func termArguments(cmd *cli.Command) ([]term.Term, error) {
+	var terms []term.Term
+	for _, argument := range cmd.Args().Slice() {
+		parsed, err := term.Parse(argument)
+		if err != nil {
+			return nil, misuse(cmd, "%v", err)
 		}
+		terms = append(terms, parsed)
 	}
-	return nil
-}
-
-func unmetConditions(conditions []string, facts map[string]string) []string {
-	unmet := []string{}
-	for _, condition := range conditions {
-		key, want, exact := strings.Cut(condition, "=")
-		if value, found := facts[key]; !found {
-			unmet = append(unmet, condition+" (there is no such fact)")
-		} else if exact && value != want {
-			unmet = append(unmet, fmt.Sprintf("%s (it is %q)", condition, value))
-		}
-	}
-	return unmet
+	return terms, nil
 }

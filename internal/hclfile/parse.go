@@ -3,6 +3,7 @@ package hclfile
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -199,6 +200,8 @@ func (p *parser) unexpectedAt(line int, message string) error {
 		message = "a heredoc is never closed; end it with its marker on a line of its own"
 	case strings.HasPrefix(rest, "<<"):
 		message = badHeredocOpening(p.text[p.token.start:])
+	case slices.ContainsFunc([]string{"!=", "==", "<", ">"}, func(operator string) bool { return strings.HasPrefix(rest, operator) }):
+		message = "a comparison cannot stand here; give a setting its value with a single ="
 	case strings.HasPrefix(rest, "/*"):
 		message = "a comment is never closed; add the missing */"
 	case strings.HasPrefix(rest, "```"):

@@ -15,6 +15,7 @@ import (
 
 	"github.com/whorl-agent/whorl/internal/catalog"
 	"github.com/whorl-agent/whorl/internal/hclfile"
+	"github.com/whorl-agent/whorl/internal/term"
 )
 
 const (
@@ -68,6 +69,9 @@ func (s *Spec) decode(block hclfile.Value) {
 				fact.Errorf("selector %q would never match, since the fleet's records leave out facts about daemons, IMEX peers and packages; select by a fact of the machine", fact.Key)
 			}
 			s.Selector[fact.Key], _ = fact.Text()
+			if term.HasOperator(fact.Key, s.Selector[fact.Key]) {
+				fact.Errorf(`selector %q holds an operator, but a selector only tests that facts are equal to values; write "KEY" = "VALUE"`, fact.Key)
+			}
 		}),
 		"files": hclfile.Flattened(func(file hclfile.Value) {
 			fileAt[file.Key] = file
