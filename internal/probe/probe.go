@@ -28,7 +28,7 @@ type Probe struct {
 }
 
 // Check returns nil if the command exits 0, the socket accepts a connection, or
-// the URL answers 2xx or 3xx.
+// the URL answers 2xx or 3xx. "nvidia-imex-ctl -q" must also print READY.
 func (p Probe) Check(ctx context.Context) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, Timeout, fmt.Errorf("no answer within %s", Timeout))
 	defer cancel()
@@ -39,7 +39,10 @@ func (p Probe) Check(ctx context.Context) error {
 	switch {
 	case len(p.Command) > 0:
 		what = p.Command[0]
-		_, err = subprocess.Run(ctx, subprocess.Command{Argv: p.Command})
+		var output subprocess.Output
+		if output, err = subprocess.Run(ctx, subprocess.Command{Argv: p.Command}); err == nil && isIMEXQuery(p.Command) {
+			err = checkIMEXState(output.Stdout)
+		}
 	case p.Socket != "":
 		what = p.Socket
 		conn, err = unixsock.Dial(ctx, p.Socket)

@@ -24,7 +24,7 @@ type pendingNotice struct {
 func (c *Controller) pendingNotice() (pendingNotice, <-chan struct{}) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.settings == nil || !c.current {
+	if c.settings == nil || !c.current || c.writing {
 		return pendingNotice{}, c.notifier.Wait()
 	}
 	status, _ := c.daemons.Status(c.settings.Daemon)

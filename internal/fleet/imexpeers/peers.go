@@ -27,6 +27,7 @@ import (
 	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/daemon"
+	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/fleet"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
 	"github.com/whorl-agent/whorl/internal/reconcile"
@@ -78,6 +79,7 @@ type Controller struct {
 
 	fleet      Fleet
 	file       statefile.File[state]
+	guard      files.Guard // of the nodes file and the hosts file
 	stop       context.CancelFunc
 	workers    sync.WaitGroup
 	slotLoop   *reconcile.Loop[assignment]
@@ -90,6 +92,7 @@ type Controller struct {
 	address  string // the last that was known
 	group    group
 	current  bool // the files have been written or checked in this run
+	writing  bool // a write has begun, and has not returned
 	resuming bool // until they are, the last run's facts stand
 	notifier reconcile.Notifier
 }

@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -75,69 +72,106 @@ func (c *Controller) layout() (layout, string) {
 	return l, ""
 }
 
-func (c *Controller) write(_ context.Context, p plan) error {
+func (c *Controller) write(ctx context.Context, p plan) error {
 	if p.layout.Addresses == nil {
 		return nil
 	}
-	if err := c.writeFiles(p); err != nil {
+	if err := c.writeFiles(ctx, p); err != nil {
 		return err
 	}
 	c.daemons.Admit(p.settings.Daemon)
 	return nil
 }
 
-// writeFiles holds the lock throughout, so that the daemon is not told half way.
-func (c *Controller) writeFiles(p plan) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+// fileChange is what a write means for the daemon.
+type fileChange struct {
+	hosts, nodes bool // which files differ
+	gained       bool // a slot gained or changed its address
+}
 
-	nodes := nodesFile(p)
-	heldNodes, err := readIfThere(p.settings.NodesFile)
+// writeFiles takes the lock only between its calls on the files, whose mount may not answer.
+func (c *Controller) writeFiles(ctx context.Context, p plan) error {
+	nodesPath, hostsPath, nodes := p.settings.NodesFile, p.settings.HostsFile, nodesFile(p)
+	read := func(path string) (string, error) {
+		return files.Guarded(ctx, &c.guard, path, func() (string, error) { return readIfThere(path) })
+	}
+	heldNodes, err := read(nodesPath)
 	if err != nil {
 		return err
 	}
-	var hosts, heldHosts string
-	gained := false
+	change := fileChange{nodes: nodes != heldNodes}
 	if p.settings.Mode == "dns" {
-		if heldHosts, err = readIfThere(p.settings.HostsFile); err != nil {
+		held, err := read(hostsPath)
+		if err != nil {
 			return err
 		}
-		hosts, gained = withBlock(heldHosts, p.layout.Addresses)
+		hosts, gained := withBlock(held, p.layout.Addresses)
+		change.hosts, change.gained = padded(hosts, len(held)) != held, gained
 	}
-	moved := c.state.Written.Addresses != nil && c.state.Written.Own != p.layout.Own
-	if nodes == heldNodes && hosts == heldHosts && reflect.DeepEqual(c.state.Written, p.layout) {
+
+	finish := c.beginWrite(p.layout, change)
+	if finish == nil {
+		return nil
+	}
+	if change.hosts {
+		err = c.guard.Do(ctx, hostsPath, func() error { return writeHosts(hostsPath, p.layout.Addresses) })
+	}
+	hostsWritten := err == nil
+	if hostsWritten && change.nodes {
+		err = c.guard.Do(ctx, nodesPath, func() error { return overwrite(nodesPath, heldNodes, nodes) })
+	}
+	// A call that is stuck may yet change its file, so that write stays unfinished.
+	if err == nil || !errors.Is(err, files.ErrHung) && ctx.Err() == nil {
+		finish(hostsWritten, err == nil)
+	}
+	return err
+}
+
+// beginWrite holds back notices until finish is called, so that the daemon is not told half
+// way. It returns nil if there is nothing to do.
+func (c *Controller) beginWrite(l layout, change fileChange) (finish func(hostsWritten, allWritten bool)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	before, unfinished := c.state, c.writing
+	if change == (fileChange{}) && !unfinished && reflect.DeepEqual(before.Written, l) {
 		if !c.current {
 			c.current = true
 			c.notifier.Broadcast() // the last run may have left a notice pending
 		}
 		return nil
 	}
+	moved := before.Written.Addresses != nil && before.Written.Own != l.Own
 
 	// The pending notice is saved before the write in case of a crash, and again after it,
 	// since only a process started after that is sure to have the new files.
 	markPending := func() {
-		if gained {
+		if change.gained || unfinished && !before.SignalPending.IsZero() {
 			c.state.SignalPending = time.Now()
 		}
-		if moved || nodes != heldNodes {
+		if moved || change.nodes || unfinished && !before.RestartPending.IsZero() {
 			c.state.RestartPending = time.Now()
 		}
 		c.save()
 	}
-	before := c.state
+	c.writing = true
 	markPending()
-	if err := overwrite(p.settings.HostsFile, heldHosts, hosts); err != nil {
-		c.state = before
-		return err
+
+	return func(hostsWritten, allWritten bool) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.writing = false
+		c.notifyLoop.Trigger()
+		if !hostsWritten {
+			c.state.SignalPending = before.SignalPending
+		}
+		if !allWritten {
+			c.state.RestartPending = before.RestartPending
+			return
+		}
+		c.state.Written, c.current = l, true
+		markPending()
+		c.log.Info("peers written", "slot", l.Own, "peers", strings.Join(l.occupied(), ","))
 	}
-	if err := overwrite(p.settings.NodesFile, heldNodes, nodes); err != nil {
-		c.state.RestartPending = before.RestartPending
-		return err
-	}
-	c.state.Written, c.current = p.layout, true
-	markPending()
-	c.log.Info("peers written", "slot", p.layout.Own, "peers", strings.Join(p.layout.occupied(), ","))
-	return nil
 }
 
 func nodesFile(p plan) string {
@@ -149,38 +183,4 @@ func nodesFile(p plan) string {
 		}
 	}
 	return strings.Join(lines, "\n") + "\n"
-}
-
-func readIfThere(path string) (string, error) {
-	data, err := files.Read(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
-	}
-	return string(data), err
-}
-
-// overwrite keeps the file's inode, because a bind mount, such as a container's
-// /etc/hosts, cannot be renamed over.
-func overwrite(path, held, content string) error {
-	if content == held {
-		return nil
-	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
-	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o644)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	// The file is never empty or cut short. It grows by blank lines first, so that a
-	// full disk stops this before anything is changed, and shrinks last.
-	blank := func(n int) string { return strings.Repeat("\n", max(0, n)) }
-	if _, err := file.WriteAt([]byte(blank(len(content)-len(held))), int64(len(held))); err != nil {
-		return errors.Join(err, file.Truncate(int64(len(held))))
-	}
-	if _, err := file.WriteAt([]byte(content+blank(len(held)-len(content))), 0); err != nil {
-		return err
-	}
-	return errors.Join(file.Truncate(int64(len(content))), file.Sync())
 }
