@@ -31,7 +31,7 @@ const (
 // call makes one request, signed in and within callLimit, and explains its failure.
 func call[T any](ctx context.Context, l *link, repeat repetition, request func(context.Context, *grpc.ClientConn) (T, error)) (T, error) {
 	var reply T
-	conn, err := l.connection()
+	conn, err := l.connection(ctx)
 	if err != nil {
 		return reply, err
 	}

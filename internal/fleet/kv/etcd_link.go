@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -27,11 +29,14 @@ const (
 	pingEvery = 10 * time.Second
 	// maxRedialDelay replaces gRPC's two minutes, which would outlast a lease.
 	maxRedialDelay = 3 * time.Second
+	// rereadTimeout is all that files on a hung mount can cost a request, which may renew a lease of 2 s.
+	rereadTimeout = 250 * time.Millisecond
 )
 
 // link keeps a connection that matches what the TLS and password files hold now.
 type link struct {
 	settings setting.Fleet
+	guard    files.Guard
 
 	mu      sync.Mutex
 	current *connection
@@ -55,18 +60,38 @@ type connection struct {
 	token    string
 }
 
-// connection reads the files each time, which is cheap beside a request. While they
-// are broken, as in the middle of a rotation, the last connection serves on.
-func (l *link) connection() (*connection, error) {
+// connection reads the files each time, which is cheap beside a request. While they are
+// broken, as in the middle of a rotation, or do not answer, the last connection serves on.
+func (l *link) connection(ctx context.Context) (*connection, error) {
+	l.mu.Lock()
+	connected := l.current != nil
+	l.mu.Unlock()
+	if connected {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, rereadTimeout)
+		defer cancel()
+	}
+	// A read that comes late still counts, since refresh itself stores what it found.
+	err := l.guard.Do(ctx, secretPaths(l.settings), l.refresh)
+
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.closed {
-		return nil, errors.New("the connection to etcd is closed")
+	if errors.Is(err, files.ErrHung) {
+		err = fmt.Errorf("the fleet's TLS or password file %w", err)
+		l.unread = err
 	}
-	if l.unread = l.refresh(); l.current == nil {
-		return nil, l.unread
+	switch {
+	case l.closed:
+		return nil, errors.New("the connection to etcd is closed")
+	case l.current == nil:
+		return nil, err
 	}
 	return l.current, nil
+}
+
+func secretPaths(s setting.Fleet) string {
+	paths := []string{s.TLSCAFile, s.TLSCertFile, s.TLSKeyFile, s.PasswordFile}
+	return strings.Join(slices.DeleteFunc(paths, func(path string) bool { return path == "" }), " or ")
 }
 
 func (l *link) unreadFiles() error {
@@ -77,9 +102,17 @@ func (l *link) unreadFiles() error {
 
 func (l *link) refresh() error {
 	now, err := readSecrets(l.settings)
-	if err != nil || l.current != nil && l.current.secrets == now {
-		return err
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err == nil && !l.closed && (l.current == nil || l.current.secrets != now) {
+		err = l.connect(now)
 	}
+	l.unread = err
+	return err
+}
+
+// connect needs the lock held. It does not wait for etcd.
+func (l *link) connect(now secrets) error {
 	security, err := now.tls.Config() // the client ignores it for http endpoints
 	if err != nil {
 		return fmt.Errorf("fleet TLS: %w", err)
