@@ -28,7 +28,8 @@ type nfdTarget struct {
 	label.Mapping
 	path string
 	// foreign is whether held found a file that whorl did not write.
-	foreign bool
+	foreign  bool
+	reminder reminder
 }
 
 func newNFD(settings block) publish.Target {
@@ -70,6 +71,7 @@ func (n *nfdTarget) Write(_ context.Context, _, want map[string]string) error {
 		if err := os.Remove(n.path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return fmt.Errorf("%s: cannot remove it: %w", n.path, files.Cause(err))
 		}
+		n.reminder.schedule(n.path)
 		return nil
 	}
 	if err := n.ignored(); err != nil {
@@ -87,8 +89,12 @@ func (n *nfdTarget) Write(_ context.Context, _, want map[string]string) error {
 	if err != nil {
 		return fmt.Errorf("%w; let whorl write in that directory, or set another path", err)
 	}
+	n.reminder.schedule(n.path)
 	return nil
 }
+
+// Close lets NFD learn of the last write.
+func (n *nfdTarget) Close() { n.reminder.wait() }
 
 // ignored says why NFD would make no labels of the file, since NFD tells only its own log.
 func (n *nfdTarget) ignored() error {
