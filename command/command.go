@@ -11,4 +11,11 @@ import (
 
 // Main runs the whorl command in os.Args with the plugins added to the built-in
 // sources, and exits. It takes the process's signals, so call it first in main.
-func Main(plugins ...fingerprint.Plugin) { os.Exit(cli.Main(plugins)) }
+// As process 1 it also reaps orphans.
+func Main(plugins ...fingerprint.Plugin) {
+	if !isInit() {
+		os.Exit(cli.Main(plugins))
+	}
+	go func() { os.Exit(cli.Main(plugins)) }()
+	reapOrphans()
+}
