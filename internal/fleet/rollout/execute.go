@@ -50,7 +50,7 @@ func (w *Worker) Hold() (release func(), err error) {
 }
 
 func (w *Worker) packageDir(name string) string {
-	return filepath.Join(w.settings().StateDir, "packages", name)
+	return filepath.Join(packagesDir(w.settings().StateDir), name)
 }
 
 func (w *Worker) run(ctx context.Context, spec Spec, p Progress) (string, error) {
@@ -101,7 +101,11 @@ func (w *Worker) cancelIfSuperseded(pkg string, p Progress, cancel context.Cance
 
 func (w *Worker) perform(ctx context.Context, dir string, spec Spec, action Action, p Progress, output *tail) error {
 	filesDir := filepath.Join(dir, "files")
-	if err := writeFiles(filesDir, spec.Files); err != nil {
+	err := makePrivate(filepath.Dir(dir))
+	if err == nil {
+		err = writeFiles(filesDir, spec.Files)
+	}
+	if err != nil {
 		return fmt.Errorf("cannot write the package's files: %w", err)
 	}
 	identity, _ := w.fleet.Identity()
@@ -133,25 +137,6 @@ func (w *Worker) perform(ctx context.Context, dir string, spec Spec, action Acti
 	}
 	if err := execute(action.Check); err != nil {
 		return fmt.Errorf("its check failed: %w", err)
-	}
-	return nil
-}
-
-// writeFiles gives each run a fresh directory, whatever an earlier step did to it.
-func writeFiles(filesDir string, contents map[string]string) error {
-	if err := errors.Join(os.RemoveAll(filesDir), os.MkdirAll(filesDir, 0o755)); err != nil {
-		return err
-	}
-	// Parse has checked the names, but a record can be written by other means.
-	root, err := os.OpenRoot(filesDir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	for name, content := range contents {
-		if err := errors.Join(root.MkdirAll(filepath.Dir(name), 0o755), root.WriteFile(name, []byte(content), 0o644)); err != nil {
-			return err
-		}
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -90,6 +91,10 @@ type packageInputs struct {
 func OpenWorker(stateDir string, store *client.Store, fleet Fleet, daemons Daemons, log hclog.Logger, changed func()) (*Worker, error) {
 	w := &Worker{log: log.Named("rollout"), store: store, fleet: fleet, daemons: daemons, changed: changed, stepLock: make(chan struct{}, 1), participants: map[string]*participant{}}
 	w.loop = &reconcile.Loop[inputs]{Want: w.inputs, Same: inputs.equal, Apply: w.applyAll, Resync: resync, Timeout: forever, Log: w.log, Changed: changed}
+	// An earlier release left this directory open to everyone.
+	if err := os.Chmod(packagesDir(stateDir), privateDirMode); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		w.log.Warn("cannot make the packages' files private", "error", err)
+	}
 	var err error
 	w.step, err = loadStepRecord(stateDir, w.log)
 	return w, err
