@@ -141,7 +141,7 @@ func (r rolloutController) leftBehind(ctx context.Context) (warnings []string) {
 type publishController struct{ *publish.Publishers }
 
 func openPublishers(c *controllers, cfg *config.Config) (_ controller, err error) {
-	c.publishers, err = publish.Open(cfg.StateDir, builtin.Publishers(), c.store, c.log)
+	c.publishers, err = publish.Open(cfg.StateDir, builtin.Publishers(), c.store, conditionController{}, c.log)
 	return publishController{c.publishers}, err
 }
 

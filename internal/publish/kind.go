@@ -12,12 +12,15 @@ type Kind struct {
 	Name string
 	// Include is the default of that setting. Nil stands for the facts that schedulers need.
 	Include []string
+	// Always are globs that are published whatever include says.
+	Always []string
 	// New returns a pointer to the block's defaults.
 	New func() Block
 }
 
 // A Block is a publisher's own settings. It is saved as JSON, so that its keys can be
 // withdrawn after it has left the config. That JSON holds no secret, and may only gain fields.
+// One that is also a [cordon.Provider] acts on conditions.
 type Block interface {
 	// Fields decode the settings.
 	Fields() hclfile.Fields

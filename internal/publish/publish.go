@@ -12,6 +12,7 @@ package publish
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"reflect"
 	"sync"
@@ -21,6 +22,7 @@ import (
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/internal/cordon"
 	"github.com/whorl-agent/whorl/internal/files"
 )
 
@@ -34,6 +36,7 @@ const (
 type Publishers struct {
 	log   hclog.Logger
 	store *client.Store
+	agent cordon.Agent
 	file  *recordFile
 
 	// saving orders writes of the record. Nothing that serves the API or a reload takes it.
@@ -47,10 +50,10 @@ type Publishers struct {
 }
 
 // Open reads which destinations the last run had. The caller holds state_dir.
-func Open(stateDir string, kinds []Kind, store *client.Store, log hclog.Logger) (*Publishers, error) {
+func Open(stateDir string, kinds []Kind, store *client.Store, agent cordon.Agent, log hclog.Logger) (*Publishers, error) {
 	file := newRecordFile(stateDir, kinds, log)
 	saved, err := file.load()
-	return &Publishers{log: log, store: store, file: file, saved: saved, onDisk: saved, running: map[string]*publisher{}}, err
+	return &Publishers{log: log, store: store, agent: agent, file: file, saved: saved, onDisk: saved, running: map[string]*publisher{}}, err
 }
 
 // Configure starts, changes and withdraws publishers, and has the rest check their
@@ -73,7 +76,7 @@ func (ps *Publishers) Configure(publishers []Settings) {
 	for destination, settings := range all {
 		_, kept := blocks[destination]
 		if p := ps.running[destination]; p != nil && p.withdrawing != kept && reflect.DeepEqual(p.settings, settings) {
-			p.loop.Trigger()
+			p.trigger()
 		} else {
 			ps.start(destination, settings, !kept)
 		}
@@ -93,10 +96,13 @@ func (ps *Publishers) start(destination string, settings Settings, withdrawing b
 		node, changed := ps.store.Watch()
 		return p.selectFrom(node), changed
 	}
+	if provider, ok := settings.Block.(cordon.Provider); ok && !withdrawing {
+		p.cordons = cordon.New(settings.Name, provider, ps.agent, p.loop.Log)
+	}
 	if withdrawing {
 		p.loop.Want = func() (wanted, <-chan struct{}) { return wanted{}, nil }
 		p.loop.Apply = func(ctx context.Context, nothing wanted) error {
-			err := p.apply(ctx, nothing)
+			err := errors.Join(p.apply(ctx, nothing), p.withdrawCordons(ctx))
 			if err == nil {
 				ps.forget(destination, p)
 			}
@@ -114,7 +120,15 @@ func (ps *Publishers) start(destination string, settings Settings, withdrawing b
 			case <-time.After(files.HangLimit):
 			}
 		}
+		var cordons sync.WaitGroup
+		if p.cordons != nil {
+			cordons.Go(func() {
+				ps.save()
+				p.cordons.Run(ctx)
+			})
+		}
 		p.loop.Run(ctx)
+		cordons.Wait()
 	}()
 }
 
@@ -191,6 +205,19 @@ func (ps *Publishers) Published() map[string][]api.Published {
 		defer p.mu.Unlock()
 		return append([]api.Published{}, p.published...)
 	})
+}
+
+// Schedulers returns how each publisher that acts on conditions is doing, by name.
+func (ps *Publishers) Schedulers() map[string]cordon.Status {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	all := map[string]cordon.Status{}
+	for _, p := range ps.running {
+		if p.cordons != nil {
+			all[p.settings.Name] = p.cordons.Status()
+		}
+	}
+	return all
 }
 
 func byName[T any](ps *Publishers, describe func(*publisher) T) map[string]T {

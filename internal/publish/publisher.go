@@ -1,6 +1,7 @@
 package publish
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/internal/catalog"
+	"github.com/whorl-agent/whorl/internal/cordon"
 	"github.com/whorl-agent/whorl/internal/glob"
 	"github.com/whorl-agent/whorl/internal/reconcile"
 )
@@ -41,6 +43,7 @@ type publisher struct {
 	settings Settings
 	target   Target
 	loop     *reconcile.Loop[wanted]
+	cordons  *cordon.Engine // nil unless the target is a scheduler
 	// withdrawing is set for one whose block is gone.
 	withdrawing bool
 	stop        context.CancelFunc
@@ -161,6 +164,19 @@ func (p *publisher) warn(warnings []string) {
 	p.warnings = warnings
 }
 
+func (p *publisher) trigger() {
+	if p.loop.Trigger(); p.cordons != nil {
+		p.cordons.Trigger()
+	}
+}
+
+func (p *publisher) withdrawCordons(ctx context.Context) error {
+	if provider, ok := p.settings.Block.(cordon.Provider); ok {
+		return cordon.Withdraw(ctx, provider, p.loop.Log)
+	}
+	return nil
+}
+
 func (p *publisher) closeTarget() {
 	if closer, ok := p.target.(interface{ Close() }); ok {
 		closer.Close()
@@ -169,9 +185,14 @@ func (p *publisher) closeTarget() {
 
 func (p *publisher) status() client.PublisherStatus {
 	loop := p.loop.Status()
+	var cordons cordon.Status
+	if p.cordons != nil {
+		cordons = p.cordons.Status()
+		loop.Err = cmp.Or(loop.Err, cordons.Err)
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	status := client.PublisherStatus{State: client.StateOK, Warnings: p.warnings, LastSuccess: loop.LastSuccess, BehindSince: loop.BehindSince}
+	status := client.PublisherStatus{State: client.StateOK, Warnings: slices.Concat(p.warnings, cordons.Warnings), LastSuccess: loop.LastSuccess, BehindSince: loop.BehindSince}
 	switch {
 	case loop.Err != nil:
 		status.State, status.Error = client.StateFailing, loop.Err.Error()

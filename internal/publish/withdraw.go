@@ -45,8 +45,11 @@ func withdraw(ctx context.Context, p *publisher) (int, error) {
 	ctx, cancel := context.WithTimeout(ctx, withdrawTimeout)
 	defer cancel()
 	held, err := p.target.Held(ctx)
-	if err != nil || len(held) == 0 {
+	if err != nil {
 		return 0, err
 	}
-	return len(held), p.target.Write(ctx, held, map[string]string{})
+	if len(held) > 0 {
+		err = p.target.Write(ctx, held, map[string]string{})
+	}
+	return len(held), errors.Join(err, p.withdrawCordons(ctx))
 }

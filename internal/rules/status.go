@@ -1,0 +1,65 @@
+package rules
+
+import "time"
+
+// State is the value of condition.<name>.state.
+type State string
+
+// The states of a condition.
+const (
+	Passing State = "passing"
+	Failing State = "failing"
+	Unknown State = "unknown"
+)
+
+// Action is what a condition does while it is failing.
+type Action string
+
+// The values of a condition's setting action.
+const (
+	Report Action = "report"
+	Cordon Action = "cordon"
+	Evict  Action = "evict"
+)
+
+// Progress is the value of condition.<name>.action.
+type Progress string
+
+// How far an action has come, from best to worst.
+const (
+	Applied  Progress = "applied"
+	Silenced Progress = "silenced"
+	Capped   Progress = "capped"
+	Pending  Progress = "pending"
+)
+
+// Outcome is what one scheduler has made of a condition's action.
+type Outcome struct {
+	Progress Progress
+	Detail   string // a sentence for "whorl explain"
+}
+
+// Status is a condition as those that act on it see it. One that does not apply to the
+// node has none.
+type Status struct {
+	Name   string
+	State  State
+	Reason string    // empty while it is passing
+	Since  time.Time // when State began
+
+	Action     Action
+	Taint      string // empty for the default key
+	EvictAfter time.Duration
+	Silenced   bool // by "whorl silence"
+
+	// Unread is set while it is unknown only because a source has yet to answer, as after
+	// a start. What a scheduler has from before is then better than what whorl knows.
+	Unread bool
+	// Unmet is set while require does not hold, even if fail_after has not passed yet.
+	Unmet bool
+	// Steady is set once it has been seen to pass for pass_after. A condition with no
+	// history is passing at once, but only a steady one may open a node.
+	Steady bool
+	// TimedOut marks a failure by fail_unknown_after, which never evicts.
+	TimedOut bool
+}
