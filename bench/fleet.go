@@ -119,7 +119,7 @@ func (b *bench) measureJoins() (map[string]string, error) {
 		if err := etcd.expire(last.name); err != nil {
 			return 0, err
 		}
-		time.Sleep(5 * pace) // the peers write its leaving meanwhile
+		time.Sleep(5 * changeGap) // meanwhile the peers remove it from their files
 		took, err := join()
 		if err == nil {
 			starts = append(starts, milliseconds(trays[domainSize-1].startup))

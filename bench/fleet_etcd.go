@@ -49,7 +49,7 @@ func (c etcdCluster) kill() {
 }
 
 func (c etcdCluster) get(path string) (string, error) {
-	response, err := (&http.Client{Timeout: patience}).Get(c.endpoints[0] + path)
+	response, err := (&http.Client{Timeout: waitTimeout}).Get(c.endpoints[0] + path)
 	if err != nil {
 		return "", err
 	}
@@ -88,7 +88,7 @@ func (c etcdCluster) traffic() (traffic, error) {
 }
 
 // during returns the traffic from the start of an event until a moment after its end,
-// so that stragglers count.
+// so that late requests count.
 func (c etcdCluster) during(event func() error) (traffic, error) {
 	before, err := c.traffic()
 	if err != nil {

@@ -32,7 +32,7 @@ const (
 type simulated struct {
 	*fleet.Member
 	manager *client.FingerprintManager
-	keeper  *imexpeers.Controller
+	peers   *imexpeers.Controller
 	facts   map[string]string
 	hosts   string
 	updates atomic.Int64 // that its watches brought
@@ -58,11 +58,11 @@ func simulate(dir string, etcd etcdCluster, number int, facts map[string]string)
 	if s.Member, err = fleet.Open(cfg, s.manager.Store(), hclog.NewNullLogger()); err != nil {
 		return nil, err
 	}
-	s.keeper = imexpeers.New(s.manager.Store(), stoppedDaemon{}, hclog.NewNullLogger(), func() {})
-	if err := s.keeper.Open(dir, s); err != nil {
+	s.peers = imexpeers.New(s.manager.Store(), stoppedDaemon{}, hclog.NewNullLogger(), func() {})
+	if err := s.peers.Open(dir, s); err != nil {
 		return nil, err
 	}
-	s.keeper.Configure(cfg)
+	s.peers.Configure(cfg)
 	return s, nil
 }
 
@@ -75,7 +75,7 @@ func (s *simulated) set(key, value string) {
 }
 
 func (s *simulated) close() {
-	s.keeper.Close()
+	s.peers.Close()
 	s.Close()
 	s.manager.Close()
 }
@@ -104,14 +104,14 @@ func (stoppedDaemon) Status(string) (daemon.Status, <-chan struct{}) {
 func (stoppedDaemon) Signal(context.Context, string, syscall.Signal) error { return nil }
 func (stoppedDaemon) Restart(context.Context, string, func(string)) error  { return nil }
 
-// crowd is a fleet of simulated members, in domains by their order.
-type crowd struct {
+// simulatedFleet is a fleet of simulated members, in domains by their order.
+type simulatedFleet struct {
 	etcd    etcdCluster
 	members []*simulated
 }
 
 // awaitPeers waits until each member of a domain has all of its addresses.
-func (c *crowd) awaitPeers(domain []*simulated) error {
+func (c *simulatedFleet) awaitPeers(domain []*simulated) error {
 	var addresses []string
 	for _, member := range domain {
 		addresses = append(addresses, member.facts[addressKey])
@@ -125,7 +125,7 @@ func (c *crowd) awaitPeers(domain []*simulated) error {
 }
 
 // form brings up one domain after another, and the members of each all at once.
-func (c *crowd) form(dir string, size int, facts map[string]string) error {
+func (c *simulatedFleet) form(dir string, size int, facts map[string]string) error {
 	for number := range size {
 		member, err := simulate(dir, c.etcd, number, facts)
 		if err != nil {
@@ -142,7 +142,7 @@ func (c *crowd) form(dir string, size int, facts map[string]string) error {
 }
 
 // updatesOutside counts what reached the members outside the first domain.
-func (c *crowd) updatesOutside() (total int64) {
+func (c *simulatedFleet) updatesOutside() (total int64) {
 	for _, member := range c.members[domainSize:] {
 		total += member.updates.Load()
 	}
@@ -159,7 +159,7 @@ func (b *bench) measureTraffic(size int, facts map[string]string) error {
 		return err
 	}
 	defer func() { _ = syscall.Unmount(dir, syscall.MNT_DETACH) }()
-	c := &crowd{}
+	c := &simulatedFleet{}
 	if c.etcd, err = startEtcd(1); err != nil {
 		return err
 	}
@@ -198,7 +198,7 @@ type fleetEvent struct {
 	met          func(traffic) bool
 }
 
-func (c *crowd) events() []fleetEvent {
+func (c *simulatedFleet) events() []fleetEvent {
 	const period = leaseTTL / 3
 	return []fleetEvent{{
 		fmt.Sprint("Idle for ", period), "only renewals",

@@ -107,7 +107,7 @@ func (b *bench) run(only string) error {
 			return fmt.Errorf("%s: %w", s.name, err)
 		}
 	}
-	b.conclude()
+	b.printSummary()
 	return nil
 }
 
@@ -131,8 +131,8 @@ func choose(only string) ([]section, error) {
 	return chosen, nil
 }
 
-// checkIsolated keeps the benchmark's links and agents off a real machine. As
-// process 1 it also takes every child with it, so an error needs no clean-up.
+// checkIsolated keeps the benchmark's links and agents off a real machine. The benchmark is
+// process 1, so its children die with it, and an error needs no clean-up.
 func checkIsolated() error {
 	links, err := net.Interfaces()
 	if err != nil {
@@ -145,11 +145,11 @@ func checkIsolated() error {
 	return nil
 }
 
-// scratch holds the agents' folders. whorl watches every folder on the way to one,
+// scratch holds the agents' directories. whorl watches every directory on the way to one,
 // so under a shared /tmp other programs' files would keep it from being idle.
 const scratch = "/var/tmp"
 
-// mountScratch puts a new temporary folder at [scratch], in this namespace only.
+// mountScratch puts a new temporary directory at [scratch], in this namespace only.
 func mountScratch() (cleanUp func(), err error) {
 	dir, err := os.MkdirTemp("", "whorl-bench-")
 	if err != nil {

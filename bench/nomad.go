@@ -15,7 +15,7 @@ type nomad struct {
 }
 
 // startNomad returns once the API answers, which it does after the fingerprints.
-// A name that the site has seen before finds that agent's state.
+// A name that the site has seen before reuses that agent's state.
 func (b *bench) startNomad(s *site, name, logLevel string) (*nomad, error) {
 	dir := filepath.Join(s.dir, name)
 	config, err := s.config(dir, fmt.Sprintf("data_dir = %q\nlog_level = %q", dir+"/data", logLevel))
@@ -26,7 +26,7 @@ func (b *bench) startNomad(s *site, name, logLevel string) (*nomad, error) {
 	if err != nil {
 		return nil, err
 	}
-	web := &http.Client{Timeout: patience, Transport: &http.Transport{DisableKeepAlives: true}}
+	web := &http.Client{Timeout: waitTimeout, Transport: &http.Transport{DisableKeepAlives: true}}
 	err = p.until(func() error {
 		response, err := web.Get("http://127.0.0.1:4646/v1/agent/health")
 		if err != nil {
@@ -42,10 +42,10 @@ func (b *bench) startNomad(s *site, name, logLevel string) (*nomad, error) {
 }
 
 // timeReload returns the time from SIGHUP to the debug line that names a network.
-// With no server to ask, that line is the first sign of it.
+// Nomad has no server to ask here, so that line is the earliest evidence.
 func (n *nomad) timeReload(network string) (time.Duration, error) {
 	logged := n.log.expect("detected CNI network: name=" + network)
-	time.Sleep(pace)
+	time.Sleep(changeGap)
 	began := time.Now()
 	if err := n.hangUp(); err != nil {
 		return 0, n.explain(err)
@@ -53,7 +53,7 @@ func (n *nomad) timeReload(network string) (time.Duration, error) {
 	select {
 	case at := <-logged:
 		return at.Sub(began), n.settle()
-	case <-time.After(patience):
+	case <-time.After(waitTimeout):
 		return 0, n.explain(fmt.Errorf("it never logged network %s", network))
 	}
 }

@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// patience bounds a wait that should end at once.
-const patience = 20 * time.Second
+// waitTimeout bounds a wait that should end at once.
+const waitTimeout = 20 * time.Second
 
 // process is a running agent. Its log goes through a pipe, as it would to a journal.
 type process struct {
@@ -34,7 +34,7 @@ func launch(program string, args ...string) (*process, error) {
 		return nil, err
 	}
 	go func() {
-		_ = p.command.Wait() // ProcessState has the outcome
+		_ = p.command.Wait() // ProcessState has the exit status
 		close(p.exited)
 	}()
 	return p, nil
@@ -50,7 +50,7 @@ func (p *process) terminate() (time.Duration, error) {
 	}
 	select {
 	case <-p.exited:
-	case <-time.After(patience):
+	case <-time.After(waitTimeout):
 		return 0, p.explain(errors.New("it outlived SIGTERM"))
 	}
 	if !p.command.ProcessState.Success() {
@@ -70,7 +70,7 @@ func (p *process) explain(err error) error {
 
 // until polls a condition, and gives its last error if it never holds.
 func (p *process) until(check func() error) error {
-	for deadline := time.Now().Add(patience); ; {
+	for deadline := time.Now().Add(waitTimeout); ; {
 		err := check()
 		if err == nil {
 			return nil

@@ -31,7 +31,7 @@ func (r *reader) request(path string) error {
 }
 
 func (r *reader) block(index string) error {
-	if err := r.conn.SetDeadline(time.Now().Add(patience)); err != nil {
+	if err := r.conn.SetDeadline(time.Now().Add(waitTimeout)); err != nil {
 		return err
 	}
 	return r.request("/v1/node?index=" + index)

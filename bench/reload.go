@@ -15,7 +15,7 @@ func measureReload(b *bench) error {
 	return nil
 }
 
-// timeReloads has the agents take turns, so that both meet the same noise.
+// timeReloads alternates between the agents, so that noise affects both alike.
 func (b *bench) timeReloads() (comparison, error) {
 	if b.reloads != nil {
 		return *b.reloads, nil

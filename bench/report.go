@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// report prints tables, and remembers how the targets in them fared.
+// report prints tables, and records which targets were met.
 type report struct {
 	out      io.Writer
 	met      int
@@ -24,7 +24,7 @@ func (r *report) table(columns ...string) {
 
 func (r *report) row(cells ...string) { r.printf("| %s |\n", strings.Join(cells, " | ")) }
 
-// judge records a target's outcome, and returns its cell.
+// judge records whether a target was met, and returns its cell.
 func (r *report) judge(measure string, met bool) string {
 	if !met {
 		r.missed = append(r.missed, measure)
@@ -53,13 +53,13 @@ func (r *report) compare(measure string, c comparison, factor float64) {
 	r.row(measure, c.whorl.String(), c.nomad.String(), ratio, fmt.Sprintf("over %g×", factor), result)
 }
 
-func (r *report) conclude() {
+func (r *report) printSummary() {
 	r.printf("\nTargets: %d met, %d missed", r.met, len(r.missed))
 	if len(r.missed) > 0 {
 		r.printf(" (%s)", strings.Join(r.missed, "; "))
 	}
 	if r.unjudged > 0 {
-		r.printf(", %d not judged for want of Nomad", r.unjudged)
+		r.printf(", %d not judged because Nomad is missing", r.unjudged)
 	}
 	r.printf(".\n")
 }

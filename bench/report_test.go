@@ -24,12 +24,12 @@ func TestComparisonsAreJudgedOnMeans(t *testing.T) {
 	r.compare("fast", comparison{samples{2}, samples{60}}, 15)
 	r.compare("one outlier", comparison{samples{1, 1, 13}, samples{60}}, 15)
 	r.compare("alone", comparison{whorl: samples{0.25}}, 5)
-	r.conclude()
+	r.printSummary()
 	want := `| fast | 2.00 | 60.0 | 30.0× | over 15× | met |
 | one outlier | 5.00 / 1.00 / 13.0 | 60.0 | 12.0× | over 15× | **MISSED** |
 | alone | 0.250 | - | - | over 5× | not judged |
 
-Targets: 1 met, 1 missed (one outlier), 1 not judged for want of Nomad.
+Targets: 1 met, 1 missed (one outlier), 1 not judged because Nomad is missing.
 `
 	if diff := cmp.Diff(want, out.String()); diff != "" {
 		t.Error(diff)

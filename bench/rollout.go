@@ -37,7 +37,7 @@ const packageText = `package "p" {
   config { command = ["/bin/cp", "a.conf", "../configured"] }
 }`
 
-// change is one apply. A node should hear of each write of the rollout, and of getting
+// change is one apply. A node should get an event for each write of the rollout, and of getting
 // and leaving its own place.
 type change struct {
 	name, config  string

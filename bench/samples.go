@@ -7,9 +7,9 @@ import (
 	"time"
 )
 
-// pace parts two changes, as an operator's would be. Closer ones would measure
-// the damping of churn, with caches that are warmer than they ever are in use.
-const pace = 100 * time.Millisecond
+// changeGap is the time between two changes. With less, the benchmark would measure the rate limit, and
+// with caches that are warmer than in real use.
+const changeGap = 100 * time.Millisecond
 
 // samples are measurements in one unit. Times are in milliseconds.
 type samples []float64

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// howToGet follows the news that Nomad or etcd is missing.
+// howToGet ends the message that Nomad or etcd is missing.
 const howToGet = `With micromamba on PATH, "make bench" installs it.`
 
 // describeSetting says what is measured, and on what.

@@ -9,7 +9,7 @@ import (
 // usualNetworks is how many CNI networks a site has, outside the growth tables.
 const usualNetworks = 3
 
-// site is the CNI folders that the agents of one measurement share.
+// site is the CNI directories that the agents of one measurement share.
 type site struct {
 	dir      string
 	networks string
@@ -22,7 +22,7 @@ func (b *bench) newSite(networks int) (*site, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Deeper than the agents' own folders, so that writes there wake no watcher.
+	// Deeper than the agents' own directories, so that writes there wake no watcher.
 	s := &site{dir: dir, networks: filepath.Join(dir, "cni", "net.d"), cniPath: b.plugins}
 	if err := os.MkdirAll(s.networks, 0o755); err != nil {
 		return nil, err
@@ -62,7 +62,7 @@ func writeNetwork(path, name string) error {
 `, name), 0o644)
 }
 
-// config writes an agent's config: the site's folders, and its own settings.
+// config writes an agent's config: the site's directories, and its own settings.
 func (s *site) config(agentDir, settings string) (string, error) {
 	if err := os.MkdirAll(agentDir, 0o755); err != nil {
 		return "", err

@@ -28,20 +28,20 @@ func measureStalled(b *bench) error {
 		return err
 	}
 	defer free.close()
-	burdened, err := b.startWhorl(s, "burdened", signalsOnly)
+	withStalled, err := b.startWhorl(s, "withStalled", signalsOnly)
 	if err != nil {
 		return err
 	}
-	defer burdened.close()
+	defer withStalled.close()
 
-	stalled, err := stallReaders(burdened)
+	stalled, err := stallReaders(withStalled)
 	if err != nil {
 		return err
 	}
 	for _, r := range stalled {
 		defer r.conn.Close()
 	}
-	if err := flood(s, free, burdened); err != nil {
+	if err := flood(s, free, withStalled); err != nil {
 		return err
 	}
 	before, err := unreadBytes(stalled)
@@ -49,7 +49,7 @@ func measureStalled(b *bench) error {
 		return err
 	}
 
-	took := map[*whorl]*samples{free: {}, burdened: {}}
+	took := map[*whorl]*samples{free: {}, withStalled: {}}
 	for range stalledSamples {
 		name := s.newName()
 		if err := writeNetwork(s.file(0), name); err != nil {
@@ -66,9 +66,9 @@ func measureStalled(b *bench) error {
 	}
 
 	const measure = "SIGHUP to visible for another reader"
-	ratio := took[burdened].median() / took[free].median()
+	ratio := took[withStalled].median() / took[free].median()
 	b.table("Measure", "With them"+timeColumns, "Without", "Ratio of medians", "Target", "Result")
-	b.row(measure, took[burdened].String(), took[free].String(), figure(ratio)+"×",
+	b.row(measure, took[withStalled].String(), took[free].String(), figure(ratio)+"×",
 		fmt.Sprintf("at most %g×", stalledSlack), b.judge(measure, ratio <= stalledSlack))
 	return nil
 }
@@ -94,7 +94,7 @@ func stallReaders(w *whorl) ([]*reader, error) {
 // flood adds and removes enough networks to fill a follower's socket.
 func flood(s *site, agents ...*whorl) error {
 	const networks = 1000
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
 	defer cancel()
 	reload := func() error {
 		for _, w := range agents {

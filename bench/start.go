@@ -34,7 +34,7 @@ func measureStart(b *bench) error {
 }
 
 func (b *bench) timeWhorlStart(s *site, name string) (time.Duration, error) {
-	time.Sleep(pace)
+	time.Sleep(changeGap)
 	w, err := b.startWhorl(s, name, defaults)
 	if err != nil {
 		return 0, err
@@ -45,7 +45,7 @@ func (b *bench) timeWhorlStart(s *site, name string) (time.Duration, error) {
 }
 
 func (b *bench) timeNomadStart(s *site, name string) (time.Duration, error) {
-	time.Sleep(pace)
+	time.Sleep(changeGap)
 	n, err := b.startNomad(s, name, "info")
 	if err != nil {
 		return 0, err

@@ -70,7 +70,7 @@ func startStorm(w *whorl, _ *site) error {
 			time.Sleep(time.Millisecond)
 		}
 	}()
-	time.Sleep(pace)
+	time.Sleep(changeGap)
 	return nil
 }
 
@@ -87,7 +87,7 @@ func hangPlugin(w *whorl, s *site) error {
 	if err := w.hangUp(); err != nil {
 		return err
 	}
-	time.Sleep(pace)
+	time.Sleep(changeGap)
 	return w.until(func() error {
 		text, _ := os.ReadFile(draft + ".pid")
 		pid, err := strconv.Atoi(strings.TrimSpace(string(text)))

@@ -109,7 +109,7 @@ func (b *bench) pollNomadRestarts(s *site) (outages, error) {
 		}
 		select {
 		case <-n.exited:
-		case <-time.After(patience):
+		case <-time.After(waitTimeout):
 			return n.explain(errors.New("it outlived SIGTERM"))
 		}
 		n, err = b.startNomad(s, "nomad", "info")
@@ -127,15 +127,15 @@ func (b *bench) pollNomadRestarts(s *site) (outages, error) {
 // pollAcross asks for a URL from before a change until after it. Each request has a
 // new connection, so the HTTP client never hides a failure by trying again.
 func (o *outages) pollAcross(url string, change func() error) error {
-	web := &http.Client{Timeout: patience, Transport: &http.Transport{DisableKeepAlives: true}}
+	web := &http.Client{Timeout: waitTimeout, Transport: &http.Transport{DisableKeepAlives: true}}
 	if !answers(web, url) {
 		return fmt.Errorf("%s does not answer before the change", url)
 	}
 	polling, stop := context.WithCancelCause(context.Background())
 	go func() {
-		time.Sleep(pace)
+		time.Sleep(changeGap)
 		err := change()
-		time.Sleep(pace)
+		time.Sleep(changeGap)
 		stop(err)
 	}()
 

@@ -13,7 +13,7 @@ import (
 
 const (
 	defaults = ""
-	// signalsOnly keeps the watcher from winning a row that is about SIGHUP.
+	// signalsOnly turns watching off, so that a row about SIGHUP measures only SIGHUP.
 	signalsOnly = "watch { enabled = false }"
 )
 
@@ -26,7 +26,7 @@ type whorl struct {
 }
 
 // startWhorl returns an agent that has complete facts, and one reader of them.
-// A name that the site has seen before finds that agent's state.
+// A name that the site has seen before reuses that agent's state.
 func (b *bench) startWhorl(s *site, name, settings string) (*whorl, error) {
 	dir := filepath.Join(s.dir, name)
 	config, err := s.config(dir, fmt.Sprintf("state_dir = %q\nrun_dir = %q\n%s", dir+"/state", dir+"/run", settings))
@@ -65,7 +65,7 @@ func (w *whorl) checkComplete() error {
 }
 
 func (w *whorl) node() (*client.Node, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
 	defer cancel()
 	return w.api.Node(ctx)
 }
@@ -96,7 +96,7 @@ func (w *whorl) timeChange(want fact, change func() error) (time.Duration, error
 			return 0, w.explain(err)
 		}
 	}
-	time.Sleep(pace)
+	time.Sleep(changeGap)
 
 	began := time.Now()
 	if err := change(); err != nil {

@@ -77,7 +77,7 @@ func (l *loader) decodeHostNetwork(block hclfile.Value) {
 	c.HostNetworks = append(c.HostNetworks, network)
 }
 
-// finishHostNetworks lets a name stand for one network: the last.
+// finishHostNetworks keeps only the last network of each name.
 func (l *loader) finishHostNetworks() {
 	c := &l.config.Client
 	remaining := map[string]int{}
@@ -135,8 +135,8 @@ func coreRanges(into *[]coreRange) hclfile.Decoder {
 	return setting.Separated(into, ",", parseCoreRange)
 }
 
-// coreNumbers spells ranges out as sorted, distinct numbers. It is for the value
-// that won, since a few bytes of text can stand for 65,536 numbers.
+// coreNumbers spells ranges out as sorted, distinct numbers. It is called only for the final
+// value, since a few bytes of text can expand to 65,536 numbers.
 func coreNumbers(ranges []coreRange) []int {
 	slices.SortFunc(ranges, func(a, b coreRange) int { return cmp.Compare(a.first, b.first) })
 	var numbers []int

@@ -63,7 +63,7 @@ func (l *loader) applyDefaults(defaults directories) {
 
 	configDirs := []string{"/opt/cni/config"}
 	pluginDirs := []string{"/opt/cni/bin", "/usr/libexec/cni"}
-	// Beside Nomad, offer no network that Nomad cannot load.
+	// On a Nomad node, the defaults must not report a network that Nomad cannot load.
 	if !c.BesideNomad {
 		configDirs = append(configDirs, "/etc/cni/net.d")
 		pluginDirs = append(pluginDirs, "/usr/lib/cni")

@@ -68,8 +68,8 @@ func port(into *int) hclfile.Decoder {
 }
 
 // decodeShared decodes a block that Nomad reads too. A newer Nomad may have more
-// settings, so an unknown one is only a warning, unless it looks like a slip.
-// A setting of the neighbour, if there is one, is told where it belongs.
+// settings, so an unknown one is only a warning, unless it looks like a typo.
+// If the setting belongs in the neighbouring block, the message says so.
 func decodeShared(block hclfile.Value, fields hclfile.Fields, nomadOnly string, neighbour func() hclfile.Fields, there string) {
 	skipped := strings.Fields(nomadOnly)
 	block.DecodeOr(fields, func(v hclfile.Value) {

@@ -39,14 +39,14 @@ func (l *loader) applyOptions() {
 		hclfile.Bool(&c.DisallowLinkLocal)(option)
 	}
 
-	// A name that matches nothing stays, or the list could become "allow all".
+	// A name that matches nothing is kept, since an empty allow list would allow everything.
 	for _, name := range l.fingerprinterNames(optionAllowlist, optionWhitelist) {
 		if whole := partOf(name); whole != "" && !slices.Contains(l.sourceNames(), name) {
 			name = whole
 		}
 		c.Allowlist = append(c.Allowlist, name)
 	}
-	// Denying a part does not deny the whole.
+	// Denying one of Nomad's fingerprinters does not deny the whorl source that includes it.
 	for _, name := range l.fingerprinterNames(optionDenylist, optionBlacklist) {
 		if !slices.Contains(strings.Fields(nomadFingerprinters), name) || slices.Contains(l.sourceNames(), name) {
 			c.Denylist = append(c.Denylist, name)

@@ -46,7 +46,7 @@ func contains(t *testing.T, text string, parts ...string) {
 	}
 }
 
-// certificate writes NAME.crt and NAME.key for loopback. It is its own authority.
+// certificate writes NAME.crt and NAME.key for loopback. It is its own CA.
 func (m *machine) certificate(name string) {
 	public, private, err := ed25519.GenerateKey(nil)
 	testenv.Must(m.t, err)

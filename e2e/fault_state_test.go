@@ -79,7 +79,7 @@ func TestFaultAReadOnlyDisk(t *testing.T) {
 }
 
 func outlastDisk(t *testing.T, spoil func(*machine) (mend func()), cause string) {
-	p := newPatient(newMachine(t))
+	p := newFaultMachine(newMachine(t))
 	p.smallDisk()
 	p.write("state/state.lock", "")
 	p.configure(`name = "solo", fleet { allow_rollouts = true }`)
@@ -100,7 +100,7 @@ func outlastDisk(t *testing.T, spoil func(*machine) (mend func()), cause string)
 
 	t.Log("while running")
 	p.agent = p.start()
-	p.expectTruth()
+	p.expectCurrentFacts()
 	testenv.Eventually(t, "no save is due", func() bool {
 		return strings.Contains(p.read("state/node.json"), fmt.Sprintf(`"index":%d,`, p.agent.node().Index))
 	})
@@ -112,7 +112,7 @@ func outlastDisk(t *testing.T, spoil func(*machine) (mend func()), cause string)
 	p.agent.stop()
 
 	p.agent = p.start()
-	p.expectTruth()
+	p.expectCurrentFacts()
 	p.agent.expect("package.p.state=complete")
 	if now, corrupt := p.agent.node().Index, p.setAside("*"); now <= index || len(corrupt) > 0 {
 		t.Errorf("the index went from %d to %d, and the corrupt files hold %q", index, now, corrupt)
@@ -127,7 +127,7 @@ func TestFaultACorruptFileOnAReadOnlyDisk(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return
 	}
-	p := newPatient(newMachine(t))
+	p := newFaultMachine(newMachine(t))
 	p.smallDisk()
 	p.write("state/node.json", "{torn")
 	mend := p.protectDisk()
@@ -149,7 +149,7 @@ func TestFaultEveryStateFileIsDamaged(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return
 	}
-	p := newPatient(newMachine(t))
+	p := newFaultMachine(newMachine(t))
 	p.withIMEXStandIn()
 	p.configure(`name = "solo", fleet { allow_rollouts = true }`)
 	p.agent = p.start()
@@ -204,7 +204,7 @@ func TestFaultADamagedLeaseFile(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return
 	}
-	p := newPatient(fleetMachine(t, "n1", startEtcd(t, 1).endpoints(), `lease_ttl = "5s"`))
+	p := newFaultMachine(fleetMachine(t, "n1", startEtcd(t, 1).endpoints(), `lease_ttl = "5s"`))
 	p.start().expectMembership("").kill()
 	torn := testenv.Read(t, p.path("state/member.json"))[:20]
 	p.write("state/member.json", torn)
@@ -222,7 +222,7 @@ func TestFaultSavedTimesFromAnotherDecade(t *testing.T) {
 	for name, years := range map[string]int{"future": 10, "past": -10} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			p := newPatient(newMachine(t))
+			p := newFaultMachine(newMachine(t))
 			p.withIMEXStandIn()
 			const restarts = `daemon "follower" { command = ["/bin/sleep", "600"], on_change { facts = ["cni.*"], action = "restart" } }`
 			p.configure(restarts)

@@ -20,28 +20,28 @@ import (
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
-// patient is a machine with an agent that keeps state of every kind: it has a CNI
+// faultMachine is a machine with an agent that keeps state of every kind: it has a CNI
 // plugin, an external fingerprinter, a publisher and a child daemon.
-type patient struct {
+type faultMachine struct {
 	*machine
 	agent   *agent
 	changes int
 }
 
-func newPatient(m *machine) *patient {
+func newFaultMachine(m *machine) *faultMachine {
 	m.script("bin/p", pluginScript)
 	m.setExternal("site", "echo rack=r1")
-	m.write("whorl.d/20-patient.hcl", externalBlock("site", "")+`
+	m.write("whorl.d/20-faultMachine.hcl", externalBlock("site", "")+`
 		watch { enabled = true, poll_interval = "1h" }
 		publish "file" { path = "$DIR/facts.json", include = ["cni.*", "site.*"] }
 		daemon "child" { command = ["/bin/sleep", "86400"] }`)
-	p := &patient{machine: m}
+	p := &faultMachine{machine: m}
 	p.change()
 	return p
 }
 
 // change renames the machine's network, and returns the condition that shows it.
-func (p *patient) change() string {
+func (p *faultMachine) change() string {
 	p.changes++
 	name := fmt.Sprint("n", p.changes)
 	p.write("next", conflist(name, "p"))
@@ -49,7 +49,7 @@ func (p *patient) change() string {
 	return "cni.network." + name + ".ready=true"
 }
 
-// machineFacts leaves out what only an agent reports, about its own duties.
+// machineFacts leaves out what only an agent reports, about its own controllers.
 func machineFacts(node *client.Node) map[string]string {
 	facts := maps.Clone(node.Attributes)
 	maps.DeleteFunc(facts, func(key, _ string) bool {
@@ -58,9 +58,9 @@ func machineFacts(node *client.Node) map[string]string {
 	return facts
 }
 
-// expectTruth waits until the agent, and the file that it publishes, agree with a
+// expectCurrentFacts waits until the agent, and the file that it publishes, agree with a
 // fresh "whorl fingerprint".
-func (p *patient) expectTruth() {
+func (p *faultMachine) expectCurrentFacts() {
 	p.t.Helper()
 	for deadline := time.Now().Add(testenv.Patience); ; {
 		truth := decoded[client.Node](p.whorl(0, "fingerprint", "-json"))
@@ -87,10 +87,10 @@ func (p *patient) expectTruth() {
 }
 
 // expectService shows that the agent still follows the machine.
-func (p *patient) expectService() {
+func (p *faultMachine) expectService() {
 	p.t.Helper()
 	p.agent.expect(p.change())
-	p.expectTruth()
+	p.expectCurrentFacts()
 }
 
 func (a *agent) openDescriptors() int {
@@ -107,7 +107,7 @@ func (a *agent) limitDescriptors(limit int) (restore func()) {
 	return func() { testenv.Must(a.t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &before, nil)) }
 }
 
-// copiesOfChild counts the patients' daemons, so it needs a PID namespace.
+// copiesOfChild counts the child daemons, so it needs a PID namespace.
 func copiesOfChild() (copies int) {
 	paths, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	for _, path := range paths {
@@ -118,8 +118,8 @@ func copiesOfChild() (copies int) {
 	return copies
 }
 
-// beRude opens connections that misbehave in every way, and never reads from them.
-func (m *machine) beRude(each int) (leave func()) {
+// openBadConnections opens connections that misbehave in every way, and never reads from them.
+func (m *machine) openBadConnections(each int) (leave func()) {
 	var conns []net.Conn
 	for range each {
 		for _, text := range []string{
@@ -150,7 +150,7 @@ func TestFaultKillsAtRandomMoments(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return
 	}
-	p := newPatient(newMachine(t))
+	p := newFaultMachine(newMachine(t))
 	random := rand.New(rand.NewPCG(1, 2))
 	began := time.Now()
 	p.agent = p.start()
@@ -161,7 +161,7 @@ func TestFaultKillsAtRandomMoments(t *testing.T) {
 		served := p.agent.node().Index
 		p.change()
 		p.agent.hangUp()
-		// The squares favour the reload, and still reach the save half a second later.
+		// The delays grow as squares, so most fall in the reload, and the last reach the save half a second later.
 		moment := random.Float64()
 		time.Sleep(time.Duration(moment * moment * float64(700*time.Millisecond)))
 		p.agent.kill()
@@ -175,7 +175,7 @@ func TestFaultKillsAtRandomMoments(t *testing.T) {
 		if index := p.agent.node().Index; index <= served {
 			t.Fatalf("the index went from %d to %d", served, index)
 		}
-		p.expectTruth()
+		p.expectCurrentFacts()
 	}
 	if aside := p.setAside("*"); len(aside) > 0 {
 		t.Errorf("a kill corrupted %q", aside)
@@ -188,9 +188,9 @@ func TestFaultDescriptorsRunOut(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return
 	}
-	p := newPatient(newMachine(t))
+	p := newFaultMachine(newMachine(t))
 	p.agent = p.start()
-	p.expectTruth()
+	p.expectCurrentFacts()
 	before := p.agent.node()
 
 	// Each limit fails a different open. The client's connection is there already.
@@ -216,10 +216,10 @@ func TestFaultDescriptorsRunOut(t *testing.T) {
 
 func TestFaultUnreadableDirectories(t *testing.T) {
 	t.Parallel()
-	p := newPatient(newMachine(t).nobody(65534))
+	p := newFaultMachine(newMachine(t).nobody(65534))
 	testenv.Must(t, os.Chown(p.dir, 65534, 65534))
 	p.agent = p.start()
-	p.expectTruth()
+	p.expectCurrentFacts()
 	chmod := func(name string, mode os.FileMode) { testenv.Must(t, os.Chmod(p.path(name), mode)) }
 
 	for _, directory := range []string{"net.d", "bin"} {
@@ -252,10 +252,10 @@ func TestFaultUnreadableDirectories(t *testing.T) {
 // A pause stands in for a jump forward under a running agent: its timers all fall due at once.
 func TestFaultAPausedAgentCatchesUp(t *testing.T) {
 	t.Parallel()
-	p := newPatient(newMachine(t))
+	p := newFaultMachine(newMachine(t))
 	p.configure(`stale_after = "1s", watch { poll_interval = "1s" }`)
 	p.agent = p.start()
-	p.expectTruth()
+	p.expectCurrentFacts()
 	index, child := p.agent.node().Index, p.agent.invocation("child")
 
 	p.agent.signal(syscall.SIGSTOP)
@@ -263,33 +263,33 @@ func TestFaultAPausedAgentCatchesUp(t *testing.T) {
 	time.Sleep(2 * time.Second)
 	p.agent.signal(syscall.SIGCONT)
 	p.agent.expect(changed)
-	p.expectTruth()
+	p.expectCurrentFacts()
 	if values := p.agent.changesTo("site.rack", index); len(values) > 0 || p.agent.invocation("child") != child {
 		t.Errorf("the pause restarted the daemon, or changed site.rack to %q", values)
 	}
 }
 
-func TestFaultSlowAndRudeClients(t *testing.T) {
+func TestFaultSlowAndMisbehavingClients(t *testing.T) {
 	t.Parallel()
-	p := newPatient(newMachine(t))
+	p := newFaultMachine(newMachine(t))
 	p.agent = p.start()
-	p.expectTruth()
+	p.expectCurrentFacts()
 	open := p.agent.openDescriptors()
 
-	leave := p.beRude(8)
+	leave := p.openBadConnections(8)
 	p.whorl(0, "reload")
 	p.expectService()
 	leave()
 	testenv.Eventually(t, "their descriptors are closed", func() bool { return p.agent.openDescriptors() <= open })
 
-	defer p.beRude(1)()
+	defer p.openBadConnections(1)()
 	p.whorl(0, "health", "-strict")
 	p.agent.stop()
 }
 
 func TestFaultAClosedLogPipe(t *testing.T) {
 	t.Parallel()
-	p := newPatient(newMachine(t))
+	p := newFaultMachine(newMachine(t))
 	reader, writer, err := os.Pipe()
 	testenv.Must(t, err)
 	defer writer.Close()

@@ -195,7 +195,7 @@ func TestFleetWithTLSAndPassword(t *testing.T) {
 	}
 	const url = "https://127.0.0.1:23790"
 	m := fleetMachine(t, "a", []string{url}, `lease_ttl = "3s"`)
-	for _, name := range []string{"etcd", "stranger"} { // each is its own authority
+	for _, name := range []string{"etcd", "stranger"} { // each is its own CA
 		startProcess(t, exec.Command(testenv.Program(t, "openssl"), "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
 			"-subj", "/O="+name, "-addext", "subjectAltName=IP:127.0.0.1", "-out", m.path(name+".crt"), "-keyout", m.path(name+".key"))).exits(0)
 	}

@@ -58,7 +58,7 @@ func TestHelm(t *testing.T) {
 	testenv.Must(t, os.Chmod(plugin, 0o644))
 	c.expectLabel("false")
 
-	// A surge: the pods overlap, and each probe speaks of its own pod.
+	// A surge: the pods overlap, and each probe checks its own pod.
 	next := c.schedule(release, "new")
 	next.run(next.container.StartupProbe.Exec.Command...).exits(3)
 	next.start()

@@ -43,7 +43,7 @@ func newTray(t *testing.T, program, settings string) *tray {
 	return &tray{machine: m}
 }
 
-// resolved waits until the daemon's last look found these peers.
+// resolved waits until the daemon's last lookup found these peers.
 func (n *tray) resolved(peers string) {
 	n.t.Helper()
 	n.agent.expect("imex.peers="+peers, "imex.ready=true")

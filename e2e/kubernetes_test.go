@@ -243,14 +243,14 @@ func (s *kubeScenario) labelsChangedByHand() {
 	s.reload()
 	s.expectLabels(map[string]string{rackLabel: "r12"})
 
-	// An edit makes the label the editor's, and costs no other label.
+	// After an edit the editor owns the label, and no other label is affected.
 	s.label(rackLabel, `"mine"`)
 	s.meta(`rack = "r12", row = "3"`)
 	s.reload()
 	s.expectState("failing", rackLabel+` (set by "admin")`)
 	s.expectLabels(map[string]string{rackLabel: "mine", rowLabel: "3"})
 
-	// Removing it hands it back, and a removed label of whorl's own returns.
+	// Once the editor removes it, whorl sets it again, as it does any label of its own that was removed.
 	s.label(rowLabel, "null")
 	s.label(rackLabel, "null")
 	s.expectLabels(map[string]string{rackLabel: "r12", rowLabel: "3"})

@@ -80,7 +80,7 @@ func TestAnEmptyNameIsWrongUsage(t *testing.T) {
 	m.whorl(2, "rollout", "status", ".")
 }
 
-func TestASlipGetsAHint(t *testing.T) {
+func TestATypoGetsAHint(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
 	m.spawn("stauts").exits(2).logs(`did you mean "status"?`)

@@ -108,7 +108,7 @@ func (n *nomadAgent) expectNow(conditions ...string) {
 	}
 }
 
-// nomadProxy stands before Nomad and records every write, since a key that
+// nomadProxy forwards requests to Nomad and records every write, since a key that
 // vanished for a moment does not show in the final state.
 type nomadProxy struct {
 	url string

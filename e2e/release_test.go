@@ -103,7 +103,7 @@ func TestTheReleaseHandsOverAndTakesBack(t *testing.T) {
 	}
 	m := newMachine(t)
 	old := m.released()
-	m.withDuties(`name = "solo", fleet { allow_rollouts = true }`)
+	m.withControllers(`name = "solo", fleet { allow_rollouts = true }`)
 	old.binary = m.path("whorl")
 	m.link("whorl", released)
 	a := old.start()

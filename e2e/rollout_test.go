@@ -63,91 +63,91 @@ func TestARolloutThroughFiveNodes(t *testing.T) {
 		machines[name], agents[name] = m, m.start()
 		testenv.Eventually(t, name+" has joined", func() bool { return agents[name].node().Publishers["fleet"].State == "ok" })
 	}
-	desk := machines["unwilling"]
+	operator := machines["unwilling"]
 	apply := func(config string, flags ...string) *process {
-		return desk.whorl(0, append([]string{"rollout", "apply", desk.packageFile("1.0.0", config, `budget = "40%"`)}, flags...)...)
+		return operator.whorl(0, append([]string{"rollout", "apply", operator.packageFile("1.0.0", config, `budget = "40%"`)}, flags...)...)
 	}
-	status := func() *process { return desk.whorl(0, "rollout", "status") }
-	finish := func() { desk.whorl(0, "rollout", "status", "p", "-watch").prints("5 of 5 complete") }
+	status := func() *process { return operator.whorl(0, "rollout", "status") }
+	finish := func() { operator.whorl(0, "rollout", "status", "p", "-watch").prints("5 of 5 complete") }
 
 	// An install, with a config update while n1 is in the middle of its apply.
 	apply("one", "-dry-run").prints("2 nodes at a time", "n3 apply, config", "unwilling skipped: it does not allow rollouts")
 	status().prints("There is no rollout")
-	desk.write("hold-n1-apply", "")
+	operator.write("hold-n1-apply", "")
 	apply("one")
-	desk.awaitJournal("n1", "apply:one")
+	operator.awaitJournal("n1", "apply:one")
 	for _, name := range names[1:] {
 		agents[name].expect("package.p.state=complete", "package.p.version=1.0.0")
 	}
 	apply("two").prints("a config update")
 	status().prints("config pending", "n1 apply in_progress", "Waiting for n1 to finish", "the gate")
-	desk.expectJournal("n2", "apply:one config:one")
-	desk.remove("hold-n1-apply")
+	operator.expectJournal("n2", "apply:one config:one")
+	operator.remove("hold-n1-apply")
 	finish()
 	for _, name := range names {
-		desk.expectJournal(name, "apply:one config:one config:two")
+		operator.expectJournal(name, "apply:one config:one config:two")
 	}
 
 	// A bad config stops at the budget, and its correction needs no help.
-	desk.remove("journal")
+	operator.remove("journal")
 	apply("bad")
-	desk.whorl(1, "rollout", "status", "p", "-watch").logs("config keeps failing")
-	desk.whorl(0, "rollout", "output", "p").prints("config: exit status 7", `cannot parse\x1b[2J`)
-	if tried := slices.DeleteFunc(slices.Clone(names), func(n string) bool { return desk.journal(n) == "" }); len(tried) != 2 {
+	operator.whorl(1, "rollout", "status", "p", "-watch").logs("config keeps failing")
+	operator.whorl(0, "rollout", "output", "p").prints("config: exit status 7", `cannot parse\x1b[2J`)
+	if tried := slices.DeleteFunc(slices.Clone(names), func(n string) bool { return operator.journal(n) == "" }); len(tried) != 2 {
 		t.Errorf("the bad config reached %v", tried)
 	}
 	apply("three")
 	finish()
 
 	// An upgrade. The gate opens on a failure while n1 is in the middle of it.
-	desk.remove("journal")
-	desk.write("hold-n1-upgrade", "")
+	operator.remove("journal")
+	operator.write("hold-n1-upgrade", "")
 	upgrade := func(config string) {
-		desk.whorl(0, "rollout", "apply", desk.packageFile("1.1.0", config, `budget = 5`))
+		operator.whorl(0, "rollout", "apply", operator.packageFile("1.1.0", config, `budget = 5`))
 	}
 	upgrade("bad")
-	desk.awaitJournal("n1", "upgrade:bad")
+	operator.awaitJournal("n1", "upgrade:bad")
 	agents["n2"].expect("package.p.state=erroring", "package.p.stage=config")
 	upgrade("four")
-	desk.awaitJournal("n2", "config:four")
-	desk.expectJournal("n1", "upgrade:bad")
-	desk.remove("hold-n1-upgrade")
+	operator.awaitJournal("n2", "config:four")
+	operator.expectJournal("n1", "upgrade:bad")
+	operator.remove("hold-n1-upgrade")
 	finish()
-	desk.expectJournal("n1", "upgrade:bad config:four")
-	desk.whorl(1, "rollout", "apply", desk.packageFile("1.0.0", "four", "")).logs("is lower than the fleet's 1.1.0")
+	operator.expectJournal("n1", "upgrade:bad config:four")
+	operator.whorl(1, "rollout", "apply", operator.packageFile("1.0.0", "four", "")).logs("is lower than the fleet's 1.1.0")
 
 	// A node that is killed keeps its place past its lease, and resumes.
-	desk.remove("journal")
+	operator.remove("journal")
 	for _, name := range names {
-		desk.write("hold-"+name+"-config", "")
+		operator.write("hold-"+name+"-config", "")
 	}
-	desk.whorl(0, "rollout", "apply", desk.packageFile("1.1.0", "five", `budget = 1`))
-	testenv.Eventually(t, "a node begins", func() bool { return strings.HasSuffix(desk.read("journal"), "\n") })
-	victim := strings.Fields(desk.read("journal"))[0]
+	operator.whorl(0, "rollout", "apply", operator.packageFile("1.1.0", "five", `budget = 1`))
+	testenv.Eventually(t, "a node begins", func() bool { return strings.HasSuffix(operator.read("journal"), "\n") })
+	victim := strings.Fields(operator.read("journal"))[0]
 	agents[victim].kill()
 	for _, name := range names {
-		desk.remove("hold-" + name + "-config")
+		operator.remove("hold-" + name + "-config")
 	}
 	testenv.Eventually(t, "its lease expires", func() bool { return strings.Contains(status().stdout.String(), victim+" to come back") })
-	if journal := desk.read("journal"); strings.Count(journal, "\n") != 1 {
+	if journal := operator.read("journal"); strings.Count(journal, "\n") != 1 {
 		t.Errorf("others went on:\n%s", journal)
 	}
 	agents[victim] = machines[victim].start()
 	finish()
-	desk.expectJournal(victim, "config:five config:five")
+	operator.expectJournal(victim, "config:five config:five")
 
 	// An uninstall, with one node gone for good.
 	agents["n5"].kill()
-	desk.whorl(0, "rollout", "delete", "p")
-	watch := desk.background("rollout", "status", "p", "-watch").logs("uninstalling")
-	testenv.Eventually(t, "n5's lease expires", func() bool { return !strings.Contains(desk.whorl(0, "fleet", "nodes").stdout.String(), "n5") })
-	desk.whorl(0, "fleet", "forget", "n5").prints("rollout of p")
+	operator.whorl(0, "rollout", "delete", "p")
+	watch := operator.background("rollout", "status", "p", "-watch").logs("uninstalling")
+	testenv.Eventually(t, "n5's lease expires", func() bool { return !strings.Contains(operator.whorl(0, "fleet", "nodes").stdout.String(), "n5") })
+	operator.whorl(0, "fleet", "forget", "n5").prints("rollout of p")
 	watch.exits(0).prints("There is no rollout")
 	for _, name := range names[:4] {
-		desk.awaitJournal(name, "uninstall:five")
+		operator.awaitJournal(name, "uninstall:five")
 		agents[name].expect("!package.")
 	}
-	desk.expectJournal("unwilling", "")
+	operator.expectJournal("unwilling", "")
 }
 
 func TestAFleetOfOneRebootsAndResumes(t *testing.T) {

@@ -38,8 +38,8 @@ func (f footprint) within(base footprint) bool {
 		f.goroutines <= base.goroutines+2 && f.descriptors <= base.descriptors+1 && f.children <= base.children
 }
 
-// footprint takes the least of a few looks, since work in flight is no leak.
-func (p *patient) footprint() footprint {
+// footprint takes the least of a few samples, since work in flight is no leak.
+func (p *faultMachine) footprint() footprint {
 	least := p.footprintNow()
 	for range 5 {
 		time.Sleep(50 * time.Millisecond)
@@ -50,7 +50,7 @@ func (p *patient) footprint() footprint {
 	return least
 }
 
-func (p *patient) footprintNow() footprint {
+func (p *faultMachine) footprintNow() footprint {
 	metrics := p.request("GET", "/metrics")
 	metric := func(name string) float64 {
 		_, rest, _ := strings.Cut(metrics, "\n"+name+" ")
@@ -72,7 +72,7 @@ func (p *patient) footprintNow() footprint {
 	return f
 }
 
-func (p *patient) churn() {
+func (p *faultMachine) churn() {
 	for range 10 {
 		p.write("net.d/broken.conflist", `{"name": "bro`)
 		p.script("bin/p.new", pluginScript)
@@ -84,13 +84,13 @@ func (p *patient) churn() {
 	}
 }
 
-// schedulers has the patient publish to a real Nomad and a real API server.
+// schedulers has the agent publish to a real Nomad and a real API server.
 type schedulers struct {
 	nomad *nomadAgent
 	kube  *kubeScenario
 }
 
-func startSchedulers(p *patient, etcd etcdCluster) schedulers {
+func startSchedulers(p *faultMachine, etcd etcdCluster) schedulers {
 	s := schedulers{newMachine(p.t).startNomad(""), &kubeScenario{t: p.t, server: startKubeAPIServer(p.t, etcd), machine: p.machine}}
 	s.kube.writeKubeconfig(kubeAdminToken)
 	s.kube.createNode()
@@ -105,9 +105,9 @@ func (s schedulers) expectNetwork(number int) {
 	s.kube.expectLabels(map[string]string{"whorl.node/" + ready: "true"})
 }
 
-// soakFaults each mend what they broke. A kill would reset the figures, so it falls
-// on a neighbour in the same fleet.
-func soakFaults(p, neighbour *patient, etcd *etcdMember, s schedulers, random *rand.Rand) []func() {
+// soakFaults each undo their fault. A kill would reset the figures, so it is sent to a second
+// agent in the same fleet.
+func soakFaults(p, neighbour *faultMachine, etcd *etcdMember, s schedulers, random *rand.Rand) []func() {
 	churnUntil := func(mend func()) {
 		p.churn()
 		mend()
@@ -115,7 +115,7 @@ func soakFaults(p, neighbour *patient, etcd *etcdMember, s schedulers, random *r
 	return []func(){
 		func() { churnUntil(p.protectDisk()) },
 		func() { churnUntil(p.fillDisk()) },
-		func() { churnUntil(p.beRude(3)) },
+		func() { churnUntil(p.openBadConnections(3)) },
 		func() {
 			etcd.kill()
 			churnUntil(etcd.start)
@@ -177,7 +177,7 @@ func TestSoak(t *testing.T) {
 		return
 	}
 	etcd := startEtcd(t, 1)
-	p, neighbour := newPatient(fleetMachine(t, "soaked", etcd.endpoints(), "")), newPatient(fleetMachine(t, "neighbour", etcd.endpoints(), ""))
+	p, neighbour := newFaultMachine(fleetMachine(t, "soaked", etcd.endpoints(), "")), newFaultMachine(fleetMachine(t, "neighbour", etcd.endpoints(), ""))
 	p.smallDisk()
 	targets := startSchedulers(p, etcd)
 	p.agent, neighbour.agent = p.start(), neighbour.start()
@@ -187,15 +187,15 @@ func TestSoak(t *testing.T) {
 	var report strings.Builder
 	defer func() { t.Log("\n" + report.String()) }()
 
-	// The first rounds warm the agent up, and the last of those sets the mark.
+	// The first rounds warm the agent up, and the last of those gives the baseline.
 	const warmUp, fewestRounds = 2, 5
 	var base footprint
 	for round, began := 1, time.Now(); round <= fewestRounds || time.Since(began) < length; round++ {
 		for _, i := range random.Perm(len(faults)) {
 			faults[i]()
 		}
-		p.expectTruth()
-		neighbour.expectTruth()
+		p.expectCurrentFacts()
+		neighbour.expectCurrentFacts()
 		targets.expectNetwork(p.changes)
 		p.agent.expectMembers(fmt.Sprintf("cni.network.n%d.ready=true", p.changes), "soaked")
 		testenv.Eventually(t, "each agent has one daemon", func() bool { return copiesOfChild() == 2 })

@@ -66,7 +66,7 @@ func TestTheSurfaceIsKeptAndDocumented(t *testing.T) {
 		}
 	}
 
-	// The list is only as whole as the fixtures, so the manual's tables check those.
+	// The list has only the facts that the fixtures give, so it is checked against the manual's tables.
 	rows := regexp.MustCompile("(?m)^\\| `[^|]+").FindAllString(strings.Join(factTables(manual), "\n"), -1)
 	for _, pattern := range documentedFacts(strings.Join(rows, "\n")) {
 		if !slices.ContainsFunc(surface, func(line string) bool { return pattern.MatchString(factName(line)) }) {

@@ -34,7 +34,7 @@ func (m *machine) startTraffic() *traffic {
 			for _, keepAlive := range []bool{true, false} {
 				clients.Go(func() {
 					for ctx.Err() == nil {
-						if err := tr.converse(ctx, network, address, path, keepAlive); err != nil && ctx.Err() == nil {
+						if err := tr.useConnection(ctx, network, address, path, keepAlive); err != nil && ctx.Err() == nil {
 							m.t.Errorf("%s %s: %v", network, path, err)
 							return
 						}
@@ -46,8 +46,8 @@ func (m *machine) startTraffic() *traffic {
 	return tr
 }
 
-// converse uses one connection for as long as the server allows.
-func (tr *traffic) converse(ctx context.Context, network, address, path string, keepAlive bool) error {
+// useConnection uses one connection for as long as the server allows.
+func (tr *traffic) useConnection(ctx context.Context, network, address, path string, keepAlive bool) error {
 	conn, err := net.Dial(network, address)
 	if err != nil {
 		return err
@@ -75,7 +75,7 @@ func (tr *traffic) converse(ctx context.Context, network, address, path string, 
 			tr.highest.CompareAndSwap(floor, index)
 		}
 		tr.answers.Add(1)
-		if pace(ctx); response.Close || !keepAlive {
+		if pauseBetweenRequests(ctx); response.Close || !keepAlive {
 			return nil
 		}
 	}
@@ -87,8 +87,8 @@ func (tr *traffic) flows(t *testing.T) {
 	testenv.Eventually(t, "requests are answered", func() bool { return t.Failed() || tr.answers.Load() > from+20 })
 }
 
-// pace keeps a dozen clients from taking both cores.
-func pace(ctx context.Context) {
+// pauseBetweenRequests keeps a dozen clients from taking both cores.
+func pauseBetweenRequests(ctx context.Context) {
 	select {
 	case <-ctx.Done():
 	case <-time.After(2 * time.Millisecond):

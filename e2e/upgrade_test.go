@@ -23,10 +23,10 @@ func (m *machine) successor(id string, env ...string) *agent {
 	return other.launch()
 }
 
-// withDuties gives the machine a publisher, and a child that notes a second copy of itself.
-func (m *machine) withDuties(more string) {
+// withControllers gives the machine a publisher, and a child that notes a second copy of itself.
+func (m *machine) withControllers(more string) {
 	m.script("child", `exec 9>$DIR/child.lock; /usr/bin/flock -n 9 || echo >>$DIR/twice; exec /bin/sleep 600`)
-	m.write("whorl.d/10-duties.hcl", `api { listen = "`+tcpAPI+`" }
+	m.write("whorl.d/10-controllers.hcl", `api { listen = "`+tcpAPI+`" }
 		daemon "child" { command = ["$DIR/child"] }
 		publish "file" { path = "$DIR/facts.json", include = ["kernel.name", "slow.*"] }
 		fingerprinter "slow" { command = ["/bin/echo", "x=1"] }
@@ -56,7 +56,7 @@ func TestTwentyUpgradesUnderTraffic(t *testing.T) {
 		return
 	}
 	m, etcd := newMachine(t), startEtcd(t, 1)
-	m.withDuties(`fleet { ` + etcd.settings() + ` }`)
+	m.withControllers(`fleet { ` + etcd.settings() + ` }`)
 	old := m.start() // the switch governs only the successor
 	m.awaitFile("facts.json", "{\n  \"kernel.name\": \"linux\",\n  \"slow.x\": \"1\"\n}\n")
 	published := m.inode("facts.json")
@@ -110,7 +110,7 @@ func TestEitherInstanceIsKilledAtEachStep(t *testing.T) {
 		for _, victim := range []string{"old", "successor"} {
 			t.Log("killing the", victim, "at", step)
 			m := newMachine(t)
-			m.withDuties("")
+			m.withControllers("")
 			m.env = []string{"WHORL_TEST_FREEZE_AT=" + step}
 			old := m.start()
 			m.env = nil
@@ -144,7 +144,7 @@ func TestASuccessorThatFailsLeavesTheOldAgentServing(t *testing.T) {
 		return
 	}
 	m := newMachine(t)
-	m.withDuties("")
+	m.withControllers("")
 	old := m.start()
 	tr := m.startTraffic()
 
@@ -186,7 +186,7 @@ func TestWhorlUpgradeRunsTheInstalledBinary(t *testing.T) {
 		return
 	}
 	m := newMachine(t)
-	m.withDuties("")
+	m.withControllers("")
 	m.link("whorl", os.Getenv(binaryVariable))
 	cmd := m.command("agent", "-config", m.path("whorl.d"))
 	cmd.Path, cmd.Args[0] = m.path("whorl"), m.path("whorl")
@@ -222,7 +222,7 @@ func TestASuccessorThatCannotReadTheStateLosesNoRequest(t *testing.T) {
 		return
 	}
 	m := newMachine(t)
-	m.withDuties("")
+	m.withControllers("")
 	m.configure(`fleet { ` + startEtcd(t, 1).settings() + ` }`)
 	old := m.start()
 	tr := m.startTraffic()
@@ -243,7 +243,7 @@ func TestASuccessorThatStallsAsksAgain(t *testing.T) {
 		return
 	}
 	m := newMachine(t)
-	m.withDuties("")
+	m.withControllers("")
 	old := m.start()
 	next := m.successor("next", "WHORL_TEST_FREEZE_AT=offer received")
 	next.freezes()
@@ -258,7 +258,7 @@ func TestAnEarlierStandbyOutlastsAFailedHandover(t *testing.T) {
 		return
 	}
 	m := newMachine(t)
-	m.withDuties("")
+	m.withControllers("")
 	first := m.start()
 	second := m.successor("second", "WHORL_TEST_FREEZE_AT=locks sent")
 	m.expectActive(second)

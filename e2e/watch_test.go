@@ -33,7 +33,7 @@ const pluginScript = `echo '{"cniVersion":"1.1.0","supportedVersions":["1.0.0","
 func TestEveryWayOfChangingAFile(t *testing.T) {
 	t.Parallel()
 	const file = "net.d/a.conflist"
-	// Each way is taken three times, to show that the watch survives it.
+	// Each kind of change is made three times, to show that the watch survives it.
 	for name, save := range map[string]func(m *machine, round int, content string){
 		"in place": func(m *machine, _ int, content string) { m.write(file, content) },
 		"renamed over": func(m *machine, _ int, content string) {
@@ -147,7 +147,7 @@ func TestABinaryThatArrivesSlowly(t *testing.T) {
 	testenv.Must(t, file.Close())
 	index := a.expect("cni.network.a.ready=true").Index
 
-	// An upgrade in place does not make the network blink.
+	// An upgrade in place does not make the network unready for a moment.
 	m.write("bin/bridge", program[:1000])
 	m.write("net.d/b.conflist", conflist("b", "absent"))
 	a.expect("cni.network.b.ready=false")

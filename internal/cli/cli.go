@@ -67,7 +67,7 @@ func (a *app) root() *cli.Command {
 			a.historyCommand(), a.healthCommand(), a.unpublishCommand(), a.daemonCommand(), a.fleetCommand(), a.rolloutCommand(), a.upgradeCommand(),
 			a.versionCommand(), a.nvmlHelperCommand(), a.manCommand(),
 		},
-		// Hidden, since "whorl version" is the one to learn.
+		// The flag is hidden, so that the help shows only "whorl version".
 		Flags:                 []cli.Flag{&cli.BoolFlag{Name: "version", Hidden: true, Local: true}},
 		Metadata:              map[string]any{"app": a},
 		HideVersion:           true,
@@ -171,8 +171,8 @@ func oneArgument(cmd *cli.Command) (string, error) {
 	return cmd.Args().First(), nil
 }
 
-// routable reports whether a name can be one segment of a route. An empty one, as
-// from an unset variable, or a directory's would lead to another route.
+// routable reports whether a name can be one segment of a route. An empty name, as from an unset
+// variable, or one such as ".." would select another route.
 func routable(name string) bool { return name != "" && name != "." && name != ".." && name != "/" }
 
 // pluginsOf is for helpers that have only the command.

@@ -54,7 +54,7 @@ func connect(ctx context.Context, cmd *cli.Command) (*api.Client, error) {
 
 func findSocket(ctx context.Context, cmd *cli.Command) (string, error) {
 	configPaths := cmd.StringSlice("config")
-	// An agent may well be running on the last good version of a broken config.
+	// A config error is ignored, since an agent may be running on its last good config.
 	cfg, configErr := config.Load(config.Options{Paths: configPaths, SeamlessUpgrades: seamlessSwitch(cmd), Plugins: pluginsOf(cmd)})
 	id := instanceID(cmd, cfg)
 	if err := instance.CheckID(id); err != nil {
@@ -126,8 +126,8 @@ func withRemedy(cmd *cli.Command, err error) error {
 }
 
 // withReconnect is for commands that outlast the agent's restarts. It repeats
-// attempt while the agent is away or starting, and tells lost why. A cut connection
-// is not worth telling if the next one works, as it does after a handover.
+// attempt while the agent is away or starting, and calls lost with the cause. A lost connection is
+// not reported if the next one works, as it does after a handover.
 func withReconnect(ctx context.Context, cmd *cli.Command, attempt func(*api.Client) error, lost func(error)) error {
 	var lastCut time.Time
 	for {

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// fleetTimeout leaves time to read a large fleet, and to hear why etcd is failing.
+	// fleetTimeout leaves time to read a large fleet, and for the agent to report why etcd is failing.
 	fleetTimeout = time.Minute
 	// namesShown keeps a group to one line.
 	namesShown = 8

@@ -54,7 +54,7 @@ func (a *app) watchCommand() *cli.Command {
 }
 
 // follower keeps its own copy of the facts, so that it can work out what it missed
-// when the agent's history cannot say.
+// when the agent's history has a gap.
 type follower struct {
 	node *client.Node
 	emit func(client.Event)

@@ -66,7 +66,7 @@ func (a *app) runAgent(ctx context.Context, cmd *cli.Command) (err error) {
 			fmt.Fprintln(report, err)
 		}
 	}()
-	// Only a signal is a stop that systemd should hear of. An upgrade is not.
+	// systemd is told of a stop after a signal, but not after an upgrade.
 	defer context.AfterFunc(ctx, func() { _, _ = systemd.SdNotify(false, systemd.SdNotifyStopping) })()
 	ctx, exit := context.WithCancel(ctx)
 	defer exit()

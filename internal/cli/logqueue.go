@@ -12,7 +12,7 @@ const (
 	logFlushWait = 100 * time.Millisecond
 )
 
-// logQueue stands between the agent and its log's reader, so that a stalled
+// logQueue buffers the agent's log, so that a stalled
 // journal can block neither a reload nor a stop.
 type logQueue struct {
 	out  io.Writer

@@ -55,7 +55,7 @@ func (a *app) statusCommand() *cli.Command {
 	}
 }
 
-// warnUnmatched explains a listing that a slip in a prefix has left short.
+// warnUnmatched warns of a prefix that matches no fact, since it may be a typo.
 func (a *app) warnUnmatched(cmd *cli.Command, node *client.Node) {
 	keys := slices.Collect(maps.Keys(node.Attributes))
 	for _, prefix := range cmd.Args().Slice() {

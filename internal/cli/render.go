@@ -13,7 +13,7 @@ import (
 // prefixes selects facts. None selects all.
 type prefixes []string
 
-// match looks past "unique.", so that "network" finds the addresses too.
+// match ignores a leading "unique.", so that "network" finds the addresses too.
 func (p prefixes) match(key string) bool {
 	return len(p) == 0 || slices.ContainsFunc(p, func(prefix string) bool {
 		prefix = strings.TrimSuffix(prefix, "*")

@@ -103,8 +103,8 @@ func (a *app) rolloutActionCommand(action api.RolloutAction, usage, result strin
 			if cmd.NArg() != 1 || !routable(name) {
 				return misuse(cmd, "give the name of one PACKAGE")
 			}
-			// Asked first, since the action may end what it describes. It only words the
-			// reply, so failing to read it must not stop the action.
+			// The status is read first, since the action may delete the rollout. It is used only for the
+			// message, so a failed read does not stop the action.
 			instead := ""
 			if action == api.RolloutRetry || action == api.RolloutDelete {
 				if before, err := agent.Rollout(ctx, name); err == nil {

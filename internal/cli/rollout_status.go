@@ -37,7 +37,8 @@ func (a *app) rolloutStatusCommand() *cli.Command {
 	}
 }
 
-// warnOfLostRollouts repeats the agent's warnings, since a lost rollout would otherwise look like none.
+// warnOfLostRollouts repeats the agent's warnings, since a lost rollout would otherwise look as if
+// it had never existed.
 func (a *app) warnOfLostRollouts(ctx context.Context, agent *api.Client) {
 	if node, err := agent.Node(ctx); err == nil {
 		for _, warning := range node.Fingerprinters["package"].Warnings {

@@ -55,7 +55,7 @@ func (a *app) watchRollouts(ctx context.Context, cmd *cli.Command, last []api.Ro
 			if len(statuses) > 0 && !reflect.DeepEqual(last, statuses) {
 				bar.show(statuses)
 			}
-			// A failure must last two polls, so that a correction just applied gets its try.
+			// A failure must last two polls, so that a correction that was just applied has time to run.
 			_, failedBefore := watchResult(last)
 			last, seen = statuses, true
 			if over, err := watchResult(statuses); over && (err == nil || failedBefore != nil) {

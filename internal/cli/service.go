@@ -45,8 +45,8 @@ func seamlessSwitch(cmd *cli.Command) *bool {
 	return new(cmd.Bool("seamless-upgrades"))
 }
 
-// asSuccessor sets up an agent that "whorl upgrade" started, and returns where it
-// reports a failure. For any other that is nowhere.
+// asSuccessor sets up an agent that "whorl upgrade" started, and returns where it reports a
+// failure. Any other agent's report is discarded.
 func asSuccessor(options *agent.Options) io.Writer {
 	id := os.Getenv(successorVariable)
 	if id == "" {
@@ -109,8 +109,8 @@ func successorStarter(exit func()) func(context.Context, <-chan int) (int, error
 	}
 }
 
-// notifySystemd does nothing outside a unit with Type=notify. It feeds the watchdog
-// only while the agent answers on its socket.
+// notifySystemd does nothing outside a unit with Type=notify. It notifies the watchdog only while
+// the agent answers on its socket.
 func notifySystemd(ctx context.Context, running *agent.Agent) {
 	select {
 	case <-running.Ready():

@@ -12,10 +12,10 @@ import (
 // The agent's signals are all here. SIGHUP reloads it, SIGTERM and SIGINT stop it,
 // and SIGPIPE does nothing.
 
-// takeSignals must come first of all, since an unhandled SIGHUP kills. The context ends
+// takeSignals must be called first, since an unhandled SIGHUP ends the process. The context ends
 // at SIGTERM or SIGINT.
 func takeSignals() (ctx context.Context, hangups <-chan os.Signal, stop func()) {
-	// With room for one signal, a burst collapses but is never lost.
+	// The channel holds one signal, so a burst may cause only one more reload, but never none.
 	sighup := make(chan os.Signal, 1)
 	signal.Notify(sighup, syscall.SIGHUP)
 	ctx, stop = signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)

@@ -11,7 +11,7 @@ import (
 )
 
 // baseline is the matched facts that one process is known to have. It holds them
-// one by one, so that a changed list of globs can be compared where both overlap.
+// one by one, so that after the globs change, the facts that both lists match can still be compared.
 type baseline struct {
 	Unit       string            `json:"unit,omitempty"`
 	Since      time.Time         `json:"since"` // when on_change began; nothing before is a change

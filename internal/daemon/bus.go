@@ -86,8 +86,8 @@ func dial(ctx context.Context, private bool) (*dbus.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A first call that arrives along with the end of the handshake can lie unread
-	// until another follows it.
+	// A first call that arrives along with the end of the handshake may not be read by systemd until
+	// another call follows it.
 	pingTimeout := retry.Backoff{First: 20 * time.Millisecond, Max: callTimeout}
 	return conn, retry.Do(conn.Context(), retry.Backoff{}, func() error {
 		ctx, cancel := context.WithTimeout(ctx, pingTimeout.Next())
@@ -121,7 +121,7 @@ func (b *bus) subscribe(conn *dbus.Conn, unit string, private bool) error {
 			}
 		}
 	}()
-	// The private socket knows no match rules, and sends everything.
+	// The private socket does not support match rules, and sends everything.
 	if !private {
 		if err := errors.Join(
 			conn.AddMatchSignal(dbus.WithMatchObjectPath(path)),
@@ -139,7 +139,7 @@ func (b *bus) path() dbus.ObjectPath {
 	return dbus.ObjectPath(systemdPath + "/unit/" + systemd.PathBusEscape(b.id))
 }
 
-// lost reports whether a call failed because systemd went away, and not by its refusal.
+// lost reports whether a call failed because systemd went away, rather than because systemd refused it.
 func (b *bus) lost(err error) bool {
 	if refusal, ok := errors.AsType[dbus.Error](err); ok {
 		switch strings.TrimPrefix(refusal.Name, busInterface+".Error.") {

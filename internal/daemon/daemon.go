@@ -31,7 +31,7 @@ type backend interface {
 	release()
 }
 
-// observation is what a backend reports. Its Running says nothing of the ready check.
+// observation is what a backend reports. Its Running state does not mean that the ready check passed.
 type observation struct {
 	Status
 	completed      bool // a oneshot unit has run, and succeeded

@@ -10,7 +10,7 @@ import (
 
 type queueJob func(ctx context.Context, unit, mode string, result chan<- string) (int, error)
 
-// jobEffect is what a job that ended as "done" did. systemd forgets that of an idle unit.
+// jobEffect is what a job that ended as "done" did. systemd does not keep this for an inactive unit.
 type jobEffect int
 
 const (

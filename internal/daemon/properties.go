@@ -72,7 +72,7 @@ func failure(name string, values properties) string {
 	return fmt.Sprintf("%s failed (%s); see \"journalctl -u %[1]s\"", name, cause)
 }
 
-// fromMonotonic errs on the early side, and is immune to steps of the wall clock.
+// fromMonotonic never returns too late a time, and is not affected by steps of the wall clock.
 func fromMonotonic(microseconds uint64) time.Time {
 	now := time.Now()
 	var clock unix.Timespec

@@ -290,7 +290,7 @@ func (s *Supervisor) request(ctx context.Context, name string, do func(context.C
 	}
 }
 
-// either returns a context that ends with the first of two, and with its cause.
+// either returns a context that ends when either of two ends, with the same cause.
 func either(a, b context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(a)
 	if b.Err() != nil {

@@ -50,7 +50,7 @@ func Diff(nodes []Record, selected func(key string) bool) []Difference {
 	return differences
 }
 
-// split groups nodes by one fact. Two facts that group them alike have one shape.
+// split groups nodes by one fact. Two facts that give the same groups have the same shape.
 func split(nodes []Record, key string) (groups []Group, shape string) {
 	type answer struct {
 		value string

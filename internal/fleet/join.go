@@ -66,7 +66,7 @@ func (m *Member) liveLease(ctx context.Context, name string, entry kv.Entry) (kv
 		if identity, _ := m.Identity(); identity.Lease == lease && entry.Lease == lease {
 			return lease, nil
 		}
-		// After a restart there may be little of it left.
+		// After a restart the lease may be about to expire.
 		if err := m.kv.Renew(ctx, lease); !errors.Is(err, kv.ErrLeaseExpired) {
 			return lease, err
 		}
@@ -87,7 +87,7 @@ func nameTaken(holder Record) error {
 	return fmt.Errorf("the name %q is held by another machine%s; give this one its own name. If that was this machine, with a state_dir since lost, it joins when the old lease expires", holder.Name, where)
 }
 
-// keepLease renews three times in a lease's life, so that two rounds may fail. It is
+// keepLease renews three times in each TTL, so that the lease survives two failed renewals. It is
 // also the health check: it triggers the loop whenever one of the two fails and the other does not.
 func (m *Member) keepLease(ctx context.Context, ttl time.Duration) {
 	period := ttl / 3

@@ -39,7 +39,8 @@ func loadLeaseStore(cfg *setting.All, log hclog.Logger) (*leaseStore, error) {
 	if len(cfg.Fleet.Endpoints) == 0 {
 		return c, nil
 	}
-	// Only root can read the first. With the second, a reboot waits out the old lease.
+	// Only root can read the first file. The second changes at each boot, so after a reboot the agent
+	// waits for its old lease to expire.
 	tree := files.NewTree(cfg.Root)
 	c.machine = cmp.Or(tree.Value("sys/class/dmi/id/product_uuid"), tree.Value("proc/sys/kernel/random/boot_id"))
 	c.file = &statefile.File[savedLease]{Path: filepath.Join(cfg.StateDir, "member.json"), Format: 1, Log: log}

@@ -25,9 +25,9 @@ import (
 )
 
 const (
-	// damp bounds what a flapping fact costs etcd, which keeps every revision.
-	damp = 5 * time.Second
-	// resync only has to catch a record deleted by hand: a renewal notices the rest.
+	// minWriteInterval limits how often a flapping fact is written, since etcd keeps every revision.
+	minWriteInterval = 5 * time.Second
+	// resync only has to restore a record that was deleted by hand. A lease renewal detects any other loss.
 	resync = 5 * time.Minute
 )
 
@@ -81,7 +81,7 @@ func open(cfg *setting.All, facts *client.Store, store kv.Store, log hclog.Logge
 	}
 	m.loop = &reconcile.Loop[Record]{Want: m.want, Same: sameRecord, Apply: m.apply, Log: log}
 	if !m.local {
-		m.loop.Damp, m.loop.Resync = damp, resync
+		m.loop.Damp, m.loop.Resync = minWriteInterval, resync
 		m.running.Go(func() { m.keepLease(ctx, leases.ttl) })
 	}
 	m.running.Go(func() { m.loop.Run(ctx) })
@@ -150,7 +150,7 @@ func (m *Member) setIdentity(identity Identity) {
 	m.replaceIdentity(identity)
 }
 
-// dropIdentity gives up the identity, unless it has moved on to another lease.
+// dropIdentity gives up the identity, unless it now has another lease.
 func (m *Member) dropIdentity(lease kv.Lease) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

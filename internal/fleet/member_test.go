@@ -134,7 +134,7 @@ func TestFlappingIsDamped(t *testing.T) {
 			a.set(facts{"n": fmt.Sprint(i)})
 			time.Sleep(100 * time.Millisecond)
 		}
-		time.Sleep(damp)
+		time.Sleep(minWriteInterval)
 		a.expectFleet(Record{Name: "a", Facts: facts{"n": "599"}})
 		if commits := a.store.commits.Load(); commits > 20 {
 			t.Errorf("%d commits in a minute", commits)

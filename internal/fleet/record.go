@@ -32,7 +32,7 @@ type Listed struct {
 	Err error
 }
 
-// List returns the live nodes in name order. One bad record costs only itself.
+// List returns the live nodes in name order. A record that cannot be read does not affect the others.
 func List(ctx context.Context, store kv.Store) ([]Listed, error) {
 	entries, _, err := store.List(ctx, nodesPrefix)
 	if err != nil {

@@ -17,8 +17,7 @@ const maxDepth = 100
 
 // parser reads the union of HCL 1 and JSON, which differ only in their escapes
 // and outer braces once a colon may stand for an equals sign. It stops at the
-// first error, since what follows one is guesswork that could mistake a secret
-// for a key.
+// first error, since after one it could mistake a secret for a key, and print it.
 type parser struct {
 	file   *file
 	text   []byte
@@ -189,7 +188,7 @@ func (p *parser) example() string {
 
 func (p *parser) unexpected(message string) error { return p.unexpectedAt(p.token.line, message) }
 
-// unexpectedAt blames the current token if it is wrong wherever it stands, and
+// unexpectedAt reports the current token if it would be invalid anywhere, and
 // otherwise gives the message.
 func (p *parser) unexpectedAt(line int, message string) error {
 	rest := string(p.text[min(p.token.start, len(p.text)):min(p.token.start+4, len(p.text))])

@@ -26,7 +26,7 @@ func Read(t testing.TB, path string) string {
 	return string(data)
 }
 
-// Write writes a file in place, making its folders, and returns its path.
+// Write writes a file in place, making its directories, and returns its path.
 func Write(t testing.TB, path, content string) string {
 	t.Helper()
 	return write(t, path, content, 0o644)
@@ -48,7 +48,7 @@ func Executable(t testing.TB, path, content string) string {
 	return write(t, path, content, 0o755)
 }
 
-// Tree builds a folder from contents by relative path, and returns it. Content
+// Tree builds a directory from contents by relative path, and returns it. Content
 // that starts with "-> " makes a symbolic link.
 func Tree(t testing.TB, contents map[string]string) string {
 	t.Helper()

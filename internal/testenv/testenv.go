@@ -63,15 +63,15 @@ func Shared(t testing.TB, elem ...string) string {
 	return filepath.Join(shared, filepath.Join(elem...))
 }
 
-// Expected returns the corpus's table for one of its folders: the wanted values
+// Expected returns the corpus's table for one of its directories: the wanted values
 // by key, for each file's full path.
-func Expected(t testing.TB, folder string) map[string]map[string]string {
+func Expected(t testing.TB, dir string) map[string]map[string]string {
 	t.Helper()
 	path := Shared(t, "corpus", "EXPECTED.tsv")
 	table := map[string]map[string]string{}
 	for line := range strings.SplitSeq(Read(t, path), "\n") {
 		cells := strings.Split(line, "\t")
-		if len(cells) != 3 || !strings.HasPrefix(cells[0], folder+"/") {
+		if len(cells) != 3 || !strings.HasPrefix(cells[0], dir+"/") {
 			continue
 		}
 		file := filepath.Join(filepath.Dir(path), cells[0])
@@ -81,7 +81,7 @@ func Expected(t testing.TB, folder string) map[string]map[string]string {
 		table[file][cells[1]] = cells[2]
 	}
 	if len(table) == 0 {
-		t.Fatalf("%s has no rows for %s", path, folder)
+		t.Fatalf("%s has no rows for %s", path, dir)
 	}
 	return table
 }

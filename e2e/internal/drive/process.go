@@ -1,5 +1,5 @@
 // Package drive starts programs for tests, and waits on what they print and on an
-// agent's facts. The project's scenarios and the public harness both stand on it.
+// agent's facts. The project's scenarios and the public harness both use it.
 package drive
 
 import (

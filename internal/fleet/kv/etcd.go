@@ -95,7 +95,7 @@ func (e *Etcd) Commit(ctx context.Context, guards []Guard, ops ...Op) (bool, err
 		txn.Success = append(txn.Success, e.operation(op))
 	}
 	if len(ops) == 0 {
-		// Without a read, a member would judge the guards by its own copy, which may lag.
+		// Without a read, an etcd member would check the guards against its own copy, which may be out of date.
 		read := &pb.RangeRequest{Key: []byte(e.prefix), CountOnly: true}
 		txn.Success = []*pb.RequestOp{{Request: &pb.RequestOp_RequestRange{RequestRange: read}}}
 	}

@@ -20,7 +20,7 @@ import (
 // callTimeout outlasts an election, which takes a second or two.
 const callTimeout = 5 * time.Second
 
-// repetition says whether a request may be sent again when its fate is unknown.
+// repetition says whether a request may be sent again when it may already have taken effect.
 type repetition bool
 
 const (
@@ -63,7 +63,7 @@ func call[T any](ctx context.Context, l *link, repeat repetition, request func(c
 	return reply, nil
 }
 
-// errorContains goes by the text, as etcd's own client does: the codes vary between releases.
+// errorContains matches the text, as etcd's own client does: the codes vary between releases.
 func errorContains(err error, phrases ...string) bool {
 	for _, phrase := range phrases {
 		if strings.Contains(err.Error(), phrase) {
@@ -73,7 +73,7 @@ func errorContains(err error, phrases ...string) bool {
 	return false
 }
 
-// explain words a failure the same way for as long as its cause lasts, so that it is
+// explain gives a failure the same text for as long as its cause lasts, so that it is
 // logged once. gRPC's own text names whichever endpoint and port failed last.
 func (l *link) explain(ctx context.Context, err error) error {
 	if errors.Is(ctx.Err(), context.Canceled) {

@@ -54,7 +54,7 @@ func (e *Etcd) watch(ctx context.Context, prefix string, revision int64) (pb.Wat
 			_ = stream.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: create}}) // Recv has the cause of a failure
 			_, err = receive(stream)
 		}
-		// These keys have just been listed, so this is etcd 3.4's way to say that the token has ended.
+		// These keys have just been listed, so this error from etcd 3.4 means that the token has expired.
 		if err != nil && errorContains(err, "permission denied") {
 			err = rpctypes.ErrGRPCInvalidAuthToken
 		}

@@ -60,8 +60,8 @@ type connection struct {
 	token    string
 }
 
-// connection reads the files each time, which is cheap beside a request. While they are
-// broken, as in the middle of a rotation, or do not answer, the last connection serves on.
+// connection reads the files each time, which costs far less than a request. While they are
+// broken, as in the middle of a rotation, or do not answer, the last connection stays in use.
 func (l *link) connection(ctx context.Context) (*connection, error) {
 	l.mu.Lock()
 	connected := l.current != nil

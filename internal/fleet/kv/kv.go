@@ -20,10 +20,10 @@ type Store interface {
 	// Head returns the first few of those entries. The limit is 1 or more.
 	Head(ctx context.Context, prefix string, limit int) ([]Entry, error)
 	// Commit applies all the operations if all the guards hold, and reports
-	// whether they did. etcd allows 128 of each. After an error it may have.
+	// whether they did. etcd allows 128 of each. After an error, they may or may not have been applied.
 	Commit(ctx context.Context, guards []Guard, ops ...Op) (bool, error)
 	// Follow calls update with the entries under a prefix in key order, at once
-	// and after changes, until ctx ends or it loses track. It always returns an error.
+	// and after changes, until ctx ends or the watch fails. It always returns an error.
 	Follow(ctx context.Context, prefix string, update func([]Entry)) error
 
 	Grant(ctx context.Context, ttl time.Duration) (Lease, error)
@@ -36,7 +36,7 @@ type Store interface {
 // ErrLeaseExpired is also what Commit returns for a put on such a lease.
 var ErrLeaseExpired = errors.New("the lease has expired")
 
-// Lease ties keys to a node's life. 0 is none.
+// Lease identifies a lease. Its keys are deleted when it expires. 0 means no lease.
 type Lease int64
 
 // Entry is a key as it was read.

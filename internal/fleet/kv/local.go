@@ -107,7 +107,7 @@ func (l *Local) Commit(ctx context.Context, guards []Guard, ops ...Op) (bool, er
 	return err == nil, err
 }
 
-// checkLimits refuses what etcd would, so that what works alone works in a fleet.
+// checkLimits refuses what etcd would, so that a request that works on one node also works on etcd.
 func checkLimits(guards []Guard, ops []Op) error {
 	if max(len(guards), len(ops)) > 128 {
 		return errors.New("a commit has over 128 guards or operations")

@@ -8,8 +8,7 @@ import (
 )
 
 // Mirror follows a prefix until ctx ends, through compactions and reconnects.
-// While the store is away update is not called, so the last entries stand, and lost
-// is told why.
+// While the store is unreachable, update is not called, and lost is called with the cause.
 func Mirror(ctx context.Context, store Store, prefix string, update func([]Entry), lost func(error)) {
 	backoff := retry.Backoff{First: 100 * time.Millisecond, Max: 5 * time.Second}
 	for {

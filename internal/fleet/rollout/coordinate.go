@@ -39,7 +39,7 @@ func giveUpPlace(pkg, node string) []kv.Op {
 // coordinate does the work that all nodes share: it hands out free places, opens
 // the gate, and ends a deletion. Whoever changes what those depend on calls it.
 //
-// The gate takes a read of every node, so it is tried only when no node is at work,
+// Checking the gate reads every node's record, so it is tried only when no node is at work,
 // or when the caller has a reason of its own.
 func coordinate(ctx context.Context, store kv.Store, pkg string, tryGate bool) error {
 	idle, err := admit(ctx, store, pkg)
@@ -52,7 +52,7 @@ func coordinate(ctx context.Context, store kv.Store, pkg string, tryGate bool) e
 // admit reports whether it saw nobody holding a place or wanting one.
 //
 // It gives up on losing a race, which keeps the work linear in the number of nodes.
-// That is safe because a winner always looks again, and so sees what the loser saw.
+// That is safe because the winner always reads the keys again, and so finds the same work.
 func admit(ctx context.Context, store kv.Store, pkg string) (idle bool, err error) {
 	for {
 		r, rollout, err := kv.Read[Rollout](ctx, store, rolloutKey(pkg))
@@ -78,7 +78,7 @@ func admit(ctx context.Context, store kv.Store, pkg string) (idle bool, err erro
 				return false, err
 			}
 			for _, entry := range queue {
-				// One that is still listed has a release on its way, and waits for that.
+				// A node that is still listed as a holder is releasing its place, and is admitted after that.
 				if node := lastPart(entry); !slices.Contains(holders, node) {
 					holders = append(holders, node)
 					ops = append(ops, kv.Delete(entry.Key), kv.Put(placeKey(node, pkg), mark{}, 0))
@@ -121,7 +121,7 @@ func finalize(ctx context.Context, store kv.Store, pkg string, idle bool) (again
 		return false, nil
 	}
 	won, err := store.Commit(ctx, guards, ops...)
-	if won { // an admit that lost to this write counts on the winner to look again
+	if won { // an admit that lost to this write relies on this node to read the keys again
 		_, err = admit(ctx, store, pkg)
 	}
 	return !won, err

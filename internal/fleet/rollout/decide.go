@@ -4,7 +4,7 @@ import "github.com/whorl-agent/whorl/api"
 
 // Rollout is the fleet's record of one package.
 type Rollout struct {
-	// Spec is released: it is what nodes work toward.
+	// Spec has passed the gate, and is what nodes work toward.
 	Spec Spec `json:"spec"`
 	// Revision rises with each version, and each time the gate opens.
 	Revision int `json:"revision"`
@@ -129,7 +129,7 @@ func follow(p Progress, r Rollout) Progress {
 	return p
 }
 
-// installing stages do not depend on the config, and must not be cut short.
+// installing reports whether the stage does not depend on the config, and so must not be cancelled.
 func (p Progress) installing() bool {
 	return p.Stage == Apply || p.Stage == Upgrade || p.Stage == Uninstall
 }
@@ -142,8 +142,7 @@ func (p Progress) restartAt(stage Step) Progress {
 	return p
 }
 
-// cancels reports whether a config update has made the running step pointless. A
-// reboot cannot be called back.
+// cancels reports whether a config update has made the running step pointless. A reboot cannot be cancelled.
 func cancels(r Rollout, p Progress) bool {
 	return r.Spec.Version == p.Version && r.Revision != p.Revision && !p.installing() && p.RebootFrom == "" && p.Running != Drain
 }

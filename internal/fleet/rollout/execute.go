@@ -129,7 +129,7 @@ func (w *Worker) perform(ctx context.Context, dir string, spec Spec, action Acti
 		if err := execute(w.settings().Fleet.RebootCommand); err != nil {
 			return err
 		}
-		<-ctx.Done() // success is the next agent's to find
+		<-ctx.Done() // the next agent detects success
 		return fmt.Errorf("the machine has not rebooted: %w", context.Cause(ctx))
 	}
 	if err := execute(action.Command); err != nil {

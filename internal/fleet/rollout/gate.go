@@ -15,7 +15,7 @@ import (
 func gateOpens(r Rollout, nodes []Progress) bool {
 	allComplete, running := true, false
 	for _, p := range nodes {
-		// Complete, or erroring, on an older config says nothing about this one.
+		// A node that is complete or erroring on an older config does not count for this one.
 		p = follow(p, r)
 		if p.failedOnConfig() {
 			return true
@@ -26,7 +26,7 @@ func gateOpens(r Rollout, nodes []Progress) bool {
 	return !running && (allComplete || r.Paused)
 }
 
-// failedOnConfig is a failure that new files could cure.
+// failedOnConfig reports a failure that new files could fix.
 func (p Progress) failedOnConfig() bool { return p.State == api.RolloutErroring && !p.installing() }
 
 func (r Rollout) released() Rollout {
@@ -51,7 +51,7 @@ func (r Rollout) revised(spec Spec, places int, force bool) (Rollout, error) {
 	case maps.Equal(spec.Files, r.Spec.Files):
 		r.Spec = spec
 	default:
-		// New steps wait with the files that they were written for.
+		// Changed steps wait at the gate together with the files that they were written for.
 		r.Spec.Selector, r.Spec.Budget, r.Pending = spec.Selector, spec.Budget, &spec
 	}
 	return r, nil

@@ -12,8 +12,8 @@ import (
 	"github.com/whorl-agent/whorl/internal/subprocess"
 )
 
-// stepRecord names the process group of the command in flight. A killed agent takes
-// only the leader with it, and the rest must not run beside the step's second try.
+// stepRecord names the process group of the command in flight. When the agent is killed, only the
+// group's leader dies. The next agent kills the rest before it runs the step again.
 type stepRecord struct {
 	file     statefile.File[subprocess.Group]
 	leftover subprocess.Group // what an earlier agent recorded

@@ -93,7 +93,7 @@ func updateRollout(ctx context.Context, store kv.Store, pkg string, change func(
 		if err != nil {
 			return err
 		}
-		if won { // a client that hangs up must not leave this half done
+		if won { // a client that disconnects must not leave this half done
 			return coordinate(context.WithoutCancel(ctx), store, pkg, true)
 		}
 	}

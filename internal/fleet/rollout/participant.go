@@ -28,8 +28,8 @@ type nodeInfo struct {
 	bootID  string
 }
 
-// participant takes one node through one package. All that it keeps may be lost at
-// any moment: the records alone say how to go on.
+// participant takes one node through one package. It may lose its memory at any moment, so the
+// stored records hold all that is needed to continue.
 type participant struct {
 	store kv.Store
 	host  host
@@ -138,7 +138,7 @@ func (n *participant) readInput(ctx context.Context, node nodeInfo) (s decisionI
 	if !s.hasPlace {
 		read.queue, err = n.store.Get(ctx, queueKey(n.pkg, node.Name))
 	}
-	if s.progress.Running == "" { // so that it cannot meet a later run of the same number
+	if s.progress.Running == "" { // so that it is not taken for the result of a later run with the same number
 		n.unrecorded = stepResult{}
 	}
 	s.result, s.bootID, s.allowed, s.selected = n.unrecorded, node.bootID, node.allowed, s.rollout.Spec.selects(node.facts)

@@ -51,7 +51,7 @@ type Action struct {
 	OnFiles []string `json:"on_files,omitempty"`
 }
 
-// action has apply stand in for a missing upgrade, or a new version would count
+// action returns apply in place of a missing upgrade. Otherwise a new version would count
 // as installed though nothing had run.
 func (s Spec) action(step Step) (Action, bool) {
 	action, found := s.Steps[step]

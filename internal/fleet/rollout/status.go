@@ -56,7 +56,7 @@ func planOf(before, after Rollout, members []fleet.Record, nodes map[string]Prog
 	return plan
 }
 
-// remainingSteps plays the node's own decisions forward, with every step succeeding.
+// remainingSteps simulates the node's decisions, and assumes that every step succeeds.
 func remainingSteps(p Progress, r Rollout) []string {
 	r.Paused = false
 	steps := []string{}

@@ -26,7 +26,7 @@ import (
 )
 
 const (
-	// resync finishes shared work that a node dropped by dying half way through it.
+	// resync is how often a node checks for shared work that another left unfinished when it died.
 	resync = 5 * time.Minute
 	// forever is the loop's timeout, since each step has its own.
 	forever = 100 * 365 * 24 * time.Hour
