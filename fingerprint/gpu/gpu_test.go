@@ -9,9 +9,12 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/kmsg"
 	"github.com/whorl-agent/whorl/internal/nvidia"
+	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
@@ -20,9 +23,9 @@ const (
 	procDir = "proc/driver/nvidia/"
 )
 
-// runSource fingerprints a fixture tree. smi is the script that stands in for
+// newSource makes the source of a fixture tree. smi is the script that stands in for
 // nvidia-smi, or "" for none.
-func runSource(t *testing.T, tree map[string]string, smi string) fingerprint.Result {
+func newSource(t *testing.T, root, smi string) *fingerprinter {
 	t.Helper()
 	bin := t.TempDir()
 	if smi != "" {
@@ -30,14 +33,22 @@ func runSource(t *testing.T, tree map[string]string, smi string) fingerprint.Res
 	}
 	t.Setenv("PATH", bin)
 	t.Setenv("LD_LIBRARY_PATH", "")
-	result, err := newFingerprinter(nvidia.NewQuery(testenv.Tree(t, tree), nil)).Fingerprint(t.Context())
-	testenv.Must(t, err)
-	return result
+	f := newFingerprinter(config{query: nvidia.NewQuery(root, nil), agent: &setting.All{}})
+	f.UseKernelLog(kmsg.New(root))
+	t.Cleanup(func() { testenv.Must(t, f.Close()) })
+	return f
 }
 
+func runSource(t *testing.T, tree map[string]string, smi string) fingerprint.Result {
+	t.Helper()
+	return testenv.ResultOf(t, newSource(t, testenv.Tree(t, tree), smi))
+}
+
+// check compares all facts but those about health.
 func check(t *testing.T, got fingerprint.Result, facts map[string]string, warnings ...string) {
 	t.Helper()
-	if diff := cmp.Diff(facts, got.Facts); diff != "" {
+	health := cmpopts.IgnoreMapEntries(func(key, _ string) bool { return strings.Contains(key, ".health") || strings.HasSuffix(key, ".reason") })
+	if diff := cmp.Diff(facts, got.Facts, health, cmpopts.EquateEmpty()); diff != "" {
 		t.Errorf("facts (-want +got):\n%s", diff)
 	}
 	if !slices.EqualFunc(got.Warnings, warnings, strings.Contains) {
@@ -171,6 +182,7 @@ func TestCorpus(t *testing.T) {
 	for file, rows := range testenv.Expected(t, "nvidia-smi") {
 		t.Run(filepath.Base(file), func(t *testing.T) {
 			result := runSource(t, nil, "cat '"+file+"'")
+			testenv.CheckResult(t, result, map[string]string{"gpu.healthy": "true", "gpu.0.health": "healthy", "gpu.0.reason": ""})
 			migDevices, _ := strconv.Atoi(result.Facts["gpu.mig.unknown.count"])
 			got := map[string]string{
 				"gpu_count":        result.Facts["gpu.count"],

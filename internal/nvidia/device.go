@@ -3,6 +3,7 @@ package nvidia
 import (
 	"cmp"
 	"fmt"
+	"slices"
 )
 
 // queryStatus is how one query about a GPU ended. NVML's return codes and nvidia-smi's
@@ -22,6 +23,9 @@ type device struct {
 	source Source
 	gpu    GPU
 	gaps   []string // what could not be read, with the cause
+
+	degradations []string
+	doubt        string // the first gap that its health rests on
 }
 
 // require records a query that a working GPU answers, and reports whether it did.
@@ -40,10 +44,37 @@ func (d *device) optional(what string, status queryStatus, cause string) bool {
 	case queryLost:
 		d.gpu.Problem, d.gpu.Unreachable = cause, true
 	case queryDenied, queryFailed:
-		d.gaps = append(d.gaps, d.cannotRead(what, cause))
+		d.gaps = appendNew(d.gaps, d.cannotRead(what, cause))
 	case queryAnswered, queryUnsupported:
 	}
 	return status == queryAnswered
+}
+
+// evidence is optional for a query without whose answer the GPU's health is unknown.
+func (d *device) evidence(what string, status queryStatus, cause string) bool {
+	if status == queryDenied || status == queryFailed {
+		d.doubt = cmp.Or(d.doubt, d.cannotRead(what, cause))
+	}
+	return d.optional(what, status, cause)
+}
+
+func (d *device) failIf(found bool, problem string) {
+	if found {
+		d.gpu.Problem = cmp.Or(d.gpu.Problem, problem)
+	}
+}
+
+func (d *device) degradeIf(found bool, reason string) {
+	if found {
+		d.degradations = appendNew(d.degradations, reason)
+	}
+}
+
+func appendNew(texts []string, text string) []string {
+	if slices.Contains(texts, text) {
+		return texts
+	}
+	return append(texts, text)
 }
 
 // fabricAnswered is optional for the fabric, whose failure the source imex must see.
@@ -72,6 +103,12 @@ func (d *device) finish(index int) (gpu GPU, warnings []string) {
 	for _, gap := range d.gaps {
 		warnings = append(warnings, fmt.Sprintf("GPU %s: %s", cmp.Or(gpu.PCI, fmt.Sprint(index)), gap))
 	}
-	gpu.Usable = true
+	gpu.Usable, gpu.Health = true, Healthy
+	if d.doubt != "" {
+		gpu.Health, gpu.Reason = HealthUnknown, d.doubt
+	}
+	for _, reason := range d.degradations {
+		gpu.degrade(reason)
+	}
 	return gpu, warnings
 }

@@ -28,6 +28,7 @@ type card struct {
 	procDir       string // its directory in procfs, which gives the rest
 	model, uuid   string
 	excluded      bool
+	narrowedLink  string
 }
 
 // readKernel lists the cards. It opens no file that makes the driver ask a card, so it
@@ -65,11 +66,15 @@ func driverLoaded(tree *files.Tree, root string) bool {
 		tree.Exists("dev/dxg") && findLibrary(root) != "" // WSL, which has no kernel module
 }
 
-// readInformation adds what the kernel module says of each card that it lists.
+// readInformation adds each card's link, and what the kernel module says of those that it lists.
 func (k *kernel) readInformation(root string) error {
 	tree := files.NewTree(root)
 	for i := range k.cards {
-		if c := &k.cards[i]; c.listed() {
+		c := &k.cards[i]
+		if !c.setAside() {
+			c.narrowedLink = narrowedLink(tree, c.pci)
+		}
+		if c.listed() {
 			c.readInformation(tree.Value(procDriver, "gpus", c.procDir, "information"))
 		}
 	}
@@ -135,10 +140,28 @@ func (c *card) readInformation(text string) {
 func (c *card) listed() bool { return c.procDir != "" }
 
 func (c *card) gpu() GPU {
-	return GPU{PCI: c.pci, NUMANode: c.numaNode, Model: c.model, UUID: c.uuid}
+	return GPU{PCI: c.pci, NUMANode: c.numaNode, Model: c.model, UUID: c.uuid, SetAside: c.setAsideOnPurpose()}
 }
 
-// setAside reports whether the card is kept from NVIDIA's driver on purpose.
+// judge completes the health of the card's GPU. One that has no verdict yet is not usable.
+func (c *card) judge(gpu *GPU) {
+	switch gpu.SetAside = c.setAsideOnPurpose() && !gpu.Usable; {
+	case gpu.SetAside:
+		gpu.Health, gpu.Reason = HealthUnknown, c.whyUnusable()
+	case gpu.Health == "":
+		gpu.Health, gpu.Reason = Failed, gpu.Problem
+	}
+	if c.narrowedLink != "" && !gpu.SetAside {
+		gpu.degrade(c.narrowedLink)
+	}
+}
+
+// setAsideOnPurpose leaves out a card that nouveau holds, which is usually a mistake.
+func (c *card) setAsideOnPurpose() bool {
+	return c.excluded || strings.Contains(c.driver, "vfio") || c.driver == "pci-stub" || c.driver == "pciback"
+}
+
+// setAside reports whether the card is kept from NVIDIA's driver.
 func (c *card) setAside() bool {
 	return c.excluded || c.driver != "" && c.driver != "nvidia"
 }

@@ -114,6 +114,11 @@ func withoutAnswer(k kernel, kind failureKind, causes string) (Report, error) {
 		if !gpu.Usable && (c.setAside() || k.driverLoaded && kind == unavailable) {
 			gpu.Problem = c.whyUnusable()
 		}
+		gpu.Health, gpu.Reason = HealthUnknown, "neither NVML nor nvidia-smi is there to ask"
+		if kind == driverDown {
+			gpu.Health, gpu.Reason = Failed, cmp.Or(gpu.Problem, "the NVIDIA driver is not loaded or does not work ("+causes+")")
+		}
+		c.judge(&gpu)
 		report.GPUs = append(report.GPUs, gpu)
 	}
 

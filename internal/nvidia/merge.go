@@ -27,6 +27,7 @@ func merge(k kernel, a answer, source Source) Report {
 		}
 		gpu.PCI, gpu.NUMANode = s.card.pci, s.card.numaNode
 		gpu.Model, gpu.UUID = cmp.Or(gpu.Model, s.card.model), cmp.Or(gpu.UUID, s.card.uuid)
+		s.card.judge(&gpu)
 		report.GPUs = append(report.GPUs, gpu)
 	}
 	if len(report.GPUs) == 0 && k.driverLoaded {

@@ -20,6 +20,9 @@ type deviceReader struct {
 
 func readDevice(lib library, index int) (gpu GPU, warnings []string) {
 	handle, ret := lib.DeviceGetHandleByIndex(index)
+	if ret == nvml.ERROR_NO_PERMISSION {
+		return GPU{Problem: lib.describe(ret), Unreachable: true, Health: HealthUnknown, Reason: "NVML may not ask it: " + lib.describe(ret)}, nil
+	}
 	if ret != nvml.SUCCESS {
 		return GPU{Problem: lib.describe(ret), Unreachable: true}, nil
 	}
@@ -29,6 +32,7 @@ func readDevice(lib library, index int) (gpu GPU, warnings []string) {
 	r.readMIG()
 	r.readFabric()
 	r.readRecoveryAction()
+	r.readHealth()
 	return r.finish(index)
 }
 
@@ -97,12 +101,20 @@ func (r *deviceReader) readRecoveryAction() {
 	if ret == nvml.SUCCESS {
 		ret = nvml.Return(fields[0].NvmlReturn)
 	}
+	if ret == nvml.ERROR_NO_PERMISSION {
+		r.told("recovery action", ret)
+		return
+	}
 	// A driver that is older than the field calls it an invalid argument.
 	if ret == nvml.ERROR_INVALID_ARGUMENT || !r.ok("recovery action", ret) {
 		return
 	}
 	switch action := nvml.DeviceGpuRecoveryAction(binary.NativeEndian.Uint32(fields[0].Value[:])); action {
-	case nvml.GPU_RECOVERY_ACTION_NONE, nvml.GPU_RECOVERY_ACTION_DRAIN_P2P, nvml.GPU_RECOVERY_ACTION_RECOVER_IMEX_DOMAIN:
+	case nvml.GPU_RECOVERY_ACTION_NONE:
+	case nvml.GPU_RECOVERY_ACTION_DRAIN_P2P:
+		r.degradeIf(true, needsP2PDrain)
+	case nvml.GPU_RECOVERY_ACTION_RECOVER_IMEX_DOMAIN:
+		r.degradeIf(true, needsIMEXRecovery)
 	case nvml.GPU_RECOVERY_ACTION_GPU_RESET, nvml.GPU_RECOVERY_ACTION_DRAIN_AND_RESET, nvml.GPU_RECOVERY_ACTION_BUS_RESET:
 		r.gpu.Problem = needsReset
 	case nvml.GPU_RECOVERY_ACTION_NODE_REBOOT, nvml.GPU_RECOVERY_ACTION_SYSTEM_REBOOT:

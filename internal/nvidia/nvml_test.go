@@ -67,7 +67,7 @@ func stubReport() Report {
 	report := Report{Source: SourceNVML, DriverVersion: "570.158.01", CUDAVersion: "12.8"}
 	for i, pci := range []string{stub0, stub1, stub2} {
 		report.GPUs = append(report.GPUs, GPU{
-			Usable: true, PCI: pci, Model: "Stub GPU", UUID: "GPU-" + "012"[i:i+1],
+			Usable: true, Health: Healthy, PCI: pci, Model: "Stub GPU", UUID: "GPU-" + "012"[i:i+1],
 			MemoryMiB: 81920, ComputeCapability: "9.0", MIGEnabled: new(i == 0),
 			Fabric: Fabric{State: FabricCompleted, Clique: stubClique, Health: FabricHealthy},
 		})
@@ -106,15 +106,20 @@ func TestMissingFunctionCostsOnlyItsOwnFacts(t *testing.T) {
 		}
 	}
 	for without, change := range map[string]func(*Report){
-		"nvmlSystemGetDriverVersion":                             func(r *Report) { r.DriverVersion = "" },
-		"nvmlSystemGetCudaDriverVersion":                         func(r *Report) { r.CUDAVersion = "" },
-		"nvmlDeviceGetPciInfo_v3":                                each(func(g *GPU) { g.PCI = "" }),
-		"nvmlDeviceGetUUID":                                      each(func(g *GPU) { g.UUID = "" }),
-		"nvmlDeviceGetMemoryInfo":                                each(func(g *GPU) { g.MemoryMiB = 0 }),
-		"nvmlDeviceGetCudaComputeCapability":                     each(func(g *GPU) { g.ComputeCapability = "" }),
-		"nvmlDeviceGetMigMode":                                   each(func(g *GPU) { g.MIGEnabled, g.MIGProfiles = nil, nil }),
-		"nvmlDeviceGetMaxMigDeviceCount":                         each(func(g *GPU) { g.MIGProfiles, g.MIGUnlisted = nil, *g.MIGEnabled }),
-		"nvmlDeviceGetMigDeviceHandleByIndex":                    each(func(g *GPU) { g.MIGProfiles, g.MIGUnlisted = nil, *g.MIGEnabled }),
+		"nvmlSystemGetDriverVersion":          func(r *Report) { r.DriverVersion = "" },
+		"nvmlSystemGetCudaDriverVersion":      func(r *Report) { r.CUDAVersion = "" },
+		"nvmlDeviceGetPciInfo_v3":             each(func(g *GPU) { g.PCI = "" }),
+		"nvmlDeviceGetUUID":                   each(func(g *GPU) { g.UUID = "" }),
+		"nvmlDeviceGetMemoryInfo":             each(func(g *GPU) { g.MemoryMiB = 0 }),
+		"nvmlDeviceGetCudaComputeCapability":  each(func(g *GPU) { g.ComputeCapability = "" }),
+		"nvmlDeviceGetMigMode":                each(func(g *GPU) { g.MIGEnabled, g.MIGProfiles = nil, nil }),
+		"nvmlDeviceGetMaxMigDeviceCount":      each(func(g *GPU) { g.MIGProfiles, g.MIGUnlisted = nil, *g.MIGEnabled }),
+		"nvmlDeviceGetMigDeviceHandleByIndex": each(func(g *GPU) { g.MIGProfiles, g.MIGUnlisted = nil, *g.MIGEnabled }),
+		"nvmlDeviceGetRemappedRows nvmlDeviceGetRetiredPagesPendingStatus nvmlDeviceGetTotalEccErrors nvmlDeviceGetSramEccErrorStatus": func(*Report) {},
+
+		"nvmlDeviceGetRepairStatus nvmlDeviceGetUnrepairableMemoryFlag_v1":                 func(*Report) {},
+		"nvmlDeviceGetCurrentClocksEventReasons nvmlDeviceGetCurrentClocksThrottleReasons": func(*Report) {},
+
 		"nvmlDeviceGetFieldValues":                               func(*Report) {},
 		"nvmlDeviceGetGpuFabricInfo":                             func(*Report) {},
 		"nvmlDeviceGetGpuFabricInfoV":                            each(func(g *GPU) { g.Fabric.Health = "" }),
@@ -225,6 +230,43 @@ func TestGPUThatAsksForAResetIsNotUsable(t *testing.T) {
 			report := run(t, stubQuery(t, stub, settings))
 			same(t, summarize(report.GPUs), []string{stub0 + " Stub GPU usable", stub1 + " Stub GPU " + want, stub2 + " Stub GPU usable"})
 			same(t, report.Warnings, nil)
+		})
+	}
+}
+
+func TestNVMLHealth(t *testing.T) {
+	stub := newStubBuilder(t)(t)
+	const unknown = "unknown usable NVML cannot read its "
+	for settings, want := range map[string]string{
+		"REMAP_FAILED=1 REMAP_PENDING=1":       "failed " + remappingFailed,
+		"SRAM=1":                               "failed " + sramOverThreshold,
+		"UNREPAIRABLE=1":                       "failed " + memoryUnrepairable,
+		"RECOVERY=1":                           "failed " + needsReset,
+		"LOST=1":                               "failed GPU is lost (error 15)",
+		"FAIL=RemappedRows CODE=15":            "failed GPU is lost (error 15)",
+		"REMAP_PENDING=1 ECC=2":                "degraded usable " + remappingPending + "; " + uncorrectableECC,
+		"RETIREMENT=1":                         "degraded usable " + retirementPending,
+		"REPAIR=1":                             "degraded usable " + repairPending,
+		"RECOVERY=3":                           "degraded usable " + needsP2PDrain,
+		"RECOVERY=5":                           "degraded usable " + needsIMEXRecovery,
+		"CLOCKS=8":                             "degraded usable " + hardwareSlowdown,
+		"CLOCKS=128 FAIL=EventReasons CODE=13": "degraded usable " + hardwareSlowdown,
+		"CLOCKS=64 FAIL=RemappedRows":          "degraded usable " + hardwareSlowdown,
+		"CLOCKS=37":                            "healthy usable", // idle, at its power cap, and slowed by software
+		"FAIL=RemappedRows CODE=3":             "healthy usable",
+		"FAIL=SramEcc CODE=4":                  "healthy usable",
+		"FAIL=RemappedRows":                    unknown + "row remapping: stub error (error 999)",
+		"FAIL=RetiredPages":                    unknown + "page retirement: stub error (error 999)",
+		"FAIL=TotalEcc CODE=10":                unknown + "ECC errors: stub error (error 10)",
+		"FAIL=SramEcc":                         unknown + "SRAM errors: stub error (error 999)",
+		"FAIL=RepairStatus":                    unknown + "pending repairs: stub error (error 999)",
+		"FAIL=Unrepairable":                    unknown + "unrepairable memory: stub error (error 999)",
+		"FAIL=Reasons":                         unknown + "clock slowdown: stub error (error 999)",
+		"FAIL=FieldValues CODE=4":              unknown + "recovery action: stub error (error 4)",
+		"FAIL=GetHandleByIndex CODE=4":         "unknown NVML may not ask it: stub error (error 4)",
+	} {
+		t.Run(settings, func(t *testing.T) {
+			same(t, verdicts(run(t, stubQuery(t, stub, settings)).GPUs...), []string{"healthy usable", want, "healthy usable"})
 		})
 	}
 }

@@ -65,17 +65,22 @@ func (q *Query) Hints() fingerprint.Hints {
 }
 
 // Run returns a fresh report. Calls made at the same moment share one. If it could not
-// tell, it returns an error, and a report of only the cards' addresses, NUMA nodes and
-// number and the kernel module's version.
+// tell, it returns an error and [Query.Cards].
 func (q *Query) Run(ctx context.Context) (Report, error) {
 	report, err := q.await(ctx)
 	if err == nil {
 		return report, nil
 	}
-	if k, kernelErr := readKernel(q.root); kernelErr == nil && (len(k.cards) > 0 || k.driverLoaded) {
-		return k.report(), err
+	return q.Cards(), err
+}
+
+// Cards reports only the cards' addresses, NUMA nodes and number, and the kernel module's
+// version. It starts no child, and returns also while the driver hangs.
+func (q *Query) Cards() Report {
+	if k, err := readKernel(q.root); err == nil && (len(k.cards) > 0 || k.driverLoaded) {
+		return k.report()
 	}
-	return Report{}, err
+	return Report{}
 }
 
 // await returns a little before ctx's deadline, after which the agent would discard

@@ -28,7 +28,7 @@ func (s Source) name() string {
 	return string(s)
 }
 
-// Report is what one read at the machine found. Callers share it, and must not
+// Report is what one read of the machine found. Callers share it, and must not
 // change it. In all of its types, a zero value means "unknown".
 type Report struct {
 	Source        Source
@@ -45,6 +45,11 @@ type GPU struct {
 	Problem string // why it is not usable, unless a warning covers every card
 	// Unreachable is set if the driver counts the GPU but can say nothing about it.
 	Unreachable bool
+	// SetAside is set if it is kept from the driver on purpose, as for a virtual machine.
+	SetAside bool
+
+	Health Health
+	Reason string // why it is not healthy
 
 	PCI               string // as sysfs spells it
 	NUMANode          string
@@ -57,14 +62,6 @@ type GPU struct {
 	MIGUnlisted       bool     // MIGProfiles may lack some devices
 	Fabric            Fabric
 }
-
-// The problems of a GPU that still answers, but for which the driver names a
-// recovery action. One that only concerns its peers leaves the GPU usable: the
-// node must stay in its clique for the IMEX domain to recover.
-const (
-	needsReset  = "the driver asks for a reset of it; see the kernel log"
-	needsReboot = "the driver asks for a reboot; see the kernel log"
-)
 
 // UnknownProfile stands for a MIG device that the driver lists but does not name.
 const UnknownProfile = "unknown"

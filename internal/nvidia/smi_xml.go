@@ -31,6 +31,7 @@ type smiGPU struct {
 		Devices []struct{} `xml:"mig_device"`
 	} `xml:"mig_devices"`
 	Fabric smiFabric `xml:"fabric"`
+	smiFaults
 }
 
 func parseSMI(output []byte) (answer, error) {
@@ -74,6 +75,7 @@ func (g smiGPU) read() *smiDevice {
 	d.readMIG(g)
 	d.readFabric(g.Fabric)
 	d.readRecoveryAction(g)
+	d.readHealth(g.smiFaults)
 	if !d.answered && d.gpu.Fabric.State == "" && d.gpu.Problem == "" {
 		d.gpu.Problem, d.gpu.Unreachable = "nvidia-smi lists it, but gives no value for it", true
 	}
@@ -117,6 +119,11 @@ func (d *smiDevice) readRecoveryAction(g smiGPU) {
 		return action == "none" || action == "drain_p2p" || strings.Contains(action, "imex") ||
 			strings.HasSuffix(action, "reset") || strings.HasSuffix(action, "reboot")
 	}))
+	if value, status := smiStatus(g.Recovery, notAnError); status == queryDenied {
+		d.evidence("recovery action", status, value)
+	}
+	d.degradeIf(action == "drain_p2p", needsP2PDrain)
+	d.degradeIf(strings.Contains(action, "imex"), needsIMEXRecovery)
 	required := snakeCase(d.field("reset status", g.ResetRequired, oneOf("yes", "no")))
 	switch {
 	case strings.HasSuffix(action, "reboot"):

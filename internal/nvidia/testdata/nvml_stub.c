@@ -138,3 +138,54 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t d, nvmlGpuFabricInfoV_t *i
   if (version == 3) info->healthSummary = setting("STUB_HEALTH", NVML_GPU_FABRIC_HEALTH_SUMMARY_HEALTHY);
   return NVML_SUCCESS;
 }
+
+// GPU 1 has the faults that these settings name.
+static int fault(nvmlDevice_t d, const char *name) { return number(d) == 1 ? setting(name, 0) : 0; }
+
+nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t d, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
+  MAY_FAIL(d);
+  *corrected = 5, *uncorrected = 3, *pending = fault(d, "STUB_REMAP_PENDING"), *failed = fault(d, "STUB_REMAP_FAILED");
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetRetiredPagesPendingStatus(nvmlDevice_t d, nvmlEnableState_t *pending) {
+  MAY_FAIL(d);
+  *pending = fault(d, "STUB_RETIREMENT");
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t d, nvmlMemoryErrorType_t type, nvmlEccCounterType_t counter, unsigned long long *n) {
+  MAY_FAIL(d);
+  *n = type == NVML_MEMORY_ERROR_TYPE_UNCORRECTED && counter == NVML_VOLATILE_ECC ? fault(d, "STUB_ECC") : 9;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetSramEccErrorStatus(nvmlDevice_t d, nvmlEccSramErrorStatus_t *status) {
+  MAY_FAIL(d);
+  status->aggregateUncParity = 2, status->bThresholdExceeded = fault(d, "STUB_SRAM");
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetRepairStatus(nvmlDevice_t d, nvmlRepairStatus_t *status) {
+  MAY_FAIL(d);
+  status->bTpcRepairPending = fault(d, "STUB_REPAIR");
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetUnrepairableMemoryFlag_v1(nvmlDevice_t d, nvmlUnrepairableMemoryStatus_v1_t *status) {
+  MAY_FAIL(d);
+  status->bUnrepairableMemory = fault(d, "STUB_UNREPAIRABLE");
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCurrentClocksEventReasons(nvmlDevice_t d, unsigned long long *reasons) {
+  MAY_FAIL(d);
+  *reasons = fault(d, "STUB_CLOCKS");
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCurrentClocksThrottleReasons(nvmlDevice_t d, unsigned long long *reasons) {
+  MAY_FAIL(d);
+  *reasons = fault(d, "STUB_CLOCKS");
+  return NVML_SUCCESS;
+}
