@@ -72,6 +72,8 @@ func hybridWithMIG(t *testing.T) *machine {
 	const cpu = "sys/devices/system/cpu/"
 	m.fillRoot(map[string]string{
 		"proc/cpuinfo": corpusFile(t, "cpuinfo/arm64-gb10"), "dev/nvidiactl": "", cpu + "online": "0-1",
+		"dev/kmsg": "3,1,1,-;NVRM: Xid (PCI:0000:01:00): 79, a test\n",
+
 		cpu + "cpu0/cpu_capacity": "512", cpu + "cpu0/cpufreq/cpuinfo_max_freq": "2000000",
 		cpu + "cpu1/cpu_capacity": "1024", cpu + "cpu1/cpufreq/cpuinfo_max_freq": "3000000",
 	})
