@@ -148,3 +148,19 @@ func TestMistakesInTheGPUBlock(t *testing.T) {
 		m.whorl(1, "validate").logs("50-test.hcl:1: ", cause)
 	}
 }
+
+func TestAKernelLogThatCannotBeReadIsNamedOnceAndCostsOnlyXids(t *testing.T) {
+	t.Parallel()
+	m := withTwoGPUs(t)
+	m.configure(`watch { enabled = true, poll_interval = "1s" }`)
+	m.write("root/dev/kmsg/a-directory", "")
+	a := m.startWithGPUs()
+	a.expectState("gpu", client.StateDegraded, "GPU health does not cover Xids")
+
+	m.gpusAnswer(gpuInOrder, gpuInOrder+"<remapped_rows><remapped_row_failure>Yes</remapped_row_failure></remapped_rows>")
+	a.expect("gpu.0.health=healthy", "gpu.1.health=failed", "gpu.1.usable=false", "gpu.healthy=false")
+	a.stop()
+	if n := strings.Count(a.stderr.String(), "cannot read the kernel log"); n != 1 {
+		t.Errorf("the warning was logged %d times", n)
+	}
+}

@@ -138,6 +138,15 @@ func TestALogThatCannotBeReadIsTriedAgain(t *testing.T) {
 	s.sync().expect("old one")
 }
 
+// The kernel refuses with EPERM under dmesg_restrict, and so does a container's device filter.
+func TestARefusalNamesTheRightThatIsMissing(t *testing.T) {
+	for _, errno := range []error{unix.EPERM, unix.EACCES} {
+		if text := explain("/dev/kmsg", errno).Error(); !strings.Contains(text, "CAP_SYSLOG") || !strings.Contains(text, "kernelLog.enabled") {
+			t.Errorf("got %q", text)
+		}
+	}
+}
+
 func TestNothingRunsWithNoSubscriber(t *testing.T) {
 	forEachKind(t, func(t *testing.T, l *Log) {
 		for range 2 {
