@@ -45,6 +45,12 @@ type runner struct {
 	closed  bool
 }
 
+// A hangReporter is a fingerprinter that has a result of its own, and does not go stale,
+// while a path that it watches does not answer.
+type hangReporter interface {
+	ReportHang() fingerprint.Result
+}
+
 func newRunner(s *sources, source *setting.Source) *runner {
 	name := source.Plugin.Name
 	r := &runner{log: s.log, watcher: s.watcher, kernelLog: s.kernelLog, name: name, embedded: s.embedded[name] != nil, applied: source, current: source.Fingerprinter}
@@ -94,6 +100,9 @@ func (r *runner) Fingerprint(ctx context.Context) (fingerprint.Result, error) {
 		r.hints = r.askHints()
 	}
 	if err := r.watcher.Prepare(ctx, r.name, r.hints); err != nil {
+		if reporter, ok := r.current.(hangReporter); ok {
+			return reporter.ReportHang(), nil
+		}
 		return fingerprint.Result{}, err
 	}
 	result, err := r.current.Fingerprint(ctx)

@@ -24,7 +24,7 @@ func (l *loader) decodeDaemon(block hclfile.Value) {
 	}
 	d := l.daemons.Open(block, daemonDraft{Daemon: setting.Daemon{Name: block.Key, StartTimeout: 90 * time.Second, StopTimeout: 30 * time.Second}})
 	block.Decode(hclfile.Fields{
-		"unit":          hclfile.Parsed(&d.Unit, unitName),
+		"unit":          hclfile.Parsed(&d.Unit, setting.UnitName),
 		"command":       setting.Command(&d.Command),
 		"after":         hclfile.Strings(&d.After),
 		"start_timeout": hclfile.PositiveDuration(&d.StartTimeout),
@@ -41,21 +41,6 @@ func (l *loader) decodeDaemon(block hclfile.Value) {
 			}
 		},
 	})
-}
-
-// unitName adds ".service" as systemctl does.
-func unitName(text string) (string, error) {
-	if !setting.MadeOf(text, setting.Alphanumerics+`:_.@\-`) {
-		return "", fmt.Errorf(`cannot be %q; write a unit's name, such as "nomad.service"`, text)
-	}
-	kinds := strings.Fields("service socket target mount timer path scope slice swap device automount")
-	if dot := strings.LastIndex(text, "."); dot < 0 || !slices.Contains(kinds, text[dot+1:]) {
-		text += ".service"
-	}
-	if stem := text[:strings.LastIndex(text, ".")]; strings.HasSuffix(stem, "@") {
-		return "", fmt.Errorf("cannot be the template %q; name an instance of it after the @", text)
-	}
-	return text, nil
 }
 
 func action(text string) (string, error) {

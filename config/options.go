@@ -57,7 +57,7 @@ func (l *loader) applyOptions() {
 
 	for _, source := range l.config.Sources {
 		name := source.Plugin.Name
-		if len(c.Allowlist) > 0 && !slices.Contains(c.Allowlist, name) || slices.Contains(c.Denylist, name) {
+		if !source.Member && (len(c.Allowlist) > 0 && !slices.Contains(c.Allowlist, name) || slices.Contains(c.Denylist, name)) {
 			source.Fingerprinter = nil
 		}
 	}
@@ -65,7 +65,9 @@ func (l *loader) applyOptions() {
 
 func (l *loader) sourceNames() (names []string) {
 	for _, source := range l.config.Sources {
-		names = append(names, source.Plugin.Name)
+		if !source.Member {
+			names = append(names, source.Plugin.Name)
+		}
 	}
 	slices.Sort(names)
 	return names

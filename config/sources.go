@@ -157,7 +157,25 @@ func (l *loader) addSource(plugin fingerprint.Plugin, users bool) {
 	default:
 		l.report.Fail(fmt.Errorf("fingerprinter %q: %w; its settings go in fingerprinter %[1]q { config { ... } }", plugin.Name, err))
 	}
-	l.config.Sources = append(l.config.Sources, source)
+	if group, isGroup := source.Fingerprinter.(setting.Group); isGroup {
+		l.addMembers(group, at)
+	} else {
+		l.config.Sources = append(l.config.Sources, source)
+	}
+}
+
+func (l *loader) addMembers(group setting.Group, at hclfile.Value) {
+	for _, plugin := range group.Members {
+		if _, taken := l.opts.Fingerprinters[plugin.Name]; taken {
+			at.Errorf("two fingerprinters are named %q; rename one", plugin.Name)
+		}
+		source := &setting.Source{Plugin: plugin, All: &l.config.All, Member: true}
+		var err error
+		if source.Fingerprinter, err = construct(source); err != nil {
+			at.Errorf("%s: %v", plugin.Name, err)
+		}
+		l.config.Sources = append(l.config.Sources, source)
+	}
 }
 
 // construct keeps a plugin's panic from ending a running agent at a reload.

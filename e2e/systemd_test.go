@@ -36,8 +36,12 @@ func (m *machine) startSystemd() *systemd {
 	cmd := exec.Command(program, "--user")
 	cmd.Env = []string{"HOME=" + m.dir, "XDG_RUNTIME_DIR=/run/user", "SYSTEMD_UNIT_PATH=" + m.path("units"), "PATH=" + os.Getenv("PATH")}
 	s.process = startProcess(m.t, cmd)
-	testenv.Eventually(m.t, "systemd answers", func() bool { return exec.Command("systemctl", "show", "-p", "Version").Run() == nil })
+	testenv.Eventually(m.t, "systemd answers", s.answers)
 	return s
+}
+
+func (*systemd) answers() bool {
+	return exec.Command("systemctl", "show", "-p", "Version").Run() == nil
 }
 
 // cgroup makes the stand-in for a control group, without which nothing starts.

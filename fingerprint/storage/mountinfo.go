@@ -1,6 +1,6 @@
 package storage
 
-import "strings"
+import "github.com/whorl-agent/whorl/internal/mountinfo"
 
 type mount struct {
 	point, fsType, source string
@@ -10,19 +10,13 @@ type mount struct {
 // findMount returns the deepest and latest mount above dir. One on dir's own
 // device wins, since a deeper one may be hidden. The device alone would not do:
 // a btrfs subvolume has a number that mountinfo does not show.
-func findMount(mountinfo, dir, device string) mount {
-	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace
+func findMount(table, dir, device string) mount {
 	var best mount
-	for line := range strings.Lines(mountinfo) {
-		head, tail, _ := strings.Cut(line, " - ")
-		place, origin := strings.SplitN(head, " ", 6), strings.SplitN(tail, " ", 3)
-		if len(place) < 6 || len(origin) < 3 {
+	for _, entry := range mountinfo.Parse(table) {
+		if !entry.Covers(dir) {
 			continue
 		}
-		m := mount{point: unescape(place[4]), fsType: origin[0], source: unescape(origin[1]), sameDevice: place[2] == device}
-		if m.point != "/" && !strings.HasPrefix(dir+"/", m.point+"/") {
-			continue
-		}
+		m := mount{point: entry.Point, fsType: entry.Type, source: entry.Source, sameDevice: entry.Device == device}
 		if m.sameDevice && !best.sameDevice || m.sameDevice == best.sameDevice && len(m.point) >= len(best.point) {
 			best = m
 		}

@@ -4,6 +4,7 @@ package builtin
 import (
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/fingerprint/cgroup"
+	"github.com/whorl-agent/whorl/fingerprint/check"
 	"github.com/whorl-agent/whorl/fingerprint/cni"
 	"github.com/whorl-agent/whorl/fingerprint/cpu"
 	"github.com/whorl-agent/whorl/fingerprint/dra"
@@ -44,6 +45,7 @@ func Sources(nvmlHelper []string) []fingerprint.Plugin {
 		platform.Plugin(),
 		meta.Plugin(),
 		whorl.Plugin(),
+		check.Plugin(),
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"github.com/godbus/dbus/v5"
+
+	"github.com/whorl-agent/whorl/internal/systemd"
 )
 
 type queueJob func(ctx context.Context, unit, mode string, result chan<- string) (int, error)
@@ -20,8 +22,8 @@ const (
 )
 
 // job queues a job and waits for its result.
-func (u *unit) job(ctx context.Context, b *bus, kind string, queue queueJob) error {
-	result, effect, err := b.runJob(ctx, u.name, queue)
+func (u *unit) job(ctx context.Context, b *systemd.Bus, kind string, queue queueJob) error {
+	result, effect, err := runJob(ctx, b, u.name, queue)
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -47,10 +49,10 @@ func (u *unit) job(ctx context.Context, b *bus, kind string, queue queueJob) err
 }
 
 // runJob learns of a skip from the unit's signals, which come before the job's result.
-func (b *bus) runJob(ctx context.Context, unit string, queue queueJob) (result string, effect jobEffect, err error) {
+func runJob(ctx context.Context, b *systemd.Bus, unit string, queue queueJob) (result string, effect jobEffect, err error) {
 	signals := make(chan *dbus.Signal, 64)
-	b.signals.Signal(signals)
-	defer b.signals.RemoveSignal(signals)
+	b.Signals.Signal(signals)
+	defer b.Signals.RemoveSignal(signals)
 	results := make(chan string, 1) // the library sends while it holds a lock
 	if _, err := queue(ctx, unit, "replace", results); err != nil {
 		return "", noEffect, err
@@ -60,10 +62,10 @@ func (b *bus) runJob(ctx context.Context, unit string, queue queueJob) (result s
 		case result = <-results:
 		case signal, open := <-signals:
 			if !open {
-				b.disconnect()
+				b.Disconnect()
 				return "", noEffect, dbus.ErrClosed
 			}
-			if values := b.changesIn(signal); isSkipped(values) {
+			if values := changesIn(b, signal); isSkipped(values) {
 				effect = skipped
 			} else if property[bool](values, "ConditionResult") {
 				effect = ran
@@ -76,9 +78,9 @@ func (b *bus) runJob(ctx context.Context, unit string, queue queueJob) (result s
 }
 
 // changesIn is empty unless the signal is the unit's PropertiesChanged.
-func (b *bus) changesIn(signal *dbus.Signal) properties {
+func changesIn(b *systemd.Bus, signal *dbus.Signal) properties {
 	values := properties{}
-	if signal.Path == b.path() && len(signal.Body) > 1 {
+	if signal.Path == b.Path() && len(signal.Body) > 1 {
 		changed, _ := signal.Body[1].(map[string]dbus.Variant)
 		for name, variant := range changed {
 			values[name] = variant.Value()

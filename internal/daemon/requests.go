@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/whorl-agent/whorl/internal/retry"
+	"github.com/whorl-agent/whorl/internal/systemd"
 )
 
 // killWait is allowed on top of stop_timeout, for a SIGKILL to take effect.
@@ -35,7 +36,7 @@ func (d *daemon) autostart(ctx context.Context) {
 	showWait("")
 	err := retry.Do(ctx, retry.Backoff{First: time.Second, Max: time.Minute}, func() error {
 		err := d.backend.start(ctx)
-		if err != nil && !errors.Is(err, errNoSystemd) {
+		if err != nil && !errors.Is(err, systemd.ErrUnreachable) {
 			return retry.Permanent(err)
 		}
 		return err

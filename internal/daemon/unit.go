@@ -10,18 +10,17 @@ import (
 	"syscall"
 	"time"
 
-	systemd "github.com/coreos/go-systemd/v22/dbus"
+	sddbus "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/internal/retry"
+	"github.com/whorl-agent/whorl/internal/systemd"
 )
 
 // reconnectGrace outlasts a daemon-reexec or a restart of the bus. For that long
 // a unit keeps its state, and requests wait.
 const reconnectGrace = 5 * time.Second
-
-var errNoSystemd = errors.New("cannot reach systemd")
 
 // unit is the backend for a systemd unit.
 type unit struct {
@@ -29,7 +28,7 @@ type unit struct {
 	log    hclog.Logger
 	report func(observation)
 	redial chan struct{}
-	bus    atomic.Pointer[bus]
+	bus    atomic.Pointer[systemd.Bus]
 
 	reading sync.Mutex // keeps reports in order, and guards the rest
 	last    observation
@@ -45,17 +44,17 @@ func (u *unit) follow(ctx context.Context) {
 	backoff := retry.Backoff{First: 50 * time.Millisecond, Max: 30 * time.Second}
 	var lost time.Time
 	for ctx.Err() == nil {
-		b, err := connect(ctx, u.name)
+		b, err := systemd.Connect(ctx, "/", u.name)
 		if err == nil {
 			u.bus.Store(b)
 			for err == nil {
-				if _, err = u.refresh(b.alive, b); err == nil {
+				if _, err = u.refresh(b.Alive, b); err == nil {
 					backoff.Reset()
-					err = await(b.alive, b.changed)
+					err = await(b.Alive, b.Changed)
 					lost = time.Now()
 				}
 			}
-			b.disconnect()
+			b.Disconnect()
 			u.log.Debug("connection to systemd ended", "error", err)
 		}
 		if time.Since(lost) > reconnectGrace {
@@ -75,8 +74,8 @@ func (u *unit) follow(ctx context.Context) {
 func (u *unit) release() {}
 
 // refresh reads the unit and reports it.
-func (u *unit) refresh(ctx context.Context, b *bus) (observation, error) {
-	ctx, cancel := within(ctx, callTimeout, "answered by systemd")
+func (u *unit) refresh(ctx context.Context, b *systemd.Bus) (observation, error) {
+	ctx, cancel := within(ctx, systemd.CallTimeout, "answered by systemd")
 	defer cancel()
 	u.reading.Lock()
 	defer u.reading.Unlock()
@@ -84,8 +83,8 @@ func (u *unit) refresh(ctx context.Context, b *bus) (observation, error) {
 	if err != nil {
 		return observation{}, fmt.Errorf("cannot read %s: %w", u.name, err)
 	}
-	if id := property[string](values, "Id"); id != b.id {
-		b.disconnect() // it has become an alias, and must be watched under its new name
+	if id := property[string](values, "Id"); id != b.ID {
+		b.Disconnect() // it has become an alias, and must be watched under its new name
 	}
 	observed := readUnit(u.name, values, u.effect)
 	if observed.Invocation == u.last.Invocation {
@@ -99,23 +98,23 @@ func (u *unit) refresh(ctx context.Context, b *bus) (observation, error) {
 }
 
 // withBus runs do on a live connection, and again if that is lost meanwhile.
-func (u *unit) withBus(ctx context.Context, do func(context.Context, *bus) error) error {
+func (u *unit) withBus(ctx context.Context, do func(context.Context, *systemd.Bus) error) error {
 	giveUp := time.Now().Add(reconnectGrace)
 	err := retry.Do(ctx, retry.Backoff{First: 20 * time.Millisecond, Max: 500 * time.Millisecond}, func() error {
-		if b := u.bus.Load(); b != nil && b.alive.Err() == nil {
-			bound, cancel := either(ctx, b.alive)
+		if b := u.bus.Load(); b != nil && b.Alive.Err() == nil {
+			bound, cancel := either(ctx, b.Alive)
 			defer cancel()
 			if err := do(bound, b); err == nil {
 				return nil
-			} else if !b.lost(err) {
+			} else if !b.Lost(err) {
 				return retry.Permanent(withAdvice(err))
 			}
 			giveUp = time.Now().Add(reconnectGrace)
 		}
 		if trySend(u.redial); time.Now().After(giveUp) {
-			return retry.Permanent(fmt.Errorf("%w on the system bus; where there is none, use command instead of unit", errNoSystemd))
+			return retry.Permanent(fmt.Errorf("%w on the system bus; where there is none, use command instead of unit", systemd.ErrUnreachable))
 		}
-		return errNoSystemd
+		return systemd.ErrUnreachable
 	})
 	if err != nil && ctx.Err() != nil {
 		return fmt.Errorf("%w (systemd had not finished with %s)", context.Cause(ctx), u.name)
@@ -132,7 +131,7 @@ func withAdvice(err error) error {
 }
 
 func (u *unit) start(ctx context.Context) error {
-	return u.withBus(ctx, func(ctx context.Context, b *bus) error {
+	return u.withBus(ctx, func(ctx context.Context, b *systemd.Bus) error {
 		observed, err := u.refresh(ctx, b)
 		if err != nil || observed.State == Running {
 			return err
@@ -146,7 +145,7 @@ func (u *unit) start(ctx context.Context) error {
 
 func (u *unit) restart(ctx context.Context) error {
 	var old *observation
-	return u.withBus(ctx, func(ctx context.Context, b *bus) error {
+	return u.withBus(ctx, func(ctx context.Context, b *systemd.Bus) error {
 		observed, err := u.refresh(ctx, b)
 		switch {
 		case err != nil:
@@ -162,30 +161,30 @@ func (u *unit) restart(ctx context.Context) error {
 
 // startJob clears the start limit, which counts requested starts too and would
 // turn a sixth quick restart into a stop.
-func (u *unit) startJob(ctx context.Context, b *bus, kind string, queue queueJob) error {
+func (u *unit) startJob(ctx context.Context, b *systemd.Bus, kind string, queue queueJob) error {
 	_ = b.ResetFailedUnitContext(ctx, u.name) // fails for a unit that is not loaded
 	return u.job(ctx, b, kind, queue)
 }
 
 func (u *unit) stop(ctx context.Context) error {
-	return u.withBus(ctx, func(ctx context.Context, b *bus) error { return u.job(ctx, b, "stop", b.StopUnitContext) })
+	return u.withBus(ctx, func(ctx context.Context, b *systemd.Bus) error { return u.job(ctx, b, "stop", b.StopUnitContext) })
 }
 
 func (u *unit) reload(ctx context.Context, invocation string) error {
-	return u.toProcess(ctx, invocation, func(ctx context.Context, b *bus) error { return u.job(ctx, b, "reload", b.ReloadUnitContext) })
+	return u.toProcess(ctx, invocation, func(ctx context.Context, b *systemd.Bus) error { return u.job(ctx, b, "reload", b.ReloadUnitContext) })
 }
 
 func (u *unit) signal(ctx context.Context, invocation string, sig syscall.Signal) error {
-	ctx, cancel := within(ctx, callTimeout, "signalled")
+	ctx, cancel := within(ctx, systemd.CallTimeout, "signalled")
 	defer cancel()
-	return u.toProcess(ctx, invocation, func(ctx context.Context, b *bus) error {
-		return b.KillUnitWithTarget(ctx, u.name, systemd.Main, int32(sig))
+	return u.toProcess(ctx, invocation, func(ctx context.Context, b *systemd.Bus) error {
+		return b.KillUnitWithTarget(ctx, u.name, sddbus.Main, int32(sig))
 	})
 }
 
 // toProcess runs do only if the process is still the one that was found ready.
-func (u *unit) toProcess(ctx context.Context, invocation string, do func(context.Context, *bus) error) error {
-	return u.withBus(ctx, func(ctx context.Context, b *bus) error {
+func (u *unit) toProcess(ctx context.Context, invocation string, do func(context.Context, *systemd.Bus) error) error {
+	return u.withBus(ctx, func(ctx context.Context, b *systemd.Bus) error {
 		observed, err := u.refresh(ctx, b)
 		if err != nil {
 			return err
@@ -195,4 +194,12 @@ func (u *unit) toProcess(ctx context.Context, invocation string, do func(context
 		}
 		return do(ctx, b)
 	})
+}
+
+// trySend sends on a channel with a buffer of one, unless it is full.
+func trySend(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
 }

@@ -32,7 +32,11 @@ type Probe struct {
 func (p Probe) Check(ctx context.Context) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, Timeout, fmt.Errorf("no answer within %s", Timeout))
 	defer cancel()
+	return p.Run(ctx)
+}
 
+// Run is [Probe.Check] with no limit but that of ctx.
+func (p Probe) Run(ctx context.Context) error {
 	var what string
 	var conn net.Conn
 	var err error

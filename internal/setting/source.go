@@ -27,8 +27,17 @@ type Source struct {
 	Timeout, Interval time.Duration
 	Watch             []string
 
+	// Member is set for a source of a [Group]. The allow and deny lists do not affect it.
+	Member bool
 	// Decoded records that the plugin has asked for its settings.
 	Decoded bool
+}
+
+// A Group is what the New of a built-in plugin returns when each of its blocks is a source
+// of its own. Its members take its place, so it never runs.
+type Group struct {
+	fingerprint.Fingerprinter
+	Members []fingerprint.Plugin
 }
 
 // Of gives a built-in source the settings of the whole agent.

@@ -129,3 +129,18 @@ func UnlessZero[T comparable](into *T, decoder func(*T) hclfile.Decoder) hclfile
 		}
 	}
 }
+
+// UnitName parses the name of a systemd unit, and adds ".service" as systemctl does.
+func UnitName(text string) (string, error) {
+	if !MadeOf(text, Alphanumerics+`:_.@\-`) {
+		return "", fmt.Errorf(`cannot be %q; write a unit's name, such as "nomad.service"`, text)
+	}
+	kinds := strings.Fields("service socket target mount timer path scope slice swap device automount")
+	if dot := strings.LastIndex(text, "."); dot < 0 || !slices.Contains(kinds, text[dot+1:]) {
+		text += ".service"
+	}
+	if stem := text[:strings.LastIndex(text, ".")]; strings.HasSuffix(stem, "@") {
+		return "", fmt.Errorf("cannot be the template %q; name an instance of it after the @", text)
+	}
+	return text, nil
+}

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/whorl-agent/whorl/internal/mountinfo"
 )
 
 // procfs sends no inotify events, but signals POLLPRI on a few files when they change.
@@ -29,7 +31,7 @@ func (w *Watcher) watchSignalled(path string) {
 	}
 	w.mu.Unlock()
 	s, err := openStream(func() (int, error) { return unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0) }, unix.POLLPRI)
-	var mounts map[string]string
+	var mounts map[mountinfo.Mount]bool
 	if path == ownMounts {
 		mounts = readMounts()
 	}
@@ -67,23 +69,19 @@ func (w *Watcher) onSignal(path string, mountPoints []string) {
 	w.refreshWatches(trigger, func(t *target) bool { return concerns(t.watched) || concerns(t.walking) })
 }
 
-// readMounts returns the mount point of each line of the mount table.
-func readMounts() map[string]string {
+func readMounts() map[mountinfo.Mount]bool {
 	table, _ := os.ReadFile(ownMounts)
-	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
-	mounts := map[string]string{}
-	for line := range strings.Lines(string(table)) {
-		if fields := strings.SplitN(line, " ", 6); len(fields) == 6 {
-			mounts[line] = unescape.Replace(fields[4])
-		}
+	mounts := map[mountinfo.Mount]bool{}
+	for _, mount := range mountinfo.Parse(string(table)) {
+		mounts[mount] = true
 	}
 	return mounts
 }
 
-func onlyIn(these, others map[string]string) (mountPoints []string) {
-	for line, point := range these {
-		if _, both := others[line]; !both {
-			mountPoints = append(mountPoints, point)
+func onlyIn(these, others map[mountinfo.Mount]bool) (mountPoints []string) {
+	for mount := range these {
+		if !others[mount] {
+			mountPoints = append(mountPoints, mount.Point)
 		}
 	}
 	return mountPoints
