@@ -33,7 +33,7 @@ type controller interface {
 type (
 	// reporter reports on itself as the source that its entry in the list names.
 	reporter interface{ fingerprint.Fingerprinter }
-	// saver writes its state again, after state_dir was removed. Others write at their next change.
+	// saver writes its state again, after state_dir was removed. Each controller that has a state file is one.
 	saver interface{ saveAgain() error }
 	// router serves routes of the API.
 	router interface{ routes() func(*http.ServeMux) }

@@ -41,6 +41,7 @@ func openDaemons(c *controllers, cfg *config.Config) (controller, error) {
 
 func (d daemonController) configure(cfg *config.Config) { d.Configure(&cfg.All) }
 func (d daemonController) close()                       { d.Close() }
+func (d daemonController) saveAgain() error             { return d.SaveAgain() }
 func (d daemonController) routes() func(*http.ServeMux) { return httpapi.DaemonRoutes(d.Supervisor) }
 
 type fleetController struct {
@@ -59,15 +60,9 @@ func openFleet(c *controllers, cfg *config.Config) (controller, error) {
 
 func (f fleetController) configure(cfg *config.Config) { f.Configure(&cfg.All) }
 func (f fleetController) close()                       { f.Close() }
+func (f fleetController) saveAgain() error             { return f.SaveAgain() }
 func (f fleetController) routes() func(*http.ServeMux) {
 	return httpapi.FleetRoutes(f.Member, f.forget)
-}
-
-func (f fleetController) saveAgain() error {
-	if local, ok := f.KV().(*kv.Local); ok {
-		return local.SaveAgain()
-	}
-	return nil
 }
 
 // statuses counts the fleet as a publisher, since it holds this node's facts too.
@@ -96,6 +91,7 @@ func openIMEXPeers(c *controllers, cfg *config.Config) (controller, error) {
 
 func (p peerController) configure(cfg *config.Config) { p.Configure(&cfg.All) }
 func (p peerController) close()                       { p.Close() }
+func (p peerController) saveAgain() error             { return p.SaveAgain() }
 
 type rolloutController struct {
 	*rollout.Worker
@@ -111,6 +107,7 @@ func openRollouts(c *controllers, cfg *config.Config) (_ controller, err error) 
 
 func (r rolloutController) configure(cfg *config.Config) { r.Configure(&cfg.All) }
 func (r rolloutController) close()                       { r.Close() }
+func (r rolloutController) saveAgain() error             { return r.SaveAgain() }
 func (r rolloutController) routes() func(*http.ServeMux) { return httpapi.RolloutRoutes(r.store) }
 
 // Fingerprint also says when a fleet of one has lost its rollouts, which would

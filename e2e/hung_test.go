@@ -35,19 +35,28 @@ func publisherIsFailing(name string) func(*client.Node) bool {
 
 func configIsRefused(n *client.Node) bool { return strings.Contains(n.ConfigError, "does not answer") }
 
+// hungCase puts one setting's path on a mount that stops answering once the agent runs.
+type hungCase struct {
+	name, config string
+	mount        string         // "mnt" by default
+	path         string         // the agent's PATH, if it matters
+	prepare      func(*machine) // runs before the agent starts
+	then         func(*machine) // makes the agent use the path, where a reload does not
+	shows        func(*client.Node) bool
+	logs         string
+}
+
 func TestAHungMountCostsOnlyWhatIsOnIt(t *testing.T) {
 	t.Parallel()
 	if !testenv.Isolate(t) {
 		return
 	}
-	cases := []struct {
-		name, config string
-		mount        string // "mnt" by default
-		shows        func(*client.Node) bool
-	}{
+	expectOnlyTheMountIsLost(t, []hungCase{
 		{name: "cni_config_dir", config: `client { cni_config_dir = "$DIR/mnt" }`, shows: sourceIsStale("cni")},
 		{name: "cni_path", config: `client { cni_path = "$DIR/mnt" }`, shows: sourceIsStale("cni")},
 		{name: "alloc_dir", config: `client { alloc_dir = "$DIR/mnt" }`, shows: sourceIsStale("storage")},
+		{name: "data_dir", config: `data_dir = "$DIR/mnt"`, shows: sourceIsStale("storage")},
+		{name: "kubelet_dir", config: `dra { kubelet_dir = "$DIR/mnt" }`, shows: sourceIsStale("dra")},
 		{name: "watch", config: `fingerprinter "x" { command = ["/bin/true"], watch = ["$DIR/mnt/file"] }`, shows: sourceIsStale("x")},
 		{name: "program", config: `fingerprinter "x" { command = ["$DIR/mnt/program"] }`, shows: sourceIsStale("x")},
 		{name: "interpreter", config: `fingerprinter "x" { command = ["$DIR/interpreted"] }`, shows: sourceIsStale("x")},
@@ -55,11 +64,19 @@ func TestAHungMountCostsOnlyWhatIsOnIt(t *testing.T) {
 		{name: "publish_nfd", config: `publish "nfd" { path = "$DIR/mnt/whorl" }`, shows: publisherIsFailing("nfd")},
 		{name: "kubeconfig", config: `publish "kubernetes" { kubeconfig = "$DIR/mnt/file" }`, shows: publisherIsFailing("kubernetes")},
 		{name: "nomad_token", config: `publish "nomad" { address = "unix://$DIR/none.sock", token_file = "$DIR/mnt/file" }`, shows: publisherIsFailing("nomad")},
+		{name: "nomad_socket", config: `publish "nomad" { address = "unix://$DIR/mnt/socket" }`, logs: "mnt/socket: does not answer"},
+		{name: "nomad_tls", config: `publish "nomad" { address = "https://127.0.0.1:1", tls_ca_file = "$DIR/mnt/tls.crt" }`, logs: "check the mount"},
 		{name: "api_token", config: `api { listen = "127.0.0.1:0", token_file = "$DIR/mnt/file" }`, shows: configIsRefused},
+		{name: "api_tls", config: `api { listen = "127.0.0.1:0", tls_cert_file = "$DIR/mnt/tls.crt", tls_key_file = "$DIR/mnt/tls.key" }`, shows: configIsRefused},
 		{name: "config", mount: "whorl.d", shows: configIsRefused},
 		{name: "state_dir", mount: "state"},
 		{name: "run_dir", mount: "run"},
-	}
+	})
+}
+
+// expectOnlyTheMountIsLost checks that other facts follow changes, that the API, SIGHUP and
+// SIGTERM work, and that threads do not pile up.
+func expectOnlyTheMountIsLost(t *testing.T, cases []hungCase) {
 	// Every mount hangs at once, so that the waits for their limits overlap.
 	type running struct {
 		*agent
@@ -68,10 +85,17 @@ func TestAHungMountCostsOnlyWhatIsOnIt(t *testing.T) {
 	var agents []running
 	for _, c := range cases {
 		m := newMachine(t)
+		if c.path != "" {
+			m.env = append(m.env, "PATH="+m.expand(c.path))
+		}
 		m.write("mnt/file", "token")
+		m.certificate("mnt/tls")
 		m.script("mnt/program", "echo a=1")
 		testenv.Must(t, os.Symlink("/bin/sh", m.path("mnt/sh")))
 		testenv.Executable(t, m.path("interpreted"), m.expand("#!$DIR/mnt/sh\necho a=1\n"))
+		if c.prepare != nil {
+			c.prepare(m)
+		}
 		m.write("watched", "value=0")
 		m.write("unwatched", "value=0")
 		m.configure(c.config + `
@@ -79,6 +103,7 @@ func TestAHungMountCostsOnlyWhatIsOnIt(t *testing.T) {
 			fingerprinter "watched" { command = ["/bin/cat", "$DIR/watched"], watch = ["$DIR/watched"] }
 			fingerprinter "unwatched" { command = ["/bin/cat", "$DIR/unwatched"] }`)
 		a := m.start()
+		testenv.Eventually(t, "the fleet has answered", func() bool { return a.node().Publishers["fleet"].State != client.StateStarting })
 		// This name still leads to the agent when run_dir hangs.
 		testenv.Must(t, os.Link(m.path("run/whorl.sock"), m.path("whorl.sock")))
 		a.api = drive.Connect(t, m.path("whorl.sock"))
@@ -86,6 +111,9 @@ func TestAHungMountCostsOnlyWhatIsOnIt(t *testing.T) {
 	}
 	for i, c := range cases {
 		testenv.HungMount(t, agents[i].m.path(cmp.Or(c.mount, "mnt")))
+		if c.then != nil {
+			c.then(agents[i].m)
+		}
 		agents[i].hangUp()
 	}
 	for i, c := range cases {
@@ -94,6 +122,9 @@ func TestAHungMountCostsOnlyWhatIsOnIt(t *testing.T) {
 			a.t, m.t = t, t
 			if c.shows != nil {
 				testenv.Eventually(t, "the status names the fault", func() bool { return c.shows(a.node()) })
+			}
+			if c.logs != "" {
+				a.logs(c.logs)
 			}
 			before := a.threads()
 			const rounds = 15

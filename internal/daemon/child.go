@@ -155,15 +155,18 @@ func (c *child) reportStop(k *runner) {
 // run returns why the program ended, once its whole process group is gone.
 func (c *child) run(wanted context.Context, spawned func()) error {
 	program := c.settings.Command[0]
+	cmd, err := subprocess.Lookup(wanted, c.settings.Command)
+	if err != nil {
+		return err
+	}
 	output, err := newOutput(c.log)
 	if err != nil {
 		return fmt.Errorf("cannot run %s: %w", program, err)
 	}
-	cmd := exec.Command(program, c.settings.Command[1:]...)
 	cmd.Stdout, cmd.Stderr = output.writer, output.writer
 
 	status := Status{State: Running, Invocation: rand.Text(), Started: time.Now()}
-	reaped, err := subprocess.Start(cmd)
+	reaped, err := subprocess.Start(wanted, cmd)
 	if err != nil {
 		output.close()
 		return err

@@ -44,6 +44,15 @@ func (l *savedState) save() {
 	}
 }
 
+func (l *savedState) saveAgain() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.entries.Groups)+len(l.entries.Baselines) == 0 {
+		return nil
+	}
+	return l.file.Save(l.entries)
+}
+
 func (l *savedState) groups() map[string]subprocess.Group {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -135,6 +135,9 @@ func (s *Supervisor) Configure(cfg *setting.All) {
 	})
 }
 
+// SaveAgain is for when the state's file has been removed.
+func (s *Supervisor) SaveAgain() error { return s.saved.saveAgain() }
+
 // Close returns when the children are gone. Nothing acts afterwards.
 func (s *Supervisor) Close() {
 	s.mu.Lock()

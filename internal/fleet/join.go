@@ -14,6 +14,9 @@ import (
 
 // apply takes the name if it is free, and brings the record up to date.
 func (m *Member) apply(ctx context.Context, want Record) error {
+	if m.leaseRemoved.Swap(false) {
+		m.leases.write()
+	}
 	if err := m.leaveOtherName(ctx, want.Name); err != nil {
 		return err
 	}

@@ -66,7 +66,11 @@ func (c *leaseStore) usable() kv.Lease {
 // save comes before the lease's first use, so that after a crash the next run still knows the name as its own.
 func (c *leaseStore) save(name string, lease, former kv.Lease) {
 	c.savedLease = savedLease{Name: name, Lease: lease, TTL: c.ttl, Former: former, Machine: c.machine}
-	if c.file == nil {
+	c.write()
+}
+
+func (c *leaseStore) write() {
+	if c.file == nil || c.Lease == 0 {
 		return
 	}
 	if err := c.file.Save(c.savedLease); err != nil {

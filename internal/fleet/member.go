@@ -13,6 +13,7 @@ import (
 	"context"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -47,6 +48,8 @@ type Member struct {
 	log     hclog.Logger
 	stop    context.CancelFunc
 	running sync.WaitGroup
+	// leaseRemoved asks the loop to write the lease's file again.
+	leaseRemoved atomic.Bool
 
 	mu            sync.Mutex
 	name          string
@@ -105,6 +108,16 @@ func (m *Member) Close() {
 	if etcd, remote := m.kv.(*kv.Etcd); remote {
 		etcd.Close()
 	}
+}
+
+// SaveAgain is for when state_dir has been emptied. It does not wait for the lease to be saved.
+func (m *Member) SaveAgain() error {
+	if local, ok := m.kv.(*kv.Local); ok {
+		return local.SaveAgain()
+	}
+	m.leaseRemoved.Store(true)
+	m.loop.Trigger()
+	return nil
 }
 
 // KV returns the fleet's store.

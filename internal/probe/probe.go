@@ -11,6 +11,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/subprocess"
 	"github.com/whorl-agent/whorl/internal/unixsock"
 )
@@ -49,7 +50,9 @@ func (p Probe) Run(ctx context.Context) error {
 		}
 	case p.Socket != "":
 		what = p.Socket
-		conn, err = unixsock.Dial(ctx, p.Socket)
+		if conn, err = unixsock.Dial(ctx, p.Socket); errors.Is(err, files.ErrHung) {
+			return err // it names the path
+		}
 	case p.TCP != "":
 		what = p.TCP
 		conn, err = new(net.Dialer).DialContext(ctx, "tcp", p.TCP)

@@ -97,6 +97,11 @@ func (f *File[T]) Save(value T) error {
 	})
 }
 
+// Remove deletes the file, if it is there.
+func (f *File[T]) Remove() {
+	_ = f.guard.Do(context.Background(), f.Path, func() error { return os.Remove(f.Path) })
+}
+
 func (f *File[T]) setAside() error {
 	if f.unmoved == nil {
 		return nil

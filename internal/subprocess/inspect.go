@@ -20,7 +20,7 @@ import (
 
 const shell = "/bin/sh"
 
-// program is what a look at a program's file found.
+// program is what was read from a program's file.
 type program struct {
 	readable  bool
 	firstLine string

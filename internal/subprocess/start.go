@@ -13,11 +13,24 @@ import (
 	"github.com/whorl-agent/whorl/internal/files"
 )
 
+// Lookup is [exec.Command], but gives up when a bare name is looked up on a PATH that holds
+// a mount that does not answer. ctx bounds only that.
+func Lookup(ctx context.Context, argv []string) (*exec.Cmd, error) {
+	return lookup(ctx, argv[0], func() *exec.Cmd { return exec.Command(argv[0], argv[1:]...) })
+}
+
+func lookup(ctx context.Context, name string, command func() *exec.Cmd) (*exec.Cmd, error) {
+	cmd, err := files.Bounded(ctx, name, func() (*exec.Cmd, error) { return command(), nil })
+	if err != nil {
+		return nil, fmt.Errorf("cannot run %w", err)
+	}
+	return cmd, nil
+}
+
 // Start runs cmd as the leader of a new process group, and has the kernel kill it if
 // the agent dies. The same goroutine must call reaped once cmd has been waited for.
-func Start(cmd *exec.Cmd) (reaped func(), err error) { return start(context.Background(), cmd) }
-
-func start(ctx context.Context, cmd *exec.Cmd) (reaped func(), err error) {
+// ctx ends only the wait for the program's mount.
+func Start(ctx context.Context, cmd *exec.Cmd) (reaped func(), err error) {
 	name := cmd.Args[0]
 	cmd.Env = slices.DeleteFunc(cmd.Environ(), isForAgentOnly)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
@@ -33,8 +46,8 @@ func start(ctx context.Context, cmd *exec.Cmd) (reaped func(), err error) {
 	runtime.LockOSThread()
 	if err := cmd.Start(); err != nil {
 		runtime.UnlockOSThread()
-		if lookup, ok := errors.AsType[*exec.Error](err); ok {
-			err = lookup.Err
+		if missing, ok := errors.AsType[*exec.Error](err); ok {
+			err = missing.Err
 		}
 		if problem := scriptProblem(program.firstLine, err); program.readable && problem != "" {
 			return nil, fmt.Errorf("cannot run %s: %w: %s", name, files.Cause(err), problem)

@@ -14,8 +14,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/whorl-agent/whorl/internal/files"
 )
 
 const (
@@ -76,10 +74,9 @@ func Run(ctx context.Context, c Command) (Output, error) {
 }
 
 func run(ctx context.Context, c Command, stdout, stderr io.Writer) (err error) {
-	// A bare name is looked up on PATH, which may hold a mount that does not answer.
-	cmd, err := files.Bounded(ctx, c.Argv[0], func() (*exec.Cmd, error) { return exec.CommandContext(ctx, c.Argv[0], c.Argv[1:]...), nil })
+	cmd, err := lookup(ctx, c.Argv[0], func() *exec.Cmd { return exec.CommandContext(ctx, c.Argv[0], c.Argv[1:]...) })
 	if err != nil {
-		return fmt.Errorf("cannot run %w", err)
+		return err
 	}
 	cmd.Env, cmd.Dir, cmd.WaitDelay = c.Env, c.Dir, pipeGrace
 	if c.Stdin != nil {
@@ -106,7 +103,7 @@ func run(ctx context.Context, c Command, stdout, stderr io.Writer) (err error) {
 	}
 	cmd.Stdout, cmd.Stderr = pipes[0].writer, pipes[len(pipes)-1].writer
 
-	reaped, err := start(ctx, cmd)
+	reaped, err := Start(ctx, cmd)
 	if err != nil {
 		return err
 	}
@@ -133,7 +130,7 @@ func Tail(output []byte) string {
 }
 
 // killGroupAfterExit leaves the leader unreaped while it kills, so that the
-// group's id cannot have passed to a stranger.
+// group's id cannot have passed to another process.
 func killGroupAfterExit(pid int) {
 	var info unix.Siginfo
 	for errors.Is(unix.Waitid(unix.P_PID, pid, &info, unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) {

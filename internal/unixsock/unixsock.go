@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/whorl-agent/whorl/internal/files"
 )
 
 // maxPath is what fits in a socket address.
@@ -36,10 +38,13 @@ func Listen(path string, perm fs.FileMode) (*net.UnixListener, error) {
 	return listener, nil
 }
 
-// Dial connects to the socket at path.
+// Dial connects to the socket at path. It gives up on a mount that does not answer, where
+// no context ends connect(2). The garbage collector closes a connection that comes after that.
 func Dial(ctx context.Context, path string) (net.Conn, error) {
-	return viaShortPath(path, func(short string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", short)
+	return files.Bounded(ctx, path, func() (net.Conn, error) {
+		return viaShortPath(path, func(short string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", short)
+		})
 	})
 }
 

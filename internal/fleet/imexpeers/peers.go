@@ -203,6 +203,16 @@ func (c *Controller) save() {
 	c.notifier.Broadcast()
 }
 
+// SaveAgain is for when the state's file has been removed.
+func (c *Controller) SaveAgain() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if reflect.DeepEqual(c.state, state{}) {
+		return nil
+	}
+	return c.file.Save(c.state)
+}
+
 // Fingerprint gives imex.peers and imex.ready.
 func (c *Controller) Fingerprint(context.Context) (fingerprint.Result, error) {
 	last := c.store.Node().Attributes

@@ -72,7 +72,11 @@ func (w *Worker) run(ctx context.Context, spec Spec, p Progress) (string, error)
 	dir, output := w.packageDir(spec.Name), &tail{}
 	err := w.perform(ctx, dir, spec, action, p, output)
 
-	if saveErr := files.Replace(filepath.Join(dir, string(p.Running)+".log"), output.last(keptOutput), 0o600); saveErr != nil {
+	save := func() error {
+		return files.Replace(filepath.Join(dir, string(p.Running)+".log"), output.last(keptOutput), 0o600)
+	}
+	// The output of a step that timed out or was cancelled is kept too.
+	if saveErr := w.guard.Do(context.WithoutCancel(ctx), dir, save); saveErr != nil {
 		log.Warn("cannot keep the step's output", "error", saveErr)
 	}
 	if err != nil {
@@ -101,10 +105,12 @@ func (w *Worker) cancelIfSuperseded(pkg string, p Progress, cancel context.Cance
 
 func (w *Worker) perform(ctx context.Context, dir string, spec Spec, action Action, p Progress, output *tail) error {
 	filesDir := filepath.Join(dir, "files")
-	err := makePrivate(filepath.Dir(dir))
-	if err == nil {
-		err = writeFiles(filesDir, spec.Files)
-	}
+	err := w.guard.Do(ctx, dir, func() error {
+		if err := makePrivate(filepath.Dir(dir)); err != nil {
+			return err
+		}
+		return writeFiles(filesDir, spec.Files)
+	})
 	if err != nil {
 		return fmt.Errorf("cannot write the package's files: %w", err)
 	}

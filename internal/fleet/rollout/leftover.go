@@ -2,8 +2,8 @@ package rollout
 
 import (
 	"context"
-	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -17,6 +17,9 @@ import (
 type stepRecord struct {
 	file     statefile.File[subprocess.Group]
 	leftover subprocess.Group // what an earlier agent recorded
+
+	mu      sync.Mutex // orders the writes, each of which is bounded
+	running subprocess.Group
 }
 
 func loadStepRecord(stateDir string, log hclog.Logger) (*stepRecord, error) {
@@ -32,18 +35,38 @@ func (r *stepRecord) endLeftover(ctx context.Context) {
 		r.leftover.End(ctx, time.Now())
 	}
 	if r.leftover.ID != 0 && ctx.Err() == nil {
-		_ = os.Remove(r.file.Path)
+		r.file.Remove()
 	}
 }
 
 // run only warns of a record that cannot be saved, since the step may be what frees the disk.
 func (r *stepRecord) run(ctx context.Context, command subprocess.Command) error {
 	command.Started = func(group subprocess.Group) {
-		if err := r.file.Save(group); err != nil {
+		if err := r.set(group); err != nil {
 			r.file.Log.Warn("cannot save the step's process group", "error", err)
 		}
 	}
 	_, err := subprocess.Run(ctx, command)
-	_ = os.Remove(r.file.Path)
+	_ = r.set(subprocess.Group{})
 	return err
+}
+
+// set takes the zero group once the command has ended.
+func (r *stepRecord) set(group subprocess.Group) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.running = group; group.ID == 0 {
+		r.file.Remove()
+		return nil
+	}
+	return r.file.Save(group)
+}
+
+func (r *stepRecord) saveAgain() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.running.ID == 0 {
+		return nil
+	}
+	return r.file.Save(r.running)
 }

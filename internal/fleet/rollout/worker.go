@@ -19,6 +19,7 @@ import (
 	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/catalog"
+	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/fleet"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
 	"github.com/whorl-agent/whorl/internal/reconcile"
@@ -48,6 +49,7 @@ type Worker struct {
 	daemons  Daemons
 	changed  func()
 	step     *stepRecord
+	guard    files.Guard // of the packages' directories
 	loop     *reconcile.Loop[inputs]
 	workers  sync.WaitGroup
 	stepLock chan struct{} // full while a step runs, or is held back
@@ -122,6 +124,9 @@ func (w *Worker) Configure(cfg *setting.All) {
 		})
 	}
 }
+
+// SaveAgain is for when the record of the step in flight has been removed.
+func (w *Worker) SaveAgain() error { return w.step.saveAgain() }
 
 // Close kills the step in flight. The next agent runs it again.
 func (w *Worker) Close() {
@@ -282,7 +287,8 @@ func (w *Worker) report(pkg string, p Progress) {
 		w.log.Info("complete", "package", pkg, "version", p.Version, "revision", p.Revision)
 	}
 	if p == (Progress{}) && last.Started { // the steps' output is kept
-		_ = os.RemoveAll(filepath.Join(w.packageDir(pkg), "files"))
+		dir := w.packageDir(pkg)
+		_ = w.guard.Do(context.Background(), dir, func() error { return os.RemoveAll(filepath.Join(dir, "files")) })
 	}
 	w.changed()
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/tlsconfig"
+	"github.com/whorl-agent/whorl/internal/unixsock"
 )
 
 const nomadHandshakeTimeout = 10 * time.Second
@@ -120,7 +121,7 @@ func newNomadTransport(address *url.URL, security *nomadapi.TLSConfig) (*nomadTr
 	switch address.Scheme {
 	case "unix":
 		next.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", address.Path)
+			return unixsock.Dial(ctx, address.Path)
 		}
 	case "https":
 		var err error
