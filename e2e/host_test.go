@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"os"
+	"strings"
 	"sync"
 	"testing"
 
@@ -56,6 +57,13 @@ func TestMountsAreFollowed(t *testing.T) {
 	a.expect("cni.network.b.plugins=bridge")
 	unmount()
 	a.expect("cni.network.a.plugins=bridge", "!cni.network.b.")
+
+	// A mount over one file sends no inotify event either.
+	file := m.path("net.d/a.conflist")
+	testenv.Must(t, unix.Mount(m.write("other", conflist("a", "macvlan")), file, "", unix.MS_BIND, ""))
+	a.expect("cni.network.a.plugins=macvlan")
+	testenv.Must(t, unix.Unmount(file, unix.MNT_DETACH))
+	a.expect("cni.network.a.plugins=bridge")
 }
 
 func TestAHungMountCostsOnlyStorageAndDRA(t *testing.T) {
@@ -95,4 +103,19 @@ func TestTheNetworkBlock(t *testing.T) {
 
 	m.configure("network {\nprefer_cidr = \"10.0.0.5\"\nignore_links = \"tap*,lab*\"\n}")
 	m.whorl(1, "validate").logs(`:2: `, `prefer_cidr cannot hold "10.0.0.5"`, `:3: `, `ignore_links cannot hold "tap*,lab*"`)
+}
+
+func TestCPUDisableDMIDecode(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.fillRoot(map[string]string{
+		"sys/devices/system/cpu/online": "0", "proc/cpuinfo": "processor : 0\n",
+		"sys/firmware/dmi/entries/4-0/raw": strings.Repeat("\x00", 0x16) + "\x28\x0a",
+	})
+	for settings, want := range map[string]string{"": "2600", "client { cpu_disable_dmidecode = true }": ""} {
+		m.configure(settings)
+		if got := decoded[client.Node](m.whorl(0, "fingerprint", "-json", "-root", m.path("root"))).Attributes["cpu.frequency"]; got != want {
+			t.Errorf("with %q cpu.frequency is %q, want %q", settings, got, want)
+		}
+	}
 }

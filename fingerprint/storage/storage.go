@@ -6,11 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"strconv"
 	"time"
 
+	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
 
 	"github.com/whorl-agent/whorl/fingerprint"
@@ -77,9 +77,9 @@ func taskVolume(cfg *setting.All) (volume, error) {
 		return root, err
 	}
 	// A read-only root may be a small image, as on CoreOS and Talos. Tasks then write under /var.
-	dir := filepath.Join(cfg.Root, "var")
-	if target, err := os.Readlink(dir); err == nil && filepath.IsAbs(target) {
-		dir = filepath.Join(cfg.Root, filepath.Clean(target))
+	dir, err := securejoin.SecureJoin(filepath.Clean(cfg.Root), "var")
+	if err != nil {
+		return volume{}, fmt.Errorf("%s: %w; set alloc_dir or data_dir", filepath.Join(cfg.Root, "var"), files.Cause(err))
 	}
 	return volumeOf(dir)
 }

@@ -83,10 +83,11 @@ func TestAReadOnlyRootGivesWayToVar(t *testing.T) {
 		t.Cleanup(func() { testenv.Must(t, unix.Unmount(dir, unix.MNT_DETACH)) })
 	}
 	const size = "unique.storage.bytestotal"
-	for _, target := range []string{"", "state/var", "/state/var"} {
+	for _, target := range []string{"", "state/var", "/state/var", "link/var"} {
 		root := t.TempDir()
 		mount(root, "21m")
-		mount(filepath.Join(root, cmp.Or(target, "var")), "64m")
+		testenv.Must(t, os.Symlink("/state", filepath.Join(root, "link")))
+		mount(filepath.Join(root, cmp.Or(strings.Replace(target, "link", "state", 1), "var")), "64m")
 		if target != "" {
 			testenv.Must(t, os.Symlink(target, filepath.Join(root, "var")))
 		}

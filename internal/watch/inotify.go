@@ -26,7 +26,7 @@ func openInotify() (int, error) { return unix.InotifyInit1(unix.IN_NONBLOCK | un
 // watches are what one walk of a target's paths has set up. A nil one is empty.
 type watches struct {
 	names     map[int]map[string]bool // those that matter, by watch descriptor
-	passed    map[string]bool         // every path on the way, with no link in it
+	passed    map[string]bool         // every path on the way, with no link in it; with anyName, a directory's entries
 	signalled map[string]bool         // the files of procfs
 }
 

@@ -64,7 +64,9 @@ func (w *Watcher) onSignal(path string, mountPoints []string) {
 		trigger = filepath.Base(path)
 	}
 	concerns := func(ws *watches) bool {
-		return ws != nil && (ws.signalled[path] || slices.ContainsFunc(mountPoints, func(point string) bool { return ws.passed[point] }))
+		return ws != nil && (ws.signalled[path] || slices.ContainsFunc(mountPoints, func(point string) bool {
+			return ws.passed[point] || ws.passed[filepath.Dir(point)+anyName]
+		}))
 	}
 	w.refreshWatches(trigger, func(t *target) bool { return concerns(t.watched) || concerns(t.walking) })
 }

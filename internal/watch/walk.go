@@ -119,7 +119,8 @@ func (k *walk) contents(path string, depth int) {
 	if !info.IsDir() {
 		return
 	}
-	entries, _ := files.ReadDir(path) // the fingerprinter reports a directory that cannot be listed
+	k.locked(func() { k.found.passed[path+anyName] = true }) // a file in it may be mounted over
+	entries, _ := files.ReadDir(path)                        // the fingerprinter reports a directory that cannot be listed
 	for _, entry := range entries {
 		if entry.Type()&(fs.ModeSymlink|fs.ModeDir) != 0 {
 			k.follow(path, entry.Name(), depth-1)
