@@ -28,6 +28,7 @@ func controllerList() []controllerEntry {
 		{open: openFleet},
 		{open: openIMEXPeers, source: "imex_peers", prefixes: []string{"imex.peers", "imex.ready"}, used: func(cfg *config.Config) bool { return cfg.IMEX != nil }},
 		{open: openRollouts, source: "package", used: func(cfg *config.Config) bool { return cfg.Fleet.AllowRollouts }},
+		{open: openNomad, source: "nomad", used: reportsNomad},
 		{open: openPublishers},
 	}
 }

@@ -53,7 +53,8 @@ func (p *faultMachine) change() string {
 func machineFacts(node *client.Node) map[string]string {
 	facts := maps.Clone(node.Attributes)
 	maps.DeleteFunc(facts, func(key, _ string) bool {
-		return strings.HasPrefix(key, "daemon.") || strings.HasPrefix(key, "package.") || key == "imex.peers" || key == "imex.ready"
+		return strings.HasPrefix(key, "daemon.") || strings.HasPrefix(key, "package.") || strings.HasPrefix(key, "nomad.") ||
+			key == "imex.peers" || key == "imex.ready"
 	})
 	return facts
 }

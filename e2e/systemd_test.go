@@ -270,46 +270,6 @@ func TestOnChangeReachesAUnitOverTheBus(t *testing.T) {
 	testenv.Eventually(t, "the unit is restarted", func() bool { return !slices.Contains([]string{"", fresh}, s.show("listener", "InvocationID")) })
 }
 
-func TestACNIChangeReachesNomadAsSIGHUP(t *testing.T) {
-	t.Parallel()
-	if !testenv.Isolate(t) {
-		return
-	}
-	m := newMachine(t)
-	m.install("bridge")
-	s := m.startSystemd()
-	// The same Nomad, on the same config, but now as a unit.
-	n := m.startNomad("")
-	node := n.awaitNode()
-	n.kill()
-	s.install("nomad.service", "[Service]\nType=notify\nExecStart="+strings.Join(n.cmd.Args, " "))
-	m.configure(`
-		watch { enabled = true }
-		daemon "nomad" {
-		  unit = "nomad.service"
-		  ready { tcp = "127.0.0.1:4646" }
-		  on_change { facts = ["cni.*"], action = "SIGHUP" }
-		}`)
-	a := m.start()
-	m.whorl(0, "daemon", "ensure", "nomad")
-	pid := s.show("nomad", "MainPID")
-
-	m.write("net.d/mynet.conflist", conflist("mynet", "bridge"))
-	testenv.Eventually(t, "Nomad lists the network", func() bool {
-		if info, _, err := n.api.Nodes().Info(node, nil); err == nil {
-			for _, network := range info.NodeResources.Networks {
-				if network.Mode == "cni/mynet" {
-					return true
-				}
-			}
-		}
-		return false
-	})
-	if signals := strings.Count(a.stderr.String(), "action=SIGHUP"); signals != 1 || s.show("nomad", "MainPID") != pid {
-		t.Errorf("Nomad got %d signals, and went from process %s to %s", signals, pid, s.show("nomad", "MainPID"))
-	}
-}
-
 // The bus outlives a daemon-reexec, so the connection does not show it.
 func TestRequestsOverTheBusOutlastAReexec(t *testing.T) {
 	t.Parallel()

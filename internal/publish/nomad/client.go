@@ -22,10 +22,27 @@ import (
 
 const nomadHandshakeTimeout = 10 * time.Second
 
+// need describes a request for its errors.
+type need struct {
+	right string // what the ACL token needs for it
+	reply string // what the reply should be
+}
+
+func needMeta() need { return need{"node:write", "node metadata"} }
+func needNode() need { return need{"node:write", "a node"} }
+
+func reading(ctx context.Context) *nomadapi.QueryOptions {
+	return new(nomadapi.QueryOptions).WithContext(ctx)
+}
+
+func writing(ctx context.Context) *nomadapi.WriteOptions {
+	return new(nomadapi.WriteOptions).WithContext(ctx)
+}
+
 // call makes one request with a client and a connection of its own. Requests are
 // rare and local, so that is the cheapest way to follow rotated tokens and
 // certificates, and it leaves nothing open.
-func (n nomad) call(ctx context.Context, request func(*nomadapi.NodeMeta, *nomadapi.QueryOptions) error) error {
+func (n nomad) call(need need, request func(*nomadapi.Client) error) error {
 	settings, err := n.clientSettings()
 	if err != nil {
 		return err
@@ -46,12 +63,13 @@ func (n nomad) call(ctx context.Context, request func(*nomadapi.NodeMeta, *nomad
 	}
 	client, err := nomadapi.NewClient(settings)
 	if err == nil {
-		err = request(client.Nodes().Meta(), new(nomadapi.QueryOptions).WithContext(ctx))
+		err = request(client)
 	}
 	if err == nil {
 		return nil
 	}
 	return nomadFailure{
+		need:       need,
 		address:    address.Redacted(),
 		token:      settings.SecretID,
 		tokenFile:  n.settings.TokenFile,

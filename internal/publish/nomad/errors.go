@@ -15,12 +15,14 @@ import (
 
 	nomadapi "github.com/hashicorp/nomad/api"
 
+	"github.com/whorl-agent/whorl/internal/cordon"
 	"github.com/whorl-agent/whorl/internal/publish"
 )
 
 // nomadFailure words a failed request. The text holds no token, and nothing that
 // differs between attempts, such as a source port, so an outage is logged once.
 type nomadFailure struct {
+	need
 	address, token, tokenFile string
 	retryAfter                string // the reply's header
 }
@@ -38,7 +40,13 @@ func (f nomadFailure) explain(err error) error {
 	if _, ok := errors.AsType[net.Error](err); ok || errors.Is(err, context.Canceled) {
 		return f.unanswered(err)
 	}
-	return fmt.Errorf("the reply from %s is not node metadata; check that this is the address of the Nomad client", f.address)
+	return fmt.Errorf("the reply from %s is not %s; check that this is the address of the Nomad client", f.address, f.reply)
+}
+
+// hasStatus looks at an error of nomad/api, before it is explained.
+func hasStatus(err error, code int) bool {
+	reply, ok := errors.AsType[nomadapi.UnexpectedResponseError](err)
+	return ok && reply.StatusCode() == code
 }
 
 func (f nomadFailure) refused(reply nomadapi.UnexpectedResponseError) error {
@@ -52,9 +60,9 @@ func (f nomadFailure) refused(reply nomadapi.UnexpectedResponseError) error {
 	case strings.Contains(body, "failed to parse signed token"):
 		return fmt.Errorf("%s; %s must hold an ACL token's secret ID and nothing else", answer, tokenSource)
 	case code == http.StatusForbidden && f.token == "":
-		return fmt.Errorf("%s; set token_file or NOMAD_TOKEN to an ACL token with node:write", answer)
+		return cordon.MissingRight{Err: fmt.Errorf("%s; set token_file or NOMAD_TOKEN to an ACL token with %s", answer, f.right)}
 	case code == http.StatusForbidden:
-		return fmt.Errorf("%s; the ACL token in %s must be valid and needs node:write", answer, tokenSource)
+		return cordon.MissingRight{Err: fmt.Errorf("%s; the ACL token in %s must be valid and needs %s", answer, tokenSource, f.right)}
 	case code == http.StatusTooManyRequests:
 		err := fmt.Errorf("%s; whorl will try again, and if this lasts, raise Nomad's limits.http_max_conns_per_client", answer)
 		return publish.WithRetryAfter(err, f.retryAfter)

@@ -100,21 +100,18 @@ func (nomad) Prune(want map[string]string) map[string]string {
 }
 
 func (n nomad) Held(ctx context.Context) (map[string]string, error) {
+	meta, err := n.readMeta(ctx)
+	if err != nil {
+		return nil, err
+	}
 	held := map[string]string{}
-	err := n.call(ctx, func(meta *nomadapi.NodeMeta, options *nomadapi.QueryOptions) error {
-		reply, err := meta.Read("", options)
-		if err != nil {
-			return err
+	// Static keys are the operator's, and a null is only the mark that hides one.
+	for name, value := range meta.Dynamic {
+		if value != nil && strings.HasPrefix(strings.TrimPrefix(name, nomadUnique), nomadPrefix) {
+			held[name] = *value
 		}
-		// Static keys are the operator's, and a null is only the mark that hides one.
-		for name, value := range reply.Dynamic {
-			if value != nil && strings.HasPrefix(strings.TrimPrefix(name, nomadUnique), nomadPrefix) {
-				held[name] = *value
-			}
-		}
-		return nil
-	})
-	return held, err
+	}
+	return held, nil
 }
 
 func (n nomad) Write(ctx context.Context, held, want map[string]string) error {
@@ -129,8 +126,21 @@ func (n nomad) Write(ctx context.Context, held, want map[string]string) error {
 			changes[name] = &value
 		}
 	}
-	return n.call(ctx, func(meta *nomadapi.NodeMeta, options *nomadapi.QueryOptions) error {
-		_, err := meta.Apply(&nomadapi.NodeMetaApplyRequest{Meta: changes}, options)
+	return n.writeMeta(ctx, changes)
+}
+
+func (n nomad) readMeta(ctx context.Context) (meta *nomadapi.NodeMetaResponse, err error) {
+	err = n.call(needMeta(), func(client *nomadapi.Client) (err error) {
+		meta, err = client.Nodes().Meta().Read("", reading(ctx))
+		return err
+	})
+	return meta, err
+}
+
+// writeMeta changes only the named keys. Nil removes one.
+func (n nomad) writeMeta(ctx context.Context, changes map[string]*string) error {
+	return n.call(needMeta(), func(client *nomadapi.Client) error {
+		_, err := client.Nodes().Meta().Apply(&nomadapi.NodeMetaApplyRequest{Meta: changes}, reading(ctx))
 		return err
 	})
 }
