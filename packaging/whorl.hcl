@@ -47,6 +47,11 @@
 ## Publish facts as the node metadata of this machine's Nomad client.
 # publish "nomad" {
 #   address = "http://127.0.0.1:4646"
+#   daemon  = "nomad" # gets SIGHUP when Nomad lacks a ready CNI network
+# }
+# daemon "nomad" {
+#   unit = "nomad.service"
+#   ready { tcp = "127.0.0.1:4646" }
 # }
 
 ## Publish facts as labels of this machine's Kubernetes Node.
@@ -61,11 +66,11 @@
 # }
 
 ## Tell a daemon when facts change.
-# daemon "nomad" {
-#   unit = "nomad.service"
+# daemon "exporter" {
+#   unit = "gpu-exporter.service"
 #   on_change {
-#     facts  = ["cni.*"]
-#     action = "SIGHUP"
+#     facts  = ["gpu.count"]
+#     action = "restart"
 #   }
 # }
 
