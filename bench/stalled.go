@@ -28,7 +28,7 @@ func measureStalled(b *bench) error {
 		return err
 	}
 	defer free.close()
-	withStalled, err := b.startWhorl(s, "withStalled", signalsOnly)
+	withStalled, err := b.startWhorl(s, "stalled", signalsOnly)
 	if err != nil {
 		return err
 	}

@@ -22,7 +22,7 @@ func (m *machine) smallDisk() {
 	m.t.Cleanup(func() { _ = syscall.Unmount(m.path("state"), syscall.MNT_DETACH) })
 }
 
-func (m *machine) fillDisk() (mend func()) {
+func (m *machine) fillDisk() (restore func()) {
 	if err := os.WriteFile(m.path("state/filler"), make([]byte, 5<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
 		m.t.Fatalf("the disk did not fill up: %v", err)
 	}
@@ -31,7 +31,7 @@ func (m *machine) fillDisk() (mend func()) {
 
 // protectDisk covers state_dir with a read-only view of itself, since the kernel
 // refuses to remount a disk under the agent's open lock file.
-func (m *machine) protectDisk() (mend func()) {
+func (m *machine) protectDisk() (restore func()) {
 	dir := m.path("state")
 	testenv.Must(m.t, syscall.Mount(dir, dir, "", syscall.MS_BIND, ""))
 	testenv.Must(m.t, syscall.Mount("", dir, "", syscall.MS_BIND|syscall.MS_REMOUNT|syscall.MS_RDONLY, ""))
@@ -78,19 +78,19 @@ func TestFaultAReadOnlyDisk(t *testing.T) {
 	}
 }
 
-func outlastDisk(t *testing.T, spoil func(*machine) (mend func()), cause string) {
+func outlastDisk(t *testing.T, damage func(*machine) (restore func()), cause string) {
 	p := newFaultMachine(newMachine(t))
 	p.smallDisk()
 	p.write("state/state.lock", "")
 	p.configure(`name = "solo", fleet { allow_rollouts = true }`)
 
 	t.Log("at start")
-	mend := spoil(p.machine)
+	restore := damage(p.machine)
 	p.agent = p.start()
 	p.agent.logs("cannot save the index", cause)
 	p.expectService()
 	p.whorl(1, "rollout", "apply", p.packageFile("1.0.0", "a", "")).logs(cause)
-	mend()
+	restore()
 	p.agent.reload()
 	p.expectService()
 	p.whorl(0, "rollout", "apply", p.path("p.hcl"))
@@ -104,11 +104,11 @@ func outlastDisk(t *testing.T, spoil func(*machine) (mend func()), cause string)
 	testenv.Eventually(t, "no save is due", func() bool {
 		return strings.Contains(p.read("state/node.json"), fmt.Sprintf(`"index":%d,`, p.agent.node().Index))
 	})
-	mend = spoil(p.machine)
+	restore = damage(p.machine)
 	p.expectService()
 	p.agent.logs("cannot save facts and history", cause)
 	index := p.agent.node().Index
-	mend()
+	restore()
 	p.agent.stop()
 
 	p.agent = p.start()
@@ -130,16 +130,16 @@ func TestFaultACorruptFileOnAReadOnlyDisk(t *testing.T) {
 	p := newFaultMachine(newMachine(t))
 	p.smallDisk()
 	p.write("state/node.json", "{torn")
-	mend := p.protectDisk()
+	restore := p.protectDisk()
 	p.whorl(1, "agent").logs("cannot open state.lock: read-only file system")
-	mend()
+	restore()
 
 	p.write("state/state.lock", "")
-	mend = p.protectDisk()
+	restore = p.protectDisk()
 	p.agent = p.start()
 	p.agent.logs("cannot be set aside")
 	p.expectService()
-	mend()
+	restore()
 	p.agent.stop()
 	p.expectSetAside("node.json", "{torn")
 }

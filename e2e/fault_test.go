@@ -31,7 +31,7 @@ type faultMachine struct {
 func newFaultMachine(m *machine) *faultMachine {
 	m.script("bin/p", pluginScript)
 	m.setExternal("site", "echo rack=r1")
-	m.write("whorl.d/20-faultMachine.hcl", externalBlock("site", "")+`
+	m.write("whorl.d/20-faults.hcl", externalBlock("site", "")+`
 		watch { enabled = true, poll_interval = "1h" }
 		publish "file" { path = "$DIR/facts.json", include = ["cni.*", "site.*"] }
 		daemon "child" { command = ["/bin/sleep", "86400"] }`)

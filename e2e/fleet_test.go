@@ -195,7 +195,7 @@ func TestFleetWithTLSAndPassword(t *testing.T) {
 	}
 	const url = "https://127.0.0.1:23790"
 	m := fleetMachine(t, "a", []string{url}, `lease_ttl = "3s"`)
-	for _, name := range []string{"etcd", "stranger"} { // each is its own CA
+	for _, name := range []string{"etcd", "other"} { // each is its own CA
 		startProcess(t, exec.Command(testenv.Program(t, "openssl"), "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
 			"-subj", "/O="+name, "-addext", "subjectAltName=IP:127.0.0.1", "-out", m.path(name+".crt"), "-keyout", m.path(name+".key"))).exits(0)
 	}
@@ -217,13 +217,13 @@ func TestFleetWithTLSAndPassword(t *testing.T) {
 		username      = "node"
 		password_file = "$DIR/password"
 	}`)
-	m.write("node.crt", m.read("stranger.crt"))
-	m.write("node.key", m.read("stranger.key"))
+	m.write("node.crt", m.read("other.crt"))
+	m.write("node.key", m.read("other.key"))
 	m.write("password", "wrong-password\n")
 
 	// Each file is put right in turn, with no reload.
 	a := m.start().expectMembership("fleet TLS: " + m.path("ca.crt"))
-	m.write("ca.crt", m.read("stranger.crt"))
+	m.write("ca.crt", m.read("other.crt"))
 	a.expectMembership("unknown authority")
 	m.write("ca.crt", m.read("etcd.crt"))
 	a.expectMembership("fleet.tls_cert_file")

@@ -108,9 +108,9 @@ func (s schedulers) expectNetwork(number int) {
 // soakFaults each undo their fault. A kill would reset the figures, so it is sent to a second
 // agent in the same fleet.
 func soakFaults(p, neighbour *faultMachine, etcd *etcdMember, s schedulers, random *rand.Rand) []func() {
-	churnUntil := func(mend func()) {
+	churnUntil := func(restore func()) {
 		p.churn()
-		mend()
+		restore()
 	}
 	return []func(){
 		func() { churnUntil(p.protectDisk()) },

@@ -11,7 +11,7 @@ type Watcher interface {
 	Watch() Hints
 }
 
-// Hints say when to run a fingerprinter again. An event only means "look again":
+// Hints say when to run a fingerprinter again. An event only means "run again":
 // bursts collapse, and the run is not told what happened.
 type Hints struct {
 	// Paths are files or directories, which need not exist. A directory covers its files

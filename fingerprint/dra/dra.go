@@ -31,7 +31,7 @@ const (
 	recheckInterval = 10 * time.Second
 	// runTimeout allows the two calls of a check, and ends the wait on a dead kubelet_dir.
 	runTimeout = 8 * time.Second
-	// maxParallel is far more than a node has drivers, and spares descriptors.
+	// maxParallel is far more than a node has drivers, and limits the descriptors in use.
 	maxParallel = 64
 
 	driverPrefix = "dra.driver."

@@ -121,7 +121,7 @@ func TestNameAndEndpointComeFromGetInfo(t *testing.T) {
 	n.check("other", "", "belongs to the driver "+gpu)
 }
 
-func TestKubeletFolderMountedElsewhere(t *testing.T) {
+func TestKubeletDirectoryMountedElsewhere(t *testing.T) {
 	for name, directory := range map[string]string{"short": "host", "over 107 bytes": strings.Repeat("x", 120)} {
 		t.Run(name, func(t *testing.T) {
 			n := newNode(t)

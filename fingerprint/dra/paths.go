@@ -52,8 +52,8 @@ func digest(text string, size int) string {
 	return base64.RawURLEncoding.EncodeToString(sum[:size])
 }
 
-// ownersBySocket names the drivers of registration sockets that cannot speak for
-// themselves. Such a socket's name may be a hash or a CSI plugin's, but the path
+// ownersBySocket names the drivers of registration sockets that do not
+// answer. Such a socket's name may be a hash or a CSI plugin's, but the path
 // of the service socket beside it gives the type, the driver and the uid. The error is
 // that of the first directory that could not be listed.
 func (k kubelet) ownersBySocket() (owners map[string]string, unlisted error) {

@@ -91,7 +91,7 @@ func describe(report nvidia.Report, hasChannels bool) (fingerprint.Result, error
 			members = append(members, member{gpu.Fabric, i})
 		}
 	}
-	// A broken GPU does not make a fabric of a machine whose usable ones have none.
+	// If the usable GPUs have no fabric, a broken GPU is no sign of one.
 	if anyUsable && !anyFabric && !slices.ContainsFunc(unanswered, func(m member) bool { return report.GPUs[m.index].Usable }) {
 		unanswered = nil
 	}

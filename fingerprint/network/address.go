@@ -119,7 +119,7 @@ func best(candidates []candidate, client *setting.Client) (winner candidate, fou
 	return winner, found
 }
 
-// rank lists what counts against a candidate, the weightiest first.
+// rank lists what counts against a candidate, the most important first.
 func (c candidate) rank(preferredFamily string) []int {
 	reach, is4 := c.reach(), c.Addr().Is4()
 	if c.borrowed {

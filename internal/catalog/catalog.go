@@ -1,4 +1,4 @@
-// Package catalog says whose a fact is: which fingerprinter's, and whether it is about
+// Package catalog says which fingerprinter a fact belongs to, and whether it is about
 // the machine or about what whorl itself does.
 package catalog
 

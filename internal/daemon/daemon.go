@@ -58,7 +58,7 @@ type daemon struct {
 	status    Status
 	known     bool // the status has been read at least once
 	observed  observation
-	readiness Status // State and Reason while seen is Running
+	readiness Status // State and Reason while observed is Running
 	endCheck  context.CancelFunc
 	waiting   string          // why autostart has not started it yet
 	starts    context.Context // a stop ends it

@@ -20,7 +20,7 @@ const (
 	debounceTime = 500 * time.Millisecond
 	// maxDebounce keeps a fact that changes all the time from delaying the action for ever.
 	maxDebounce = 5 * time.Second
-	// After actionBurst quick actions there is one in each actionRest.
+	// After actionBurst quick actions there is one in each actionInterval.
 	actionBurst    = 5
 	actionInterval = 10 * time.Second
 

@@ -39,7 +39,7 @@ func ReadUpTo(path string, limit int) ([]byte, error) {
 // read uses system calls directly: a reload reads hundreds of tiny sysfs files,
 // and os.File would add each to the poller and take it out again.
 func read(path string, limit int) ([]byte, error) {
-	// Look before opening, because opening a device can have side effects.
+	// Check the type before opening, because opening a device can have side effects.
 	var stat unix.Stat_t
 	if err := unix.Stat(path, &stat); err != nil {
 		return nil, err

@@ -13,7 +13,7 @@ import (
 // a path.
 func Replace(path string, data []byte, perm fs.FileMode) error {
 	dir, name := filepath.Split(path)
-	// The dot hides it from folder readers, and a fixed name lets the next write
+	// The dot hides it from programs that read the directory, and a fixed name lets the next write
 	// clear what a crash left.
 	temp := filepath.Join(dir, "."+name+".tmp")
 	_ = os.Remove(temp)

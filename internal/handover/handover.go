@@ -3,7 +3,7 @@
 // These always hold:
 //
 //   - At most one instance holds the lock, and only it acts. The lock passes as a
-//     descriptor, so it is never free for a third to take.
+//     descriptor, so a third agent cannot take it meanwhile.
 //   - Someone is listening throughout. The TCP socket passes as a descriptor too,
 //     since closing one of two SO_REUSEPORT listeners resets its queue.
 //   - If either instance dies at any step, the other ends up active.

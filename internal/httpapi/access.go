@@ -86,7 +86,7 @@ func withCaller(ctx context.Context, conn net.Conn) context.Context {
 	return context.WithValue(ctx, callerKey{}, who)
 }
 
-// guard goes by the method, so that a route added later cannot forget it.
+// guard checks the request's method, so that it also covers routes that are added later.
 func (s *Server) guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		who, _ := r.Context().Value(callerKey{}).(caller)

@@ -26,7 +26,7 @@ type connCounter struct {
 	open map[string]int
 }
 
-// admit counts a connection, and hangs up on one too many.
+// admit counts a connection, and closes it if it is over the limit.
 func (c *connCounter) admit(conn net.Conn) {
 	if c.add(conn, 1) > connectionLimit() {
 		_ = conn.Close()

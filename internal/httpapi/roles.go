@@ -15,7 +15,7 @@ import (
 const (
 	// finishTimeout is how long a handover waits for requests that do real work.
 	finishTimeout = 2 * time.Second
-	// forwardPause paces a standby while it waits for whorl.sock to lead to someone.
+	// forwardPause is a standby's wait between tries, while no agent listens at whorl.sock.
 	forwardPause = 5 * time.Millisecond
 )
 

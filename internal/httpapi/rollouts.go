@@ -27,7 +27,7 @@ func RolloutRoutes(store kv.Store) func(*http.ServeMux) {
 			statuses, err := rollout.Statuses(r.Context(), store, r.PathValue("name"))
 			answer(w, append(statuses, api.RolloutStatus{})[0], err)
 		})
-		// It changes nothing, but POST is what the guard keeps for the agent's owner.
+		// It changes nothing, but is a POST so that only root and the agent's user may call it.
 		mux.HandleFunc("POST /v1/rollouts/{name}/output", func(w http.ResponseWriter, r *http.Request) {
 			outputs, err := rollout.Failures(r.Context(), store, r.PathValue("name"))
 			answer(w, outputs, err)

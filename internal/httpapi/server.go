@@ -25,7 +25,7 @@ const (
 	stallTimeout = 30 * time.Second
 	idleTimeout  = 2 * time.Minute
 	maxHeader    = 64 << 10
-	// closeWait is this package's share of the second that a stop may take.
+	// closeWait bounds the wait for requests at a stop, which may take a second in all.
 	closeWait = 150 * time.Millisecond
 	drainWait = 500 * time.Millisecond
 )
@@ -119,7 +119,7 @@ func (s *Server) Drain() {
 	s.Close()
 }
 
-// Close answers blocked readers with what there is, and hangs up.
+// Close answers blocked readers with the current snapshot, and closes the connections.
 func (s *Server) Close() {
 	s.release()
 	ctx, cancel := context.WithTimeout(context.Background(), closeWait)

@@ -128,7 +128,7 @@ func StateLockID(stateDir string) string {
 
 func pidLine() []byte { return []byte(strconv.Itoa(os.Getpid()) + "\n") }
 
-// writeHolder is for a refusal to name. A full or read-only disk costs only the pid.
+// writeHolder records the pid that a second agent's error names. On a full or read-only disk that error has no pid.
 func (l *Lock) writeHolder() {
 	for _, file := range l.locks {
 		_, _ = file.WriteAt(pidLine(), 0)

@@ -49,7 +49,7 @@ type Listeners struct {
 	spare   *os.File // the TCP socket too; it keeps callers queued while nobody accepts
 }
 
-// OpenOwn listens on the socket that bears the instance's id.
+// OpenOwn listens on the socket that is named after the instance's id.
 func (l *Listeners) OpenOwn() error {
 	path := SocketPath(l.RunDir, l.ID)
 	if err := makeDirectory(l.RunDir, runDirMode); err != nil {
@@ -159,7 +159,7 @@ func (l *Listeners) PauseTCP() {
 	}
 }
 
-// CloseTCP lets go of the address.
+// CloseTCP frees the address.
 func (l *Listeners) CloseTCP() {
 	if l.PauseTCP(); l.spare != nil {
 		_ = l.spare.Close()

@@ -62,7 +62,7 @@ func openLogFile(path string) (*logFile, error) {
 }
 
 func (f *logFile) open() (err error) {
-	// Look before opening, because some containers link dev/kmsg to the console.
+	// Check the type before opening, because some containers link dev/kmsg to the console.
 	if err := unix.Stat(f.path, &f.opened); err != nil {
 		return err
 	}

@@ -11,7 +11,7 @@ const (
 	syncTimeout = 20 * time.Second
 
 	// In a flood the follower pauses between batches, so that it takes a fifth of a core.
-	// maxPause keeps it prompt after a batch that was slow for want of a core.
+	// maxPause limits the pause after a batch that was slow only because the machine was busy.
 	pauseFactor  = 5
 	burstBatches = 8
 	maxPause     = 100 * time.Millisecond

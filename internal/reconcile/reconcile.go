@@ -28,7 +28,7 @@ import (
 const (
 	firstRetry = 250 * time.Millisecond
 	lastRetry  = 30 * time.Second
-	// dampBurst covers a start, and a change that lands in a few steps.
+	// dampBurst covers a start, and a change that comes in a few steps.
 	dampBurst      = 5
 	maxRetryAfter  = 5 * time.Minute
 	defaultTimeout = 15 * time.Second

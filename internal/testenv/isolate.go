@@ -36,8 +36,8 @@ func Isolate(t *testing.T) bool {
 	cmd.Env = append(os.Environ(), isolatedVariable+"="+t.Name())
 	out, err := cmd.CombinedOutput()
 
-	var own outcome
-	for _, o := range parseOutcomes(string(out)) {
+	var own testResult
+	for _, o := range parseResults(string(out)) {
 		if name, isSubtest := strings.CutPrefix(o.test, t.Name()+"/"); isSubtest {
 			t.Run(name, o.repeat)
 		} else if o.test == t.Name() {
@@ -54,14 +54,14 @@ func Isolate(t *testing.T) bool {
 	return false
 }
 
-// outcome is how one test ended in the isolated copy.
-type outcome struct {
+// testResult is how one test ended in the isolated copy.
+type testResult struct {
 	test    string
 	verdict string // PASS, FAIL or SKIP
 	lastLog string // for a skip, its reason
 }
 
-func (o outcome) repeat(t *testing.T) {
+func (o testResult) repeat(t *testing.T) {
 	t.Helper()
 	switch o.verdict {
 	case "FAIL":
@@ -78,9 +78,9 @@ var (
 	verdictLine = regexp.MustCompile(`^ *--- (PASS|FAIL|SKIP): (\S+) \(`)
 )
 
-// parseOutcomes reads the output of a test binary that ran with -test.v.
-func parseOutcomes(output string) []outcome {
-	var outcomes []outcome
+// parseResults reads the output of a test binary that ran with -test.v.
+func parseResults(output string) []testResult {
+	var results []testResult
 	current, lastLog := "", map[string]string{}
 	for line := range strings.Lines(output) {
 		if match := headingLine.FindStringSubmatch(line); match != nil {
@@ -88,8 +88,8 @@ func parseOutcomes(output string) []outcome {
 		} else if match := logLine.FindStringSubmatch(line); match != nil {
 			lastLog[current] = match[1]
 		} else if match := verdictLine.FindStringSubmatch(line); match != nil {
-			outcomes = append(outcomes, outcome{test: match[2], verdict: match[1], lastLog: lastLog[match[2]]})
+			results = append(results, testResult{test: match[2], verdict: match[1], lastLog: lastLog[match[2]]})
 		}
 	}
-	return outcomes
+	return results
 }

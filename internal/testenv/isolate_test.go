@@ -53,14 +53,14 @@ func TestIsolateRepeatsTheOutcomesOfSubtests(t *testing.T) {
 	cmd := exec.Command(os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
 	cmd.Env = append(os.Environ(), subjectVariable+"=1")
 	out, err := cmd.CombinedOutput()
-	got := parseOutcomes(string(out))
+	got := parseResults(string(out))
 	if len(got) == 1 && got[0].verdict == "SKIP" {
 		Skip(t, got[0].lastLog)
 	}
 	if err == nil {
 		t.Error("a failure in the copy did not fail the original")
 	}
-	for _, want := range []outcome{
+	for _, want := range []testResult{
 		{t.Name() + "/passes", "PASS", ""},
 		{t.Name() + "/skips", "SKIP", "no oven; buy one"},
 		{t.Name() + "/fails", "FAIL", "failed in the isolated copy"},

@@ -9,7 +9,7 @@
 //     does not answer costs only the targets that watch it.
 //   - When events are lost or cannot be had, there is one warning and everything
 //     runs again. A jittered poll runs regardless.
-//   - No flood of events can pin a core.
+//   - No flood of events can use a whole core.
 package watch
 
 import (

@@ -4,7 +4,7 @@
 // files, and one tells the daemon. These always hold:
 //
 //   - A slot belongs to a node's name, and a live node is never evicted.
-//   - While the fleet, the clique or the address is unknown, the last peers stand.
+//   - While the fleet, the clique or the address is unknown, the last peers are kept.
 //   - The daemon is signalled only when it is ready, never twice within
 //     signalSpacing, and always after the last change that it needs to know of.
 //   - It is restarted only for what it reads once: the nodes file and its own slot.
@@ -56,7 +56,7 @@ type layout struct {
 	Own       int      `json:"own"`
 }
 
-// state is what a restart must not forget.
+// state is what is saved across restarts.
 type state struct {
 	Group   string `json:"group"` // the key prefix of the domain and clique that this node is in
 	Written layout `json:"written"`
@@ -127,7 +127,7 @@ func (c *Controller) Configure(cfg *setting.All) {
 }
 
 func (c *Controller) start() {
-	// A rack of trays joins within moments, and each join need not be a write.
+	// The nodes of a rack join within moments, so their joins share a write.
 	const damp, resync = 100 * time.Millisecond, 30 * time.Second
 	c.slotLoop = &reconcile.Loop[assignment]{Want: c.wantedAssignment, Same: same[assignment], Apply: c.assign, Damp: damp, Log: c.log.Named("slot"), Changed: c.changed}
 	c.writeLoop = &reconcile.Loop[plan]{Want: c.wantedPlan, Same: same[plan], Apply: c.write, Damp: damp, Resync: resync, Log: c.log.Named("files"), Changed: c.changed}
@@ -195,7 +195,7 @@ func (c *Controller) observe(ctx context.Context) {
 	}
 }
 
-// save needs the lock held. A full disk must not keep peers apart, so it only warns.
+// save needs the lock held. It only warns, since peers must still be updated when the disk is full.
 func (c *Controller) save() {
 	if err := c.file.Save(c.state); err != nil {
 		c.log.Warn("cannot save the state, so a restart of whorl may miss a signal", "error", err)

@@ -26,7 +26,7 @@ func (c *Controller) wantedPlan() (plan, <-chan struct{}) {
 	return plan{c.settings, l}, c.notifier.Wait()
 }
 
-// layout needs the lock held. If there is none, it may say what stands in the way.
+// layout needs the lock held. If there is no layout, the string may say why.
 func (c *Controller) layout() (layout, string) {
 	if c.settings == nil || !c.group.chosen {
 		return layout{}, ""
@@ -55,7 +55,8 @@ func (c *Controller) layout() (layout, string) {
 	}
 	for slot, holder := range g.holders[:min(len(g.holders), len(l.Addresses))] {
 		l.Addresses[slot] = g.live[holder].Address
-		// Its daemon may well be running. After a move, what was written is the old group's.
+		// A peer with an unreadable record may still be running, so it keeps its address.
+		// After a move to another group, the written addresses are the old group's, and are not used.
 		if last := c.state.Written.Addresses; g.unreadable[holder] != "" && slot < len(last) && (c.current || c.resuming) {
 			l.Addresses[slot] = last[slot]
 		}

@@ -28,7 +28,7 @@ const (
 	once       repetition = false
 )
 
-// call makes one request, signed in and within callLimit, and explains its failure.
+// call makes one request, signed in and within callTimeout, and explains its failure.
 func call[T any](ctx context.Context, l *link, repeat repetition, request func(context.Context, *grpc.ClientConn) (T, error)) (T, error) {
 	var reply T
 	conn, err := l.connection(ctx)

@@ -24,7 +24,7 @@ import (
 )
 
 const (
-	// pingEvery is the least that gRPC allows. With callLimit, it is how long a watch
+	// pingEvery is the least that gRPC allows. With callTimeout, it is how long a watch
 	// can sit on a dead connection.
 	pingEvery = 10 * time.Second
 	// maxRedialDelay replaces gRPC's two minutes, which would outlast a lease.

@@ -105,8 +105,8 @@ func decide(s decisionInput) (p Progress, needsPlace bool) {
 	return p.begin(r.Spec, s.bootID), true
 }
 
-// follow derives what a change of the rollout means for one node. It is how a
-// single write can send a whole fleet back to config.
+// follow derives what a change of the rollout means for one node. So one write
+// to the rollout is enough to make every node run config again.
 func follow(p Progress, r Rollout) Progress {
 	midInstall := p.Running != "" && p.installing()
 	switch {

@@ -28,7 +28,7 @@ type nodeInfo struct {
 	bootID  string
 }
 
-// participant takes one node through one package. It may lose its memory at any moment, so the
+// participant takes one node through one package. The agent may be killed at any moment, so the
 // stored records hold all that is needed to continue.
 type participant struct {
 	store kv.Store

@@ -27,13 +27,13 @@ labels:
 # state_dir and run_dir.
 config: ""
 
-# The host's folders, as the container runtime has them.
+# The host's directories, as the container runtime has them.
 cni:
   configDirs: [/etc/cni/net.d]
   binDirs: [/opt/cni/bin]
 
 dra:
-  # Mount the kubelet's plugin folders, to check DRA drivers.
+  # Mount the kubelet's plugin directories, to check DRA drivers.
   enabled: true
   kubeletDir: /var/lib/kubelet
 
@@ -44,7 +44,7 @@ nvidia:
   # The host's own driver, and the GPU Operator's.
   driverDirs: [/usr, /run/nvidia]
 
-# Host folders, which the old and the new pod share.
+# Host directories, which the old and the new pod share.
 stateDir: /var/lib/whorl
 runDir: /run/whorl
 

@@ -30,7 +30,7 @@
 50-values.hcl: {{ toJson . }}
 {{- end }}
 90-pod.hcl: |
-  # The host's folders are mounted here, and the probes dial here.
+  # The host's directories are mounted here, and the probes dial here.
   state_dir = "/var/lib/whorl"
   run_dir   = "/run/whorl"
 {{- end }}

@@ -1,5 +1,5 @@
 {{/*
-What whorl reads of the host, by its place under -root. "follow" is for folders
+What whorl reads of the host, by its place under -root. "follow" is for directories
 in which the host mounts and unmounts things while the pod runs.
 */}}
 {{- define "whorl.hostMounts" -}}
