@@ -2,7 +2,7 @@ version: "2"
 
 run:
   allow-parallel-runners: true
-  build-tags: [soak, record]
+  build-tags: [soak, vm, record]
 
 linters:
   default: standard

@@ -21,7 +21,7 @@ MODULES = $(sort $(patsubst %/go.mod,%,$(shell find . \( -name testdata -o -name
 # scripts/with-tools keeps these in WHORL_TOOLS, by default .tools.
 TEST_TOOLS = cni-plugins nfpm etcd helm kube-apiserver nomad
 
-.PHONY: build demo test fuzz soak bench lint tidy package install uninstall clean help
+.PHONY: build demo test test-vm fuzz soak bench lint tidy package install uninstall clean help
 
 build: ## Build bin/whorl
 	go build $(BUILD_FLAGS) -o bin/whorl .
@@ -37,6 +37,9 @@ test: ## Set up outside programs and run every test; TESTFLAGS and PACKAGES narr
 	@go build -o bin/testrun ./internal/testrun
 	@scripts/with-tools $(TEST_TOOLS) -- bin/testrun $(if $(PACKAGES),.,$(MODULES)) -- \
 		$(RACE) -count 1 -parallel 4 -timeout 15m $(TESTFLAGS) $(or $(PACKAGES),./...)
+
+test-vm: ## Hot-plug hardware under a real kernel in QEMU, for each of ARCHES
+	ARCHES='$(ARCHES)' WHORL_TEST_NO_SKIP=1 scripts/with-tools -- go test -tags vm -count 1 -timeout 30m -v ./e2e/vm
 
 fuzz: ## Fuzz each parser for FUZZ (default 10s); make test runs only their seeds
 	git grep -o '^func Fuzz[A-Za-z]*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
@@ -57,7 +60,7 @@ bench: build ## Measure whorl beside Nomad; ONLY=name,name runs some sections
 lint: ## Run go vet and golangci-lint in every module, also on the code for other build tags
 	CGO_ENABLED=0 go vet ./internal/nvidia
 	for module in $(MODULES); do ( \
-		cd "$$module" && go mod tidy -diff && go vet $(RACE) -tags soak,record,handoversteps ./... && \
+		cd "$$module" && go mod tidy -diff && go vet $(RACE) -tags soak,vm,record,handoversteps ./... && \
 		GOFLAGS="$$(go env GOFLAGS) $(RACE)" '$(CURDIR)/scripts/with-tools' golangci-lint -- golangci-lint run \
 	) || exit; done
 

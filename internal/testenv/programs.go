@@ -36,6 +36,12 @@ func howToGet(program string) string {
 		return debian + "groff-base)"
 	case "ip":
 		return debian + "iproute2)"
+	case "depmod":
+		return debian + "kmod)"
+	case "qemu-system-x86_64":
+		return debian + "qemu-system-x86)"
+	case "qemu-system-aarch64":
+		return debian + "qemu-system-arm)"
 	case "setpriv", "unshare":
 		return debian + "util-linux)"
 	case "systemd-sysusers":

@@ -1,0 +1,7 @@
+# This agent shows what a reload finds.
+watch { enabled = false }
+
+name      = "guest"
+run_dir   = "/run/reference"
+state_dir = "/run/reference"
+client { alloc_dir = "/data" }
