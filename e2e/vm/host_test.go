@@ -20,6 +20,12 @@ func cpuSteps() []step {
 				echo 1 >own/cpuset.cpus; echo root >own/cpuset.cpus.partition`},
 		{name: "a cpuset partition returns a CPU", noEvent: true, want: "cpu.reservablecores=2",
 			shell: "echo member >/sys/fs/cgroup/own/cpuset.cpus.partition"},
+		// In a container, its own group is at /sys/fs/cgroup, and its manager writes through another mount.
+		{name: "a container's group is mounted", want: "cpu.reservablecores=1",
+			shell: "mkdir /run/groups; mount -t cgroup2 cgroup2 /run/groups; mount --bind /run/groups/own /sys/fs/cgroup"},
+		{name: "a container gets more CPUs", shell: "echo 0-1 >/run/groups/own/cpuset.cpus", want: "cpu.reservablecores=2"},
+		{name: "a container gets fewer CPUs", shell: "echo 0 >/run/groups/own/cpuset.cpus", want: "cpu.reservablecores=1"},
+		{name: "a container's group is unmounted", shell: "umount /sys/fs/cgroup", want: "cpu.reservablecores=2"},
 	}
 }
 

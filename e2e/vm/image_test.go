@@ -21,7 +21,8 @@ func buildImage(t *testing.T, arch string) (kernel, initramfs string) {
 
 	root := t.TempDir()
 	testenv.Must(t, os.CopyFS(root, os.DirFS("testdata/root")))
-	build := exec.Command("go", "build", "-tags", "grpcnotrace", "-ldflags", "-s -w", "-o", filepath.Join(root, "bin/whorl"), ".")
+	// With no build tags, the packages compiled for the soak test are used again.
+	build := exec.Command("go", "build", "-ldflags", "-s -w", "-o", filepath.Join(root, "bin/whorl"), ".")
 	// Go turns cgo off for another architecture.
 	build.Dir, build.Env = testenv.Repo(), append(os.Environ(), "GOARCH="+arch)
 	output(t, build)

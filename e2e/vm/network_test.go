@@ -27,7 +27,7 @@ func routeSteps() []step {
 			want: "network.interface=eth0 unique.network.ip-address=192.0.2.10"},
 		{name: "an IPv6 address is added", want: "unique.network.link.spare.addresses~2001:db8::10/64 unique.network.link.spare.addresses~fe80::",
 			shell: `sysctl net.ipv6.conf.spare.disable_ipv6=0; ip link set spare up
-				ip address add 2001:db8::20/64 dev spare; ip address add 2001:db8::10/64 dev spare`},
+				ip address add 2001:db8::10/64 dev spare; ip address add 2001:db8::20/64 dev spare`},
 		{name: "a better route is added", shell: "ip route add default dev spare metric 10",
 			want: "network.interface=spare unique.network.ip-address=2001:db8::10"},
 		{name: "an address becomes deprecated", shell: "ip address change 2001:db8::10/64 dev spare preferred_lft 1",

@@ -39,7 +39,7 @@ func (g *guest) follow(t *testing.T, steps []step) {
 			made = true
 		})
 		if !passed && !made {
-			t.Fatalf("the agents' logs end:\n%s", g.run(t, "tail -n 30 /run/*.log"))
+			t.FailNow()
 		}
 	}
 }

@@ -19,7 +19,8 @@ func Plugin() fingerprint.Plugin {
 		Name:     "cpu",
 		Prefixes: []string{"cpu.", "numa."},
 		New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
-			return fingerprint.WithHints(newFingerprinter(setting.Of(s)), fingerprint.Hints{Subsystems: []string{"cpu", "node"}}), nil
+			hints := fingerprint.Hints{Paths: cpusetSettings(s.Root()), Subsystems: []string{"cpu", "node"}}
+			return fingerprint.WithHints(newFingerprinter(setting.Of(s)), hints), nil
 		},
 	}
 }
