@@ -54,7 +54,7 @@ func (c *check) checkKernelLog(ctx context.Context) verdict {
 
 	saving, cancel := context.WithTimeout(ctx, saveWait)
 	defer cancel()
-	saveErr := c.guard.Do(saving, "state_dir", c.lines.save)
+	saveErr := c.guard.Do(saving, "state_dir", c.lines.keepSaved)
 	v := c.lines.verdict(err)
 	if saveErr != nil && saving.Err() == nil {
 		v.warning = "the lines that matched may not outlast a restart: " + saveErr.Error()

@@ -119,6 +119,19 @@ func TestAFailureLastsUntilTheNextBoot(t *testing.T) {
 	m.run(c, "false", "fatal again")
 }
 
+func TestARemovedStateFileIsWrittenAgain(t *testing.T) {
+	m := newLogMachine(t)
+	m.log("fatal")
+	c := m.start(`kernel_log = "fatal"`)
+	m.run(c, "false", "fatal")
+	path := filepath.Join(m.state, "check.c.json")
+	testenv.Must(t, os.Remove(path))
+	testenv.Eventually(t, "a run writes the file", func() bool {
+		expect(t, c, "false", "", "fatal")
+		return exists(path) == nil
+	})
+}
+
 func TestASuccessorTakesUpTheClearing(t *testing.T) {
 	m := newLogMachine(t)
 	m.log("fatal")

@@ -221,6 +221,19 @@ func (l *matchedLines) release() {
 	l.file = nil
 }
 
+// keepSaved is save, but also writes again a file that has been removed.
+func (l *matchedLines) keepSaved() error {
+	l.saving.Lock()
+	file := l.file
+	l.saving.Unlock()
+	if file != nil && isMissing(exists(file.Path)) {
+		l.mu.Lock()
+		l.unsaved = l.NextSeq > 0 || l.Bare > 0 || len(l.Times) > 0
+		l.mu.Unlock()
+	}
+	return l.save()
+}
+
 // save does nothing unless the agent is active and something has changed.
 func (l *matchedLines) save() error {
 	l.saving.Lock()

@@ -34,7 +34,7 @@ func (c *check) checkCommand(ctx context.Context) verdict {
 }
 
 func (c *check) checkSocket(ctx context.Context) verdict {
-	// Looking first keeps the connection, which no deadline can end, off a hung mount.
+	// A path that does not answer, or is out of reach, says nothing about the server.
 	if v := c.atPath(ctx, judgeFile); v.ok != "true" {
 		c.refused = false
 		return v
