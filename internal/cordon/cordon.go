@@ -99,7 +99,7 @@ func sameActions(a, b []rules.Status) bool {
 
 func sameReport(a, b []rules.Status) bool {
 	return slices.EqualFunc(a, b, func(a, b rules.Status) bool {
-		return a.Name == b.Name && a.State == b.State && a.Reason == b.Reason && a.Unread == b.Unread
+		return a.Name == b.Name && a.State == b.State && a.Reason == b.Reason && a.Unread == b.Unread && a.Steady == b.Steady
 	})
 }
 

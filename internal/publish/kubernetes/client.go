@@ -2,9 +2,9 @@ package kubernetes
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -15,60 +15,38 @@ import (
 )
 
 const (
-	// A Node's status lists every image on the machine, which whorl has no use for.
-	acceptMetadata = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json"
-	maxNodeReply   = 8 << 20
+	maxReply = 8 << 20
+
+	plainJSON      = "application/json"
+	applyPatch     = "application/apply-patch+yaml"
+	mergePatch     = "application/merge-patch+json"
+	strategicPatch = "application/strategic-merge-patch+json"
 )
 
-var errNoNode = errors.New("the Node has been deleted")
-
-// nodeClient reads and labels one Node. It takes only its transport from client-go,
-// whose REST client retries by itself and logs to standard error.
-type nodeClient struct {
+// apiClient talks to an API server for one goroutine. It takes only its transport from
+// client-go, whose REST client retries by itself, limits its rate and logs to standard
+// error. client-go gives clients with the same certificates the same connection.
+type apiClient struct {
 	kubeconfig string // empty in a cluster
-	name       string
 
 	access clusterAccess
 	server *url.URL
 	http   *http.Client
 }
 
-type nodeObject struct {
-	APIVersion string       `json:"apiVersion"`
-	Kind       string       `json:"kind"`
-	Metadata   nodeMetadata `json:"metadata"`
+type request struct {
+	method, path string
+	query        url.Values
+	// accept and contentType default to plain JSON.
+	accept, contentType string
+	body                []byte
+	// right is what a role must grant, in words that can follow "whorl needs".
+	right string
 }
 
-// read starts from the files each time, so that a new token, certificate or address applies at once.
-func (c *nodeClient) read(ctx context.Context) (*nodeMetadata, error) {
-	if problems := rest.IsValidPathSegmentName(c.name); len(problems) > 0 {
-		return nil, fmt.Errorf("the Node's name %q %s; set node_name", c.name, problems[0])
-	}
-	if err := c.connect(); err != nil {
-		return nil, err
-	}
-	reply, err := c.send(ctx, http.MethodGet, "", nil)
-	if err != nil {
-		return nil, err
-	}
-	var node nodeObject
-	if json.Unmarshal(reply, &node) != nil || node.Metadata.UID == "" {
-		return nil, fmt.Errorf("%s did not answer with a Node; check that it is a Kubernetes API server", c.server.Host)
-	}
-	return &node.Metadata, nil
-}
-
-// apply makes whorl's labels be exactly these. Without the uid, it would create a missing Node.
-func (c *nodeClient) apply(ctx context.Context, uid string, labels map[string]string) error {
-	body, err := json.Marshal(nodeObject{APIVersion: "v1", Kind: "Node", Metadata: nodeMetadata{Name: c.name, UID: uid, Labels: labels}})
-	if err == nil {
-		_, err = c.send(ctx, http.MethodPatch, "fieldManager="+fieldManager, body)
-	}
-	return err
-}
-
-// connect keeps the connection for as long as the files stay the same.
-func (c *nodeClient) connect() error {
+// connect starts from the files each time, so that a new token, certificate or address
+// applies at once. It keeps the connection for as long as they stay the same.
+func (c *apiClient) connect() error {
 	access, err := loadClusterAccess(c.kubeconfig)
 	if err != nil || c.http != nil && access.same(c.access) {
 		return err
@@ -91,37 +69,80 @@ func (c *nodeClient) connect() error {
 	return nil
 }
 
-func (c *nodeClient) Close() {
+func (c *apiClient) Close() {
 	if c.http != nil {
 		utilnet.CloseIdleConnectionsFor(c.http.Transport)
 	}
 }
 
-func (c *nodeClient) send(ctx context.Context, method, query string, body []byte) ([]byte, error) {
-	address := c.server.JoinPath("api/v1/nodes", url.PathEscape(c.name))
-	address.RawQuery = query
-	request, err := http.NewRequestWithContext(ctx, method, address.String(), bytes.NewReader(body))
+// open returns the body of a reply that tells of success. It follows connect.
+func (c *apiClient) open(ctx context.Context, r request) (io.ReadCloser, error) {
+	address := c.server.JoinPath(r.path)
+	address.RawQuery = r.query.Encode()
+	sent, err := http.NewRequestWithContext(ctx, r.method, address.String(), bytes.NewReader(r.body))
 	if err != nil {
 		return nil, c.unreachable(err)
 	}
-	request.Header.Set("Accept", acceptMetadata)
-	if body != nil {
-		request.Header.Set("Content-Type", "application/apply-patch+yaml")
+	sent.Header.Set("Accept", cmp.Or(r.accept, plainJSON))
+	if r.body != nil {
+		sent.Header.Set("Content-Type", cmp.Or(r.contentType, plainJSON))
 	}
-	response, err := c.http.Do(request)
+	response, err := c.http.Do(sent)
 	if err != nil {
 		return nil, c.unreachable(err)
+	}
+	if response.StatusCode == http.StatusOK || response.StatusCode == http.StatusCreated {
+		return response.Body, nil
 	}
 	defer response.Body.Close()
-	reply, err := io.ReadAll(io.LimitReader(response.Body, maxNodeReply+1))
+	reply, _ := io.ReadAll(io.LimitReader(response.Body, maxReply)) // The code says enough.
+	return nil, c.refusal(response, reply, r.right)
+}
+
+func (c *apiClient) send(ctx context.Context, r request) ([]byte, error) {
+	body, err := c.open(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	defer body.Close()
+	reply, err := io.ReadAll(io.LimitReader(body, maxReply+1))
 	if err != nil {
 		return nil, c.unreachable(err)
 	}
-	if response.StatusCode != http.StatusOK {
-		return nil, c.refusal(response, reply)
-	}
-	if len(reply) > maxNodeReply {
-		return nil, fmt.Errorf("the reply from %s is larger than the limit of %d MiB; check that it is a Kubernetes API server", c.server.Host, maxNodeReply>>20)
+	if len(reply) > maxReply {
+		return nil, fmt.Errorf("the reply from %s is larger than the limit of %d MiB; check that it is a Kubernetes API server", c.server.Host, maxReply>>20)
 	}
 	return reply, nil
+}
+
+// sendObject is send with an object as the body.
+func sendObject[T any](ctx context.Context, c *apiClient, r request, object T) (reply []byte, err error) {
+	if r.body, err = json.Marshal(object); err != nil {
+		return nil, err
+	}
+	return c.send(ctx, r)
+}
+
+// page is a part of a list, or of a table.
+type page[Item any] struct {
+	Metadata    struct{ Continue, ResourceVersion string }
+	Items, Rows []Item
+}
+
+// list returns every item, from as many pages as the limit in the request's query makes.
+func list[Item any](ctx context.Context, c *apiClient, r request) (items []Item, err error) {
+	for {
+		reply, err := c.send(ctx, r)
+		if err != nil {
+			return nil, err
+		}
+		var p page[Item]
+		if json.Unmarshal(reply, &p) != nil || p.Metadata.ResourceVersion == "" {
+			return nil, c.unexpected("a list")
+		}
+		if items = append(append(items, p.Items...), p.Rows...); p.Metadata.Continue == "" {
+			return items, nil
+		}
+		r.query.Set("continue", p.Metadata.Continue)
+	}
 }

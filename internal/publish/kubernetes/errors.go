@@ -7,13 +7,48 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
+	"github.com/whorl-agent/whorl/internal/cordon"
 	"github.com/whorl-agent/whorl/internal/publish"
 )
 
+var errNoNode = errors.New("the Node has been deleted")
+
+// refusedError is an answer other than success.
+type refusedError struct {
+	error
+	code int
+	// kind is the resource that the answer is about, if it names one.
+	kind string
+	// budget is set where a disruption budget holds an eviction back.
+	budget bool
+}
+
+func (r refusedError) Unwrap() error { return r.error }
+
+func isNotFound(err error, kind string) bool {
+	refused, _ := errors.AsType[refusedError](err)
+	return refused.code == http.StatusNotFound && refused.kind == kind
+}
+
+func isConflict(err error) bool {
+	refused, _ := errors.AsType[refusedError](err)
+	return refused.code == http.StatusConflict
+}
+
+func isMissingRight(err error) bool {
+	_, missing := errors.AsType[cordon.MissingRight](err)
+	return missing
+}
+
+func (c *apiClient) unexpected(wanted string) error {
+	return fmt.Errorf("%s did not answer with %s; check that it is a Kubernetes API server", c.server.Host, wanted)
+}
+
 // unreachable leaves out the local port, which would make one fault read as many.
-func (c *nodeClient) unreachable(err error) error {
+func (c *apiClient) unreachable(err error) error {
 	if expired := publish.ExpiredCertificate(err, "the API server at "+c.server.Host); expired != nil {
 		return expired
 	}
@@ -28,10 +63,15 @@ func (c *nodeClient) unreachable(err error) error {
 	return fmt.Errorf("cannot reach the API server at %s: %w", c.server.Host, err)
 }
 
-func (c *nodeClient) refusal(response *http.Response, reply []byte) error {
+type statusCause struct{ Reason string }
+
+func (c *apiClient) refusal(response *http.Response, reply []byte, right string) error {
 	var status struct {
 		Message string
-		Details struct{ Kind string }
+		Details struct {
+			Kind   string
+			Causes []statusCause
+		}
 	}
 	_ = json.Unmarshal(reply, &status) // A proxy's page says nothing that the code does not.
 	cause := fmt.Sprintf("%d %s from %s", response.StatusCode, http.StatusText(response.StatusCode), c.server.Host)
@@ -50,10 +90,14 @@ func (c *nodeClient) refusal(response *http.Response, reply []byte) error {
 		err = fmt.Errorf("%s; set node_name to that of the kubelet whose credentials these are", detailed)
 	case code == http.StatusForbidden && says("not allowed to modify labels"):
 		err = fmt.Errorf("%s; change label_domain, or give whorl credentials of its own", detailed)
-	case code == http.StatusForbidden && says(`resource "nodes"`):
-		err = fmt.Errorf(`%s; whorl needs the verbs "get" and "patch" on "nodes"`, detailed)
+	case code == http.StatusForbidden && says("not allowed to modify taints"):
+		err = fmt.Errorf("%s; give whorl credentials of its own", detailed)
+	case code == http.StatusForbidden && says(` resource "`):
+		err = fmt.Errorf("%s; whorl needs %s", detailed, right)
 	case code == http.StatusNotFound && status.Details.Kind == "nodes":
 		return errNoNode
+	case code == http.StatusNotFound && status.Details.Kind == "namespaces":
+		err = fmt.Errorf("%s; create it, or set namespace", detailed)
 	case code == http.StatusNotFound:
 		err = fmt.Errorf("%s; check that it is a Kubernetes API server", cause)
 	case code == http.StatusConflict, code == http.StatusUnprocessableEntity && says("metadata.uid"):
@@ -63,5 +107,14 @@ func (c *nodeClient) refusal(response *http.Response, reply []byte) error {
 	case code == http.StatusRequestEntityTooLarge, says("request is too large"), says("message larger than max"):
 		err = fmt.Errorf("%s; the Node would be too large to store; narrow include", cause)
 	}
-	return publish.WithRetryAfter(err, response.Header.Get("Retry-After"))
+	// A policy's refusal has the code 422 unless it asks for another.
+	if response.StatusCode == http.StatusForbidden || response.StatusCode == http.StatusUnprocessableEntity && says("ValidatingAdmissionPolicy") {
+		err = cordon.MissingRight{Err: err}
+	}
+	return refusedError{
+		error:  publish.WithRetryAfter(err, response.Header.Get("Retry-After")),
+		code:   response.StatusCode,
+		kind:   status.Details.Kind,
+		budget: slices.Contains(status.Details.Causes, statusCause{"DisruptionBudget"}),
+	}
 }

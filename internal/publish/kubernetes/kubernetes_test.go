@@ -94,7 +94,7 @@ func TestKubernetesAdviceFitsTheCause(t *testing.T) {
 // A text that changes is logged again at every retry.
 func TestKubernetesWordsAnExpiredCertificateOneWay(t *testing.T) {
 	expired := x509.CertificateInvalidError{Reason: x509.Expired, Detail: "current time 12:34:56 is after"}
-	client := nodeClient{server: &url.URL{Host: "api:6443"}}
+	client := apiClient{server: &url.URL{Host: "api:6443"}}
 	got := client.unreachable(&url.Error{Err: &tls.CertificateVerificationError{Err: expired}}).Error()
 	if !strings.Contains(got, "has expired") || strings.Contains(got, "12:34:56") {
 		t.Error(got)

@@ -1,11 +1,18 @@
-// Package kubernetes publishes facts as the labels of a Node.
+// Package kubernetes publishes facts as the labels of a Node, and conditions as its
+// conditions, events and taints.
 package kubernetes
 
 import (
 	"cmp"
+	"fmt"
+	"maps"
 	"os"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/whorl-agent/whorl/internal/cordon"
+	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/hclfile"
 	"github.com/whorl-agent/whorl/internal/publish"
 	"github.com/whorl-agent/whorl/internal/publish/label"
@@ -18,24 +25,56 @@ func Kind() publish.Kind {
 }
 
 type block struct {
-	Kubeconfig  string `json:"kubeconfig,omitzero"`
-	NodeName    string `json:"node_name,omitzero"`
-	LabelDomain string `json:"label_domain,omitzero"`
+	Kubeconfig   string `json:"kubeconfig,omitzero"`
+	NodeName     string `json:"node_name,omitzero"`
+	LabelDomain  string `json:"label_domain,omitzero"`
+	StartupTaint string `json:"startup_taint,omitzero"`
+	cordon.Settings
 }
 
 func (b *block) Fields() hclfile.Fields {
-	return hclfile.Fields{
-		"kubeconfig":   setting.Path(&b.Kubeconfig),
-		"node_name":    setting.Identifier(&b.NodeName),
-		"label_domain": hclfile.Parsed(&b.LabelDomain, label.ParseDomain),
+	fields := b.Settings.Fields()
+	maps.Copy(fields, hclfile.Fields{
+		"kubeconfig":    setting.Path(&b.Kubeconfig),
+		"node_name":     setting.Identifier(&b.NodeName),
+		"label_domain":  hclfile.Parsed(&b.LabelDomain, label.ParseDomain),
+		"namespace":     hclfile.Parsed(&b.Namespace, parseNamespace),
+		"startup_taint": hclfile.Parsed(&b.StartupTaint, parseTaintKey),
+	})
+	return fields
+}
+
+func parseNamespace(text string) (string, error) {
+	if text != "" && len(validation.IsDNS1123Label(text)) > 0 {
+		return "", fmt.Errorf(`cannot be %q; write up to 63 lower-case letters, digits and inner dashes, such as "whorl"`, text)
+	}
+	return text, nil
+}
+
+func parseTaintKey(text string) (string, error) {
+	if text != "" && len(validation.IsQualifiedName(text)) > 0 {
+		return "", fmt.Errorf(`cannot be %q; write a taint's key with no value or effect, such as "example.com/starting"`, text)
+	}
+	return text, nil
+}
+
+func (b *block) Finish(at hclfile.Value, all *setting.All) {
+	// The kubelet lowers the host name in the same way.
+	b.NodeName = cmp.Or(b.NodeName, os.Getenv("NODE_NAME"), strings.ToLower(all.Name))
+	if b.Namespace == "" {
+		// Outside a pod there is no such file.
+		text, _ := files.ReadText(serviceAccountDir + "/namespace")
+		b.Namespace, _ = parseNamespace(strings.TrimSpace(string(text)))
+	}
+	if b.StartupTaint == b.defaultTaint() {
+		at.Errorf(`startup_taint cannot be %q, which is the key of whorl's cordon; write another, such as "%s/starting"`, b.StartupTaint, b.LabelDomain)
 	}
 }
 
-func (b *block) Finish(_ hclfile.Value, all *setting.All) {
-	// The kubelet lowers the host name in the same way.
-	b.NodeName = cmp.Or(b.NodeName, os.Getenv("NODE_NAME"), strings.ToLower(all.Name))
-}
+func (b *block) defaultTaint() string { return b.LabelDomain + "/unhealthy" }
 
 func (b *block) Destination() (node, path string) { return b.NodeName, "" }
 
 func (b *block) Target() publish.Target { return newKubernetes(*b) }
+
+func (b *block) Scheduler() (cordon.Scheduler, cordon.Settings) { return newScheduler(*b), b.Settings }

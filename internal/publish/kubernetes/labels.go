@@ -20,7 +20,7 @@ const fieldManager = "whorl"
 // are whorl's, so ownership needs no state on this machine.
 type kubernetesTarget struct {
 	label.Mapping
-	client nodeClient
+	client *nodeClient
 	// node is what held saw last, and nil if there was no such Node.
 	node *nodeMetadata
 }
@@ -28,10 +28,7 @@ type kubernetesTarget struct {
 func newKubernetes(settings block) publish.Target {
 	return &kubernetesTarget{
 		Mapping: label.Mapping{Domain: settings.LabelDomain},
-		client: nodeClient{
-			kubeconfig: settings.Kubeconfig,
-			name:       settings.NodeName,
-		},
+		client:  newNodeClient(settings),
 	}
 }
 
@@ -43,12 +40,14 @@ func (*kubernetesTarget) Prune(want map[string]string) map[string]string {
 
 // Held takes a missing Node for one without labels, so that withdrawing from it succeeds.
 func (k *kubernetesTarget) Held(ctx context.Context) (map[string]string, error) {
-	var err error
-	if k.node, err = k.client.read(ctx); errors.Is(err, errNoNode) {
+	k.node = nil
+	node, err := k.client.read(ctx, acceptMetadata)
+	if errors.Is(err, errNoNode) {
 		return map[string]string{}, nil
 	} else if err != nil {
 		return nil, err
 	}
+	k.node = &node.Metadata
 	held := map[string]string{}
 	for name, value := range k.node.Labels {
 		if ours, _ := k.node.owners(name); ours {
@@ -60,7 +59,7 @@ func (k *kubernetesTarget) Held(ctx context.Context) (map[string]string, error) 
 
 func (k *kubernetesTarget) Write(ctx context.Context, held, want map[string]string) error {
 	if k.node == nil {
-		return fmt.Errorf("the cluster has no Node %q, and whorl never creates one; wait for the kubelet to register it, or set node_name", k.client.name)
+		return k.client.missing()
 	}
 	// The server refuses a whole request for one conflict.
 	allowed := maps.Clone(want)
@@ -77,7 +76,7 @@ func (k *kubernetesTarget) Write(ctx context.Context, held, want map[string]stri
 		}
 	}
 	if !maps.Equal(held, allowed) {
-		if err := k.client.apply(ctx, k.node.UID, allowed); err != nil {
+		if err := k.apply(ctx, k.node.UID, allowed); err != nil {
 			return err
 		}
 	}
@@ -88,12 +87,11 @@ func (k *kubernetesTarget) Write(ctx context.Context, held, want map[string]stri
 	return nil
 }
 
-// nodeMetadata is the part of a Node that whorl reads and writes.
-type nodeMetadata struct {
-	Name          string            `json:"name"`
-	UID           string            `json:"uid"`
-	Labels        map[string]string `json:"labels,omitempty"`
-	ManagedFields []managedFields   `json:"managedFields,omitempty"`
+// apply makes whorl's labels be exactly these. Without the uid, it would create a missing Node.
+func (k *kubernetesTarget) apply(ctx context.Context, uid string, labels map[string]string) error {
+	_, err := sendObject(ctx, &k.client.apiClient, k.client.patchRequest(applyPatch, fieldManager),
+		nodeObject{APIVersion: "v1", Kind: "Node", Metadata: nodeMetadata{Name: k.client.name, UID: uid, Labels: labels}})
+	return err
 }
 
 type managedFields struct {
