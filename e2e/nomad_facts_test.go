@@ -1,6 +1,10 @@
 package e2e
 
 import (
+	"io"
+	"maps"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -66,4 +70,18 @@ func TestNomadIsSignalledOnlyForANetworkThatItLacks(t *testing.T) {
 	s.ctl("kill", "--signal", "SIGKILL", "--kill-whom", "main", "nomad")
 	a.expect("!nomad.")
 	a.expectState("nomad", "absent", "")
+}
+
+// nomadFacts gives the surface one of each, from a stand-in that needs no time to start.
+func nomadFacts(t *testing.T) map[string]string {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, `{"Claims": {"nomad_node_id": "a"}, "ID": "a", "ModifyIndex": 1, "Attributes": {"nomad.version": "1.11.3"},
+			"Drivers": {"a": {}}, "NodeResources": {"Networks": [{"Mode": "cni/a"}]}}`)
+	}))
+	t.Cleanup(server.Close)
+	m := newMachine(t)
+	m.configure(`publish "nomad" { address = "` + server.URL + `" }`)
+	facts := m.start().expect("nomad.version=1.11.3").Attributes
+	maps.DeleteFunc(facts, func(key, _ string) bool { return !strings.HasPrefix(key, "nomad.") })
+	return facts
 }

@@ -24,6 +24,7 @@ func factsAndMetrics(t *testing.T) (lines []string) {
 		lines = append(lines, "metric "+match[1])
 	}
 
+	maps.Copy(facts, nomadFacts(t))
 	m = hybridWithMIG(t)
 	maps.Copy(facts, decoded[client.Node](m.whorl(0, "fingerprint", "-json", "-root", m.path("root"))).Attributes)
 	// Links but lo and ib0 are those of the machine that runs the test.
