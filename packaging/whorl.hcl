@@ -33,6 +33,11 @@
 #   listen = "127.0.0.1:4650"
 # }
 
+## Whose rules choose among CNI files: "containerd", "crio" or "nomad".
+# cni {
+#   runtime = "containerd"
+# }
+
 ## Call a CNI network ready only while its daemon answers.
 # cni_network "cilium" {
 #   ready { socket = "/run/cilium/cilium.sock" }

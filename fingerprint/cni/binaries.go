@@ -1,6 +1,7 @@
 package cni
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -14,10 +15,20 @@ import (
 // maxRunning lets all reference plugins run at once, with room for hung ones.
 const maxRunning = 32
 
-// binary is a plugin found on cni_path.
+// program names a plugin, and where to look for it.
+type program struct {
+	name string
+	dir  string // searched before cni_path, if not ""
+}
+
+// binaries are the programs that were found.
+type binaries map[program]*binary
+
+// binary is a plugin's file.
 type binary struct {
-	path string
-	id   identity
+	path   string
+	target string // where path leads, if under -root the kernel would not go there
+	id     identity
 	queryResult
 }
 
@@ -43,18 +54,20 @@ func referencePlugins() []string {
 	}
 }
 
+func isReference(name string) bool { return slices.Contains(referencePlugins(), name) }
+
 func isFileName(name string) bool { return !strings.Contains(name, "/") }
 
-// wantedBinaries returns the reference plugins and those that networks name.
-func wantedBinaries(networks []network) map[string]bool {
-	wanted := map[string]bool{}
+// wantedPrograms returns the reference plugins and those that networks call.
+func wantedPrograms(candidates []*candidate) map[program]bool {
+	wanted := map[program]bool{}
 	for _, name := range referencePlugins() {
-		wanted[name] = true
+		wanted[program{name: name}] = true
 	}
-	for _, n := range networks {
-		for _, need := range n.needs() {
+	for _, c := range candidates {
+		for _, need := range c.needs {
 			if isFileName(need.name) {
-				wanted[need.name] = true
+				wanted[need.program] = true
 			}
 		}
 	}
@@ -62,24 +75,40 @@ func wantedBinaries(networks []network) map[string]bool {
 }
 
 // findBinaries leaves out what is not on the path.
-func findBinaries(path []string, wanted map[string]bool) (map[string]*binary, error) {
-	binaries := make(map[string]*binary, len(wanted))
-	for _, dir := range path {
-		for name := range wanted {
-			if binaries[name] != nil {
-				continue
-			}
-			b, err := statBinary(filepath.Join(dir, name))
+func findBinaries(h host, path []string, wanted map[program]bool) (binaries, error) {
+	found := make(binaries, len(wanted))
+	for p := range wanted {
+		dirs := path
+		if p.dir != "" {
+			dirs = append([]string{p.dir}, path...)
+		}
+		for _, dir := range dirs {
+			b, err := findBinary(h, filepath.Join(dir, p.name))
 			if isTransient(err) {
 				return nil, fmt.Errorf("%s: %w", dir, err)
 			}
 			if b != nil {
-				binaries[name] = b
+				found[p] = b
+				break
 			}
 		}
 	}
-	return binaries, nil
+	return found, nil
 }
+
+func findBinary(h host, path string) (*binary, error) {
+	target, err := h.resolve(path)
+	if err != nil {
+		return nil, err
+	}
+	b, err := statBinary(target)
+	if b != nil && target != path {
+		b.path, b.target = path, target
+	}
+	return b, err
+}
+
+func (b *binary) file() string { return cmp.Or(b.target, b.path) }
 
 // statBinary follows libcni, where the first regular file wins even if it cannot be
 // executed.
@@ -96,29 +125,33 @@ func statBinary(path string) (*binary, error) {
 }
 
 // queryBinaries fills in each binary's queryResult, from the cache where it can.
-func queryBinaries(ctx context.Context, binaries map[string]*binary, cache *answerCache) error {
+func queryBinaries(ctx context.Context, found binaries, cache *answerCache) error {
 	var group errgroup.Group
 	group.SetLimit(maxRunning)
-	queried := false
-	for name, b := range binaries {
+	queried := map[string]*binary{} // by path
+	for p, b := range found {
 		if b.problem != "" {
+			continue
+		}
+		if same := queried[b.path]; same != nil {
+			found[p] = same
 			continue
 		}
 		var known bool
 		if b.queryResult, known = cache.get(b.path, b.id); known {
 			continue
 		}
-		queried = true
+		queried[b.path] = b
 		group.Go(func() error {
-			found, err := queryBinary(ctx, b.path, slices.Contains(referencePlugins(), name))
+			result, err := queryBinary(ctx, b)
 			if err == nil {
-				b.queryResult = cache.put(b.path, b.id, found)
+				b.queryResult = cache.put(b, result)
 			}
 			return err
 		})
 	}
 	err := group.Wait()
-	if queried {
+	if len(queried) > 0 {
 		cache.commit()
 	}
 	return err

@@ -1,6 +1,7 @@
 package cni
 
 import (
+	"cmp"
 	"maps"
 	"path/filepath"
 	"sync"
@@ -34,10 +35,14 @@ type answerCache struct {
 type knownAnswer struct {
 	identity
 	answer
+	Target string `json:"target,omitempty"`
+	// BannerRead is false in what an older whorl saved. Its "unknown" may be a lost banner.
+	BannerRead bool `json:"banner_read,omitempty"`
 }
 
 type knownFailure struct {
 	id          identity
+	file        string
 	queryResult queryResult
 	wait        time.Duration
 	retryAt     time.Time
@@ -65,7 +70,8 @@ func (c *answerCache) Persist(stateDir string, log hclog.Logger) error {
 		c.unsaved = c.unsaved || saved[path].identity != known.identity
 	}
 	for path, known := range saved {
-		if _, have := c.answers[path]; !have && known.Release != "" && areVersions(known.Protocols) {
+		trusted := known.Release != "" && (known.Release != unknownRelease || known.BannerRead) && areVersions(known.Protocols)
+		if _, have := c.answers[path]; !have && trusted {
 			c.answers[path] = known
 		}
 	}
@@ -99,15 +105,19 @@ func (c *answerCache) get(path string, id identity) (queryResult, bool) {
 }
 
 // put records a query, and returns the queryResult to report for it.
-func (c *answerCache) put(path string, id identity, found queryResult) queryResult {
+func (c *answerCache) put(b *binary, found queryResult) queryResult {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	path, id := b.path, b.id
+	if last := c.failures[path]; found.status == silent && last.id == id && last.queryResult.status == silent {
+		found.status = answered // twice is the plugin's habit
+	}
 	switch found.status {
 	case answered:
-		c.answers[path] = knownAnswer{id, found.answer}
+		c.answers[path] = knownAnswer{id, found.answer, b.target, true}
 		c.unsaved = true
 		delete(c.failures, path)
-	case failed, timedOut:
+	case failed, timedOut, silent:
 		wait := firstRetry
 		if last, ok := c.failures[path]; ok && last.id == id {
 			wait = min(2*last.wait, lastRetry)
@@ -116,7 +126,7 @@ func (c *answerCache) put(path string, id identity, found queryResult) queryResu
 				found = last.queryResult
 			}
 		}
-		c.failures[path] = knownFailure{id, found, wait, c.now().Add(wait)}
+		c.failures[path] = knownFailure{id, b.file(), found, wait, c.now().Add(wait)}
 	case notStarted:
 	}
 	return found
@@ -129,8 +139,10 @@ func (c *answerCache) commit() {
 	answers, failures := maps.Clone(c.answers), maps.Clone(c.failures)
 	c.mu.Unlock()
 	// Not under the lock, since a dead mount can hang a stat.
-	maps.DeleteFunc(answers, func(path string, known knownAnswer) bool { return unchanged(path, known.identity) })
-	maps.DeleteFunc(failures, func(path string, known knownFailure) bool { return unchanged(path, known.id) })
+	maps.DeleteFunc(answers, func(path string, known knownAnswer) bool {
+		return unchanged(cmp.Or(known.Target, path), known.identity)
+	})
+	maps.DeleteFunc(failures, func(_ string, known knownFailure) bool { return unchanged(known.file, known.id) })
 
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -21,7 +21,7 @@ func TestNoProcessesLeftIsNoVerdict(t *testing.T) {
 
 	for name, version := range map[string]string{"STATUS": "1.1.0", "cni_network probe": "1.0.0"} {
 		t.Run(name, func(t *testing.T) {
-			list, err := parseSingle("n.conf", []byte(`{"name":"n","type":"true","cniVersion":"`+version+`"}`))
+			n, err := parseSingle("n.conf", []byte(`{"name":"n","type":"true","cniVersion":"`+version+`"}`))
 			testenv.Must(t, err)
 			// Root is exempt from the limit, so this one thread gives that up, and ends with the test.
 			runtime.LockOSThread()
@@ -29,8 +29,8 @@ func TestNoProcessesLeftIsNoVerdict(t *testing.T) {
 			if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, nobody, nobody, 0); errno != 0 {
 				testenv.Skip(t, "cannot change user: "+errno.Error())
 			}
-			l := newChecker(map[string]setting.Probe{"n": {Command: []string{"/bin/true"}}}, make(chan struct{}, 1))
-			if reason, err := l.check(t.Context(), newNetwork("n.conf", list), []string{"/bin"}); !errors.Is(err, syscall.EAGAIN) {
+			c := &candidate{network: n, settings: networkSettings{probe: &setting.Probe{Command: []string{"/bin/true"}}}}
+			if reason, err := newChecker(nil).check(t.Context(), target{candidate: c, path: []string{"/bin"}}); !errors.Is(err, syscall.EAGAIN) {
 				t.Errorf("reason = %q, error = %v", reason, err)
 			}
 		})

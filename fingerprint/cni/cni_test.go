@@ -26,13 +26,14 @@ type machine struct {
 	conf, bin string
 	runs      string
 	cfg       *setting.All
-	probes    map[string]setting.Probe
+	runtime   string
+	blocks    map[string]networkSettings
 	cache     *answerCache
 }
 
 func newMachine(t testing.TB) *machine {
 	m := &machine{t: t, conf: t.TempDir(), bin: t.TempDir(), runs: t.TempDir(), cache: newCache()}
-	m.cfg = &setting.All{Root: "/", Client: setting.Client{CNIConfigDirs: []string{m.conf}, CNIPath: []string{m.bin}}}
+	m.cfg = &setting.All{Root: "/", StateDir: t.TempDir(), Client: setting.Client{CNIConfigDirs: []string{m.conf}, CNIPath: []string{m.bin}}}
 	return m
 }
 
@@ -50,9 +51,16 @@ func (m *machine) executions(name string) int {
 	return len(data)
 }
 
+func (m *machine) fingerprinter() *fingerprinter {
+	f := newFingerprinter(m.cache)
+	f.configure(newSettings(m.cfg, m.runtime, m.blocks))
+	m.t.Cleanup(func() { _ = f.Close() })
+	return f
+}
+
 func (m *machine) run() fingerprint.Result {
 	m.t.Helper()
-	result, err := newFingerprinter(m.cfg, m.probes, m.cache).Fingerprint(m.t.Context())
+	result, err := m.fingerprinter().Fingerprint(m.t.Context())
 	testenv.Must(m.t, err)
 	return result
 }
@@ -96,7 +104,8 @@ func TestEveryFact(t *testing.T) {
 		"cni.network.db.version": "0.4.0", "cni.network.db.file": db,
 		"cni.network.db.reason":    `IPAM plugin "gone" is not on cni_path`,
 		"plugins.cni.version.good": "v1.2.3", "cni.plugin.good.protocols": "0.4.0,1.0.0",
-		"cni.invalid_files": "1",
+		"cni.invalid_files": "1", "cni.ready": "true", "cni.default_network": "web",
+		"cni.network.web.digest": "10679db92030", "cni.network.db.digest": "e1ed5a7cc309",
 	}
 	if diff := cmp.Diff(want, result.Facts); diff != "" {
 		t.Error(diff)
@@ -149,9 +158,10 @@ func TestDirectories(t *testing.T) {
 	}
 
 	m.file("n.conflist", conflist("n", "good"))
-	testenv.Must(t, os.Symlink(m.conf, in("again")))
+	again := filepath.Join(t.TempDir(), "again")
+	testenv.Must(t, os.Symlink(m.conf, again))
 	testenv.Must(t, syscall.Mkfifo(in("fifo"), 0o644))
-	m.cfg.Client.CNIConfigDirs = []string{in("typo"), in("file"), in("fifo"), in("dangling"), m.conf, in("again")}
+	m.cfg.Client.CNIConfigDirs = []string{in("typo"), in("file"), in("fifo"), in("dangling"), m.conf, again}
 	result := m.run()
 	wantFact(t, result, "cni.network.n.file", m.conf+"/n.conflist")
 	wantWarnings(t, result, "typo: does not exist; create it or correct cni_config_dir",
@@ -177,7 +187,7 @@ func TestNoDescriptorsIsAnError(t *testing.T) {
 	// Raising the limit a step at a time starves each stage of a run in turn.
 	for allowed := uint64(0); ; allowed++ {
 		testenv.Must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: allowed, Max: limit.Max}))
-		result, err := newFingerprinter(m.cfg, m.probes, m.cache).Fingerprint(t.Context())
+		result, err := m.fingerprinter().Fingerprint(t.Context())
 		testenv.Must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit))
 		if files.Exhausted(err) {
 			continue
@@ -225,10 +235,4 @@ func BenchmarkCold(b *testing.B) {
 		m.cache = newCache()
 		m.run()
 	}
-}
-
-func newFingerprinter(cfg *setting.All, probes map[string]setting.Probe, cache *answerCache) fingerprint.Fingerprinter {
-	f := &fingerprinter{cache: cache, wake: make(chan struct{}, 1)}
-	f.configure(cfg, probes)
-	return f
 }

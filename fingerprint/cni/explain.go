@@ -76,3 +76,15 @@ func hasKey(data []byte, key string) bool {
 	var object map[string]json.RawMessage
 	return json.Unmarshal(data, &object) == nil && object[key] != nil
 }
+
+// explainSetting words an error from decoding a plugin's own settings.
+func explainSetting(err error) error {
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		kind := jsonKind(mismatch.Type)
+		if !strings.HasPrefix(mismatch.Value, "number") {
+			kind = strings.Replace(kind, "smaller ", "", 1)
+		}
+		return fmt.Errorf("%.80q holds a JSON %.80s where %s belongs", mismatch.Field, mismatch.Value, kind)
+	}
+	return fmt.Errorf("%.200s", err.Error())
+}

@@ -16,22 +16,25 @@ func FuzzLoadFile(f *testing.F) {
 	f.Add(`{"name": "../a", "plugins": [null]}`)
 	f.Add("\ufeff{\"name\": 1,}")
 	f.Add("null")
+	f.Add(`{"name": "a", "type": "ptp", "ipam": {"type": "host-local", "ranges": [[{"subnet": "10.0.0.0/8", "rangeEnd": "::1"}], []]}}`)
+	f.Add(`{"name": "a", "type": "flannel", "delegate": {"type": "multus", "clusterNetwork": "/a.conf"}}`)
 	dir := f.TempDir()
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, name := range []string{"a.conf", "a.conflist"} {
 			path := testenv.Write(t, filepath.Join(dir, name), text)
-			list, err := loadFile(path)
+			n, err := loadFile(host{}, path)
 			if err != nil {
 				if !strings.HasPrefix(err.Error(), path+": ") {
 					t.Fatalf("the error does not name its file: %v", err)
 				}
 				continue
 			}
-			if n := newNetwork(path, list); !filepath.IsLocal(n.Name) || len(n.chain) < len(n.Plugins) || len(n.chain) == 0 {
-				t.Fatalf("network %q needs %v", n.Name, n.chain)
+			in := &inspector{settings: settings{host: host{dir}}, links: newLinks(host{dir})}
+			if c := in.inspect(n, nil, ""); len(c.needs) < len(n.Plugins) || len(c.needs) == 0 {
+				t.Fatalf("network %q needs %v", n.Name, c.needs)
 			}
-			if name == "a.conflist" {
-				if theirs, err := libcni.NetworkConfFromFile(path); err != nil || len(theirs.Plugins) != len(list.Plugins) {
+			if name == "a.conflist" && checkName(n.Name) == nil {
+				if theirs, err := libcni.NetworkConfFromFile(path); err != nil || len(theirs.Plugins) != len(n.Plugins) {
 					t.Fatalf("libcni's own loader differs: %v", err)
 				}
 			}
@@ -45,9 +48,9 @@ func FuzzBanner(f *testing.F) {
 	f.Add("CNI protocol versions supported: 1.0.0")
 	f.Fuzz(func(t *testing.T, text string) {
 		found := parseBanner(text)
-		first, rest, _ := strings.Cut(text, "\n")
-		if found.Release != unknownRelease && (!strings.Contains(first, found.Release) || len(found.Release) > 100) {
-			t.Fatalf("the release %q is not a word of the first line", found.Release)
+		_, rest, _ := strings.Cut(text, "\n")
+		if found.Release != unknownRelease && (!strings.Contains(text, found.Release) || len(found.Release) > 100) {
+			t.Fatalf("the release %q is not a word of the banner", found.Release)
 		}
 		if !strings.Contains(rest, strings.Join(found.Protocols, ", ")) || len(found.Protocols) > maxProtocols {
 			t.Fatalf("the versions %q are not a list after the first line", found.Protocols)

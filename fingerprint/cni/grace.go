@@ -2,7 +2,6 @@ package cni
 
 import (
 	"maps"
-	"slices"
 	"time"
 )
 
@@ -17,7 +16,7 @@ const (
 // grace remembers the last run. A reload makes a new one, and so skips it.
 type grace struct {
 	files    map[string]configFile // by path; nil before the first run
-	binaries map[string]*binary    // those that worked, by name
+	binaries binaries              // those that worked
 
 	broken map[string]brokenFile // of the last run
 	next   map[string]brokenFile // of this run
@@ -85,14 +84,14 @@ func (g *grace) applyToFiles(found map[string]configFile) {
 
 // applyToBinaries does the same for the wanted binaries, and ends the run. It
 // returns when to look again, or 0.
-func (g *grace) applyToBinaries(found map[string]*binary, wanted map[string]bool) time.Duration {
-	for name, last := range g.binaries {
-		if b := found[name]; wanted[name] && (b == nil || b.problem != "") && g.covers(last.path) {
-			found[name] = last
+func (g *grace) applyToBinaries(found binaries, wanted map[program]bool) time.Duration {
+	for p, last := range g.binaries {
+		if b := found[p]; wanted[p] && (b == nil || b.problem != "") && g.covers(last.path) {
+			found[p] = last
 		}
 	}
 	g.binaries = maps.Clone(found)
-	maps.DeleteFunc(g.binaries, func(_ string, b *binary) bool { return b.problem != "" })
+	maps.DeleteFunc(g.binaries, func(_ program, b *binary) bool { return b.problem != "" })
 
 	g.broken = g.next
 	var ends []time.Duration
@@ -100,12 +99,4 @@ func (g *grace) applyToBinaries(found map[string]*binary, wanted map[string]bool
 		ends = append(ends, max(time.Until(t.end()), time.Millisecond))
 	}
 	return soonest(ends...)
-}
-
-// soonest returns the shortest wait that is not 0, or 0.
-func soonest(waits ...time.Duration) time.Duration {
-	if waits = slices.DeleteFunc(waits, func(d time.Duration) bool { return d == 0 }); len(waits) == 0 {
-		return 0
-	}
-	return slices.Min(waits)
 }

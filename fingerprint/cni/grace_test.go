@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
@@ -14,8 +13,8 @@ func TestGrace(t *testing.T) {
 	const good = `{"cniVersion":"1.0.0","name":"a","type":"absent"}`
 	testenv.FakeTime(t, func(t *testing.T) {
 		dir := testenv.Tree(t, map[string]string{"1.conf": good})
-		cfg := &setting.All{Client: setting.Client{CNIConfigDirs: []string{dir}}}
-		f := newFingerprinter(cfg, nil, newCache())
+		f, s := newFingerprinter(newCache()), settings{runtime: containerd, configDirs: []string{dir}}
+		f.configure(s)
 		want := func(file, invalid string, recheck time.Duration) {
 			t.Helper()
 			result, err := f.Fingerprint(t.Context())
@@ -54,11 +53,11 @@ func TestGrace(t *testing.T) {
 		testenv.Write(t, dir+"/2.conf", "{")
 		want("", "1", 0)
 
-		// A reload makes a new fingerprinter.
+		// A reload gives no grace.
 		testenv.Write(t, dir+"/2.conf", good)
 		want("2.conf", "0", 0)
 		testenv.Write(t, dir+"/2.conf", "{")
-		f = newFingerprinter(cfg, nil, newCache())
+		f.configure(s)
 		want("", "1", 0)
 	})
 }
@@ -66,19 +65,20 @@ func TestGrace(t *testing.T) {
 func TestSTATUSOfAPluginBeingReplacedIsNotBelieved(t *testing.T) {
 	dir := testenv.Tree(t, map[string]string{"a.conf": `{"cniVersion":"1.1.0","name":"a","type":"p"}`})
 	testenv.Script(t, dir+"/p", `echo '{"cniVersion":"1.1.0","supportedVersions":["1.1.0"]}'`)
-	f := newFingerprinter(&setting.All{Client: setting.Client{CNIConfigDirs: []string{dir}, CNIPath: []string{dir}}}, nil, newCache()).(*fingerprinter)
+	f := newFingerprinter(newCache())
+	f.configure(settings{runtime: containerd, configDirs: []string{dir}, path: []string{dir}})
 	_, err := f.Fingerprint(t.Context())
 	testenv.Must(t, err)
 
 	testenv.Script(t, dir+"/p", "exit 1")
-	f.checker.due = time.Time{}
+	f.checker.due = nil
 	_, err = f.Fingerprint(t.Context())
 	testenv.Must(t, err)
-	var last verdict
+	var last checkState
 	testenv.Eventually(t, "the check has ended", func() bool {
 		f.checker.mu.Lock()
 		defer f.checker.mu.Unlock()
-		last = *f.checker.verdicts["a"]
+		last = *f.checker.checks[dir+"/a.conf"]
 		return !last.checking
 	})
 	if last.reason != "" {

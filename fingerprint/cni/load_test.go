@@ -31,7 +31,8 @@ func TestCorpus(t *testing.T) {
 			result := m.run()
 			if rows["error"] != "" {
 				wantWarnings(t, result, path+": "+causes[filepath.Base(path)])
-				if diff := cmp.Diff(map[string]string{"cni.invalid_files": "1"}, result.Facts); diff != "" {
+				delete(result.Facts, "cni.reason")
+				if diff := cmp.Diff(map[string]string{"cni.invalid_files": "1", "cni.ready": "false"}, result.Facts); diff != "" {
 					t.Error(diff)
 				}
 				return
@@ -55,10 +56,12 @@ func TestCorpus(t *testing.T) {
 				case "delegate_types":
 					wantFact(t, result, prefix+"delegates", want)
 				case "ipam_types":
+					n, err := loadFile(host{}, path)
+					testenv.Must(t, err)
 					var got []string
-					for _, reason := range strings.Split(result.Facts[prefix+"reason"], "; ") {
-						if rest, ok := strings.CutPrefix(reason, `IPAM plugin "`); ok {
-							got = append(got, strings.TrimSuffix(rest, `" is not on cni_path`))
+					for _, plugin := range n.Plugins {
+						if name := plugin.Network.IPAM.Type; name != "" {
+							got = append(got, name)
 						}
 					}
 					if strings.Join(got, ",") != want {
@@ -84,16 +87,19 @@ func agreeWithLibcni(t *testing.T, path string) {
 		}
 	}
 	refused := wantErr != nil || utils.ValidateNetworkName(want.Name) != nil
-	got, err := loadFile(path)
+	got, err := loadFile(host{}, path)
+	if err == nil {
+		err = checkName(got.Name)
+	}
 	if refused != (err != nil) {
 		t.Fatalf("libcni says %v, and whorl says %v", wantErr, err)
 	}
 	if !refused {
 		describe := func(list *libcni.NetworkConfigList) string {
-			return fmt.Sprint(list.Name, " ", newNetwork(path, list).needs())
+			return fmt.Sprint(list.Name, " ", list.CNIVersion, newNetwork(path, list, 0).chain())
 		}
-		if describe(got) != describe(want) {
-			t.Errorf("loaded %s, and libcni loads %s", describe(got), describe(want))
+		if describe(got.NetworkConfigList) != describe(want) {
+			t.Errorf("loaded %s, and libcni loads %s", describe(got.NetworkConfigList), describe(want))
 		}
 	}
 }
@@ -179,8 +185,8 @@ func TestThingsThatAreNotConfigFiles(t *testing.T) {
 
 	result := m.run()
 	wantWarnings(t, result, "1.conf: is a FIFO", "2.conf: is a device", "3.conf: is a link to a missing file",
-		"4.conf: is a folder", "5.conf: is larger than", "pipe: not a directory", "inner/1.conf: is a FIFO", "big: its files together")
-	wantFact(t, result, "cni.invalid_files", "8")
+		"5.conf: is larger than", "pipe: not a directory", "inner/1.conf: is a FIFO", "big: its files together")
+	wantFact(t, result, "cni.invalid_files", "7")
 	wantFact(t, result, "cni.network.good.plugins", "a")
 }
 
@@ -205,7 +211,7 @@ func TestExtensions(t *testing.T) {
 		"a.CONF": ".conf", "a.ConfList": ".conflist", "a.JSON": ".json", "a.conflst": ".conflist", "a.configlist": ".conflist",
 		"a.config": ".conf", "a.conf\u00a0": ".conf", "a.jsonc": ".json",
 
-		"a.conf~": "", "a.conflist~": "", ".a.conf.swp": "", "#a.conf#": "", "#a.conflist#": "", ".#a.conf": "", "4913": "",
+		"a.conf~": "", "a.conflist~": "", ".a.conf.swp": "", "#a.conf#": "", "#a.conflist#": "", "4913": "",
 		"a.conf.bak": "", "a.conflist.dpkg-old": "", "a.conflist.cilium_bak": "", "a.conf.tmp": "", "a.conflist.1": "",
 		"a.conf_": "", "calico-kubeconfig": "", "a.kubeconfig": "", "cni.lock": "", "README.md": "",
 	} {

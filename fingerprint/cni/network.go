@@ -3,7 +3,10 @@ package cni
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
+	"fmt"
 
 	"github.com/containernetworking/cni/libcni"
 	"github.com/containernetworking/cni/pkg/types"
@@ -15,38 +18,16 @@ const oldestVersion = "0.1.0"
 // network is one loaded file.
 type network struct {
 	*libcni.NetworkConfigList
-	file      string
-	version   string   // the one that a runtime will speak
-	offered   []string // cniVersions, as written
-	chain     []need   // each plugin, followed by its IPAM plugin
-	delegates []need   // what Multus calls in turn
+	file    string
+	inlined int      // how many of its plugins are in the file itself
+	version string   // the one that a runtime will speak
+	offered []string // cniVersions, as written
 }
 
-// need is a binary that a network calls, and the CNI version it is called with.
-type need struct {
-	name    string
-	role    role
-	version string
-}
-
-type role string
-
-const (
-	rolePlugin   role = "plugin"
-	roleIPAM     role = "IPAM plugin"
-	roleDelegate role = "delegate plugin"
-)
-
-func newNetwork(file string, list *libcni.NetworkConfigList) network {
-	n := network{NetworkConfigList: list, file: file, version: cmp.Or(list.CNIVersion, oldestVersion)}
-	for _, plugin := range list.Plugins {
-		n.chain = appendNeeds(n.chain, plugin.Network, rolePlugin, n.version)
-		if plugin.Network.Type == "multus" {
-			n.delegates = append(n.delegates, multusDelegates(plugin.Bytes, n.version)...)
-		}
-	}
+func newNetwork(file string, list *libcni.NetworkConfigList, inlined int) network {
+	n := network{NetworkConfigList: list, file: file, inlined: inlined, version: cmp.Or(list.CNIVersion, oldestVersion)}
 	// libcni keeps only its choice. Few files have the key, so look before parsing again.
-	if bytes.Contains(list.Bytes, []byte(`"cniVersions"`)) {
+	if isList(file) && bytes.Contains(list.Bytes, []byte(`"cniVersions"`)) {
 		var conf struct{ CNIVersions []string }
 		if json.Unmarshal(list.Bytes, &conf) == nil {
 			n.offered = conf.CNIVersions
@@ -55,45 +36,28 @@ func newNetwork(file string, list *libcni.NetworkConfigList) network {
 	return n
 }
 
-// multusDelegates reads the networks written inside a Multus config. Each is one
-// plugin or a list. A shape that does not fit is left for Multus to check.
-func multusDelegates(data []byte, version string) []need {
-	var conf struct {
-		Delegates []struct {
-			types.PluginConf
-			Plugins []types.PluginConf
-		}
+// chain names each plugin, followed by its IPAM plugin.
+func (n network) chain() []string {
+	var names []string
+	for _, plugin := range n.Plugins {
+		names = appendNames(names, plugin.Network)
 	}
-	if json.Unmarshal(data, &conf) != nil {
-		return nil
-	}
-	var needs []need
-	for _, delegate := range conf.Delegates {
-		for _, plugin := range append(delegate.Plugins, delegate.PluginConf) {
-			if plugin.Type != "" {
-				needs = appendNeeds(needs, &plugin, roleDelegate, cmp.Or(delegate.CNIVersion, version))
-			}
-		}
-	}
-	return needs
+	return names
 }
 
-func appendNeeds(needs []need, plugin *types.PluginConf, as role, version string) []need {
-	needs = append(needs, need{plugin.Type, as, version})
-	if plugin.IPAM.Type != "" {
-		needs = append(needs, need{plugin.IPAM.Type, roleIPAM, version})
+func appendNames(names []string, plugin *types.PluginConf) []string {
+	if names = append(names, plugin.Type); plugin.IPAM.Type != "" {
+		names = append(names, plugin.IPAM.Type)
 	}
-	return needs
+	return names
 }
 
-func (n network) needs() []need {
-	return append(n.chain[:len(n.chain):len(n.chain)], n.delegates...)
-}
-
-func names(needs []need) []string {
-	list := make([]string, len(needs))
-	for i, need := range needs {
-		list[i] = need.name
+// digest covers what a runtime takes from the config, and not its layout or its file's name.
+func (n network) digest() string {
+	hash := sha256.New()
+	fmt.Fprintf(hash, "%q %q %q %t %t", n.Name, n.version, n.offered, n.DisableCheck, n.DisableGC)
+	for _, plugin := range n.Plugins {
+		hash.Write(plugin.Bytes)
 	}
-	return list
+	return hex.EncodeToString(hash.Sum(nil)[:6])
 }

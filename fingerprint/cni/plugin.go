@@ -4,53 +4,54 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/fingerprint"
-	"github.com/whorl-agent/whorl/internal/hclfile"
-	"github.com/whorl-agent/whorl/internal/setting"
 )
 
-// Plugin declares the source and its block, cni_network "NAME" { ... }.
+// Plugin declares the source and its blocks, cni { ... } and cni_network "NAME" { ... }.
 func Plugin() fingerprint.Plugin {
 	return fingerprint.Plugin{
 		Name:     "cni",
 		Prefixes: []string{"cni.", "plugins.cni."},
-		Blocks:   []string{"cni_network"},
+		Blocks:   []string{"cni", "cni_network"},
 		New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
-			f := &fingerprinter{cache: newCache(), wake: make(chan struct{}, 1)}
+			f := newFingerprinter(newCache())
 			return f, f.Reload(s)
 		},
 	}
 }
 
-// Reload keeps only the cache of what binaries answered.
+func newFingerprinter(cache *answerCache) *fingerprinter {
+	wake := make(chan struct{}, 1)
+	return &fingerprinter{cache: cache, attacher: newAttacher(wake), wake: wake}
+}
+
+// Reload keeps only what binaries answered, and the results of attach tests.
 func (f *fingerprinter) Reload(s fingerprint.Settings) error {
-	networks := setting.Drafts[*setting.Probe]{}
-	err := s.Decode(hclfile.Fields{"cni_network": hclfile.Labelled(func(block hclfile.Value) {
-		if name := block.Key; !setting.MadeOf(name, setting.Alphanumerics+"_.-") || !setting.MadeOf(name[:1], setting.Alphanumerics) {
-			block.Errorf(`cni_network %q is not a CNI network's name; use the "name" in the network's file`, name)
-		}
-		block.Decode(hclfile.Fields{"ready": setting.Ready(networks.Open(block, nil))})
-	})})
-	probes := map[string]setting.Probe{}
-	for _, name := range networks.Labels() {
-		if network := networks[name]; network.Value == nil {
-			network.At.Errorf(`cni_network %q has no probe; add ready { socket = "..." }, or command, tcp or http`, name)
-		} else {
-			probes[name] = *network.Value
-		}
-	}
-	f.configure(setting.Of(s), probes)
+	decoded, err := decodeSettings(s)
+	f.configure(decoded)
 	return err
 }
 
-func (f *fingerprinter) configure(cfg *setting.All, probes map[string]setting.Probe) {
-	f.root, f.configDirs, f.path = cfg.Root, cfg.Client.CNIConfigDirs, cfg.Client.CNIPath
-	f.grace, f.checker = grace{}, newChecker(probes, f.wake)
+func (f *fingerprinter) configure(s settings) {
+	// A path that the last run found may hang, and must not keep the source from running.
+	f.settings, f.grace, f.checker, f.found.paths = s, grace{}, newChecker(f.wake), nil
+	f.attacher.reload()
 }
 
-// Persist keeps the cache in stateDir until Release.
+// Persist keeps the cache in stateDir until Release, and undoes the attach tests that
+// an earlier agent did not finish.
 func (f *fingerprinter) Persist(stateDir string, log hclog.Logger) error {
+	f.attacher.activate()
 	return f.cache.Persist(stateDir, log)
 }
 
 // Release stops writing in stateDir.
-func (f *fingerprinter) Release() { f.cache.Release() }
+func (f *fingerprinter) Release() {
+	f.attacher.stop()
+	f.cache.Release()
+}
+
+// Close ends the attach tests under way.
+func (f *fingerprinter) Close() error {
+	f.attacher.stop()
+	return nil
+}

@@ -2,22 +2,21 @@ package cni
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 	"time"
+	"unicode"
 
 	"github.com/containernetworking/cni/pkg/invoke"
-	"github.com/containernetworking/cni/pkg/types"
 	"github.com/containernetworking/cni/pkg/version"
 
-	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/subprocess"
 )
 
@@ -48,14 +47,17 @@ const (
 	notStarted               // costs nothing to try again, as with ETXTBSY
 	failed
 	timedOut
+	silent // it exited 0 with no banner, which may have been lost
 )
+
+var errNoBanner = errors.New("it printed nothing")
 
 // queryBinary asks a binary for its release and CNI versions. An error says nothing
 // about the binary: the run was cancelled, or this process ran out of something.
-func queryBinary(ctx context.Context, path string, reference bool) (queryResult, error) {
+func queryBinary(ctx context.Context, b *binary) (queryResult, error) {
 	limited, cancel := context.WithTimeout(ctx, runTimeout)
 	defer cancel()
-	found, err := ask(limited, path, reference)
+	found, err := ask(limited, b)
 
 	result := queryResult{answer: found}
 	errno, isErrno := errors.AsType[syscall.Errno](err)
@@ -66,6 +68,8 @@ func queryBinary(ctx context.Context, path string, reference bool) (queryResult,
 		return queryResult{}, context.Cause(ctx)
 	case cannotSpawn(err):
 		return queryResult{}, err
+	case errors.Is(err, errNoBanner):
+		result.status = silent
 	case limited.Err() != nil:
 		result.status, result.problem = timedOut, fmt.Sprintf("gave no answer within %s", runTimeout)
 	case isErrno:
@@ -79,33 +83,39 @@ func queryBinary(ctx context.Context, path string, reference bool) (queryResult,
 	return result, nil
 }
 
-// cannotSpawn reports whether this process is out of descriptors, memory or processes.
-func cannotSpawn(err error) bool { return files.Exhausted(err) || errors.Is(err, syscall.EAGAIN) }
-
 // ask executes a reference plugin once, since its banner lists the very versions
 // that VERSION would. Any other plugin need only answer VERSION, so that
 // goes first.
-func ask(ctx context.Context, path string, reference bool) (answer, error) {
-	if !reference {
-		protocols, err := askProtocols(ctx, path)
+func ask(ctx context.Context, b *binary) (answer, error) {
+	name := filepath.Base(b.path)
+	runner := &pluginExec{binaries: map[string]*binary{name: b}}
+	if !isReference(name) {
+		protocols, err := askProtocols(ctx, runner, b.path)
 		if err != nil {
 			return answer{}, err
 		}
-		banner, err := askBanner(ctx, path)
+		if actsWithoutCommand(name) {
+			return answer{Release: unknownRelease, Protocols: protocols}, nil
+		}
+		banner, err := askBanner(ctx, runner, b.path)
 		return answer{Release: banner.Release, Protocols: protocols}, err
 	}
-	found, err := askBanner(ctx, path)
+	found, err := askBanner(ctx, runner, b.path)
 	if len(found.Protocols) == 0 {
 		var versionErr error
-		if found.Protocols, versionErr = askProtocols(ctx, path); versionErr != nil {
+		if found.Protocols, versionErr = askProtocols(ctx, runner, b.path); versionErr != nil {
 			return answer{}, versionErr
 		}
 	}
 	return found, err
 }
 
-func askProtocols(ctx context.Context, path string) ([]string, error) {
-	info, err := invoke.GetVersionInfo(ctx, path, &boundedExec{})
+// actsWithoutCommand is true of Azure's plugins, which take the node's CNI lock for
+// anything but VERSION.
+func actsWithoutCommand(name string) bool { return strings.HasPrefix(name, "azure-") }
+
+func askProtocols(ctx context.Context, runner *pluginExec, path string) ([]string, error) {
+	info, err := invoke.GetVersionInfo(ctx, path, runner)
 	if err != nil {
 		return nil, err
 	}
@@ -119,40 +129,45 @@ func askProtocols(ctx context.Context, path string) ([]string, error) {
 
 // askBanner runs a binary with no command. Refusing that is no error: an error
 // means that the binary did not get to finish.
-func askBanner(ctx context.Context, path string) (answer, error) {
+func askBanner(ctx context.Context, runner *pluginExec, path string) (answer, error) {
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "CNI_") })
-	out, err := subprocess.Run(ctx, subprocess.Command{Argv: []string{path}, Env: env})
+	out, err := runner.run(ctx, path, nil, env)
 	if err != nil {
 		if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Exited() {
 			err = nil
 		}
 		return answer{Release: unknownRelease}, err
 	}
-	if len(out.Stderr) == 0 {
+	switch {
+	case len(out.Stderr) > 0:
+		return parseBanner(string(out.Stderr)), nil
+	case len(out.Stdout) > 0:
 		return parseBanner(string(out.Stdout)), nil
 	}
-	return parseBanner(string(out.Stderr)), nil
+	return answer{Release: unknownRelease}, errNoBanner
 }
 
-// parseBanner takes the release from the first line only, because the second
-// lists protocol versions, which look the same.
+// parseBanner takes the release from the first line, or from a later one that starts
+// with "version". The list of protocol versions looks the same, and is left out.
 func parseBanner(text string) answer {
 	const protocolsLabel = "CNI protocol versions supported: "
-	found := answer{Release: unknownRelease}
-	first, rest, _ := strings.Cut(text, "\n")
-	first, _, _ = strings.Cut(first, protocolsLabel)
-
 	release := regexp.MustCompile(`^v?\d{1,9}\.\d{1,9}(\.\d{1,9})?([-+~][\w.+~-]{1,64})?$`)
-	for word := range strings.FieldsSeq(first) {
-		if word = strings.Trim(word, "(),"); release.MatchString(word) {
-			found.Release = word
-			break
-		}
-	}
-	if list, ok := strings.CutPrefix(strings.TrimSpace(rest), protocolsLabel); ok {
-		if protocols := strings.Split(list, ", "); areVersions(protocols) {
+	found := answer{Release: unknownRelease}
+	first := true
+	for line := range strings.Lines(text) {
+		line, list, _ := strings.Cut(line, protocolsLabel)
+		if protocols := strings.Split(strings.TrimSpace(list), ", "); !first && areVersions(protocols) {
 			found.Protocols = protocols
 		}
+		words := strings.FieldsFunc(line, func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune("(),", r) })
+		if len(words) == 0 {
+			continue
+		}
+		if i := slices.IndexFunc(words, release.MatchString); i >= 0 && found.Release == unknownRelease &&
+			(first || i == 1 && strings.EqualFold(strings.TrimSuffix(words[0], ":"), "version")) {
+			found.Release = words[i]
+		}
+		first = false
 	}
 	return found
 }
@@ -177,22 +192,4 @@ func explainStart(errno syscall.Errno) string {
 	default:
 		return errno.Error()
 	}
-}
-
-// boundedExec has libcni run plugins within the limits of package subprocess.
-type boundedExec struct{ version.PluginDecoder }
-
-func (*boundedExec) ExecPlugin(ctx context.Context, path string, stdin []byte, env []string) ([]byte, error) {
-	out, err := subprocess.Run(ctx, subprocess.Command{Argv: []string{path}, Env: env, Stdin: stdin})
-	if _, exited := errors.AsType[*exec.ExitError](err); exited {
-		var reported types.Error
-		if json.Unmarshal(out.Stdout, &reported) == nil && reported.Msg != "" {
-			return nil, &reported
-		}
-	}
-	return out.Stdout, err
-}
-
-func (*boundedExec) FindInPath(plugin string, paths []string) (string, error) {
-	return invoke.FindInPath(plugin, paths)
 }

@@ -22,7 +22,7 @@ func TestPluginsBuiltFromSource(t *testing.T) { checkRealPlugins(t, testenv.Buil
 func checkRealPlugins(t *testing.T, dir string) {
 	m := newMachine(t)
 	m.cfg.Client.CNIPath = []string{dir}
-	m.file("n.conflist", `{"cniVersion":"1.0.0","name":"n","plugins":[{"type":"bridge","ipam":{"type":"host-local"}},{"type":"portmap"}]}`)
+	m.file("n.conflist", `{"cniVersion":"1.0.0","name":"n","plugins":[{"type":"bridge","ipam":{"type":"host-local","subnet":"10.9.0.0/24"}},{"type":"portmap"}]}`)
 	m.file("future.conf", `{"cniVersion":"9.0.0","name":"future","type":"bridge"}`)
 
 	result := m.run()
@@ -49,6 +49,8 @@ func TestRelease(t *testing.T) {
 		"CNI Plugin flannel version v1.2.0-flannel1 (linux/amd64)":                           "v1.2.0-flannel1",
 		"Some plugin 1.14.0 go version go1.20.4":                                             "1.14.0",
 		`{"cniVersion": "1.0.0"}`:                                                            "unknown",
+		"CNI some plugin\nversion: 1.3.1\ncommit: 2.0\n":                                     "1.3.1",
+		"CNI some plugin\nneeds kernel 5.4\n":                                                "unknown",
 		"listening on 192.0.2.1":                                                             "unknown",
 	} {
 		if got := parseBanner(text).Release; got != want {
@@ -60,8 +62,9 @@ func TestRelease(t *testing.T) {
 // Early portmap, and plugins modelled on it, list "" for a config with no version.
 func TestEmptyVersionAmongAPluginsProtocols(t *testing.T) {
 	m := newMachine(t)
+	m.plugin("first", speaks)
 	m.plugin("portmap", `[ "$CNI_COMMAND" = VERSION ] && echo '{"cniVersion":"1.0.0","supportedVersions":["","0.1.0","1.0.0"]}'`)
-	m.file("n.conflist", conflist("n", "portmap"))
+	m.file("n.conflist", conflist("n", "first", "portmap"))
 	result := m.run()
 	wantFact(t, result, "cni.network.n.ready", "true")
 	wantFact(t, result, "cni.plugin.portmap.protocols", "0.1.0,1.0.0")
@@ -71,18 +74,18 @@ func TestWhatIsExecuted(t *testing.T) {
 	t.Setenv("CNI_COMMAND", "ADD") // the agent's own must not reach a plugin
 	m := newMachine(t)
 	m.plugin("bridge", `[ -z "$CNI_COMMAND" ] && `+banner)
-	m.plugin("ptp", speaks)
+	m.plugin("loopback", speaks)
 	m.plugin("named", speaks)
 	m.plugin("install", speaks)
 	m.file("a.conflist", conflist("a", "named", "bridge"))
-	m.file("b.conflist", conflist("b", "named", "ptp"))
+	m.file("b.conflist", conflist("b", "named", "loopback"))
 
 	m.run()
 	result := m.run()
 	wantFact(t, result, "cni.network.a.ready", "true")
 	wantFact(t, result, "cni.network.b.ready", "true")
 	wantFact(t, result, "plugins.cni.version.bridge", "v1.10.0")
-	for name, want := range map[string]int{"bridge": 1, "ptp": 2, "named": 2, "install": 0} {
+	for name, want := range map[string]int{"bridge": 1, "loopback": 2, "named": 2, "install": 0} {
 		if got := m.executions(name); got != want {
 			t.Errorf("%s was executed %d times, want %d", name, got, want)
 		}
@@ -157,7 +160,7 @@ func TestCancelledRunLeavesNoMark(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan error, 1)
 	go func() {
-		_, err := newFingerprinter(m.cfg, m.probes, m.cache).Fingerprint(ctx)
+		_, err := m.fingerprinter().Fingerprint(ctx)
 		ended <- err
 	}()
 	testenv.Eventually(t, "the plugin has started", func() bool { return m.executions("a") > 0 })

@@ -1,0 +1,292 @@
+package cni
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/whorl-agent/whorl/internal/retry"
+)
+
+const (
+	// attachTimeout bounds a list's ADD, and then its DEL.
+	attachTimeout = 30 * time.Second
+	maxAttaching  = 8
+	// attachWait is for a run whose caller would not see a later result.
+	attachWait = 2 * time.Second
+	// An ADD that is no longer wanted gets addGrace to finish, which is cleaner than
+	// a kill. When the agent stops, the DEL must end within stopGrace too.
+	addGrace  = 500 * time.Millisecond
+	stopGrace = 2 * time.Second
+
+	attachDir = "cni-attach" // in state_dir
+)
+
+// attacher runs attach tests in the background, and the DELs that earlier ones still need.
+type attacher struct {
+	wake    chan<- struct{}
+	running chan struct{}
+	timeout time.Duration
+
+	mu      sync.Mutex
+	jobs    *jobs                   // nil until there is one, and after stop
+	active  bool                    // the process is the active agent
+	tests   map[string]*attachState // by the candidate's key
+	undone  map[string]string       // why the DEL failed, by the attachment's directory
+	cleanup schedule
+}
+
+type attachState struct {
+	schedule
+	inputs   string
+	verdict  verdict
+	reloaded bool // since its last test began
+	cancel   context.CancelFunc
+}
+
+func newAttacher(wake chan<- struct{}) *attacher {
+	return &attacher{
+		wake: wake, running: make(chan struct{}, maxAttaching), timeout: attachTimeout, undone: map[string]string{},
+		cleanup: schedule{backoff: retry.Backoff{First: firstRetry, Max: lastRetry}},
+	}
+}
+
+// activate has the next run look for what an earlier agent left.
+func (a *attacher) activate() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.active = true
+	a.cleanup.dueIn(0)
+}
+
+// reload makes every test due. Its last result stands meanwhile.
+func (a *attacher) reload() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, state := range a.tests {
+		state.reloaded = true
+		state.dueIn(0)
+	}
+	if len(a.undone) > 0 {
+		a.cleanup.dueIn(0)
+	}
+}
+
+// stop ends the jobs under way. A DEL that takes too long is left to the next agent.
+func (a *attacher) stop() {
+	a.mu.Lock()
+	j := a.jobs
+	a.jobs, a.active = nil, false
+	a.mu.Unlock()
+	if j != nil {
+		j.stop()
+		waitAtMost(context.Background(), &j.WaitGroup, stopGrace+addGrace)
+	}
+}
+
+// apply starts the tests that are due, and adds the last results to the targets' verdicts.
+// It returns when to ask again, and warnings.
+func (a *attacher) apply(ctx context.Context, s settings, targets []target) (next time.Duration, warnings []string) {
+	targets = slices.DeleteFunc(targets, func(t target) bool {
+		if len(t.runnable().Plugins) == 0 {
+			t.untestable = "ignore_plugins names all its plugins"
+		}
+		if t.untestable != "" {
+			warnings = append(warnings, fmt.Sprintf("%s: gets no attach test, because %s; set attach_test = false in cni_network %q", t.file, t.untestable, t.Name))
+		}
+		return t.untestable != ""
+	})
+	var started sync.WaitGroup
+	if active := a.start(filepath.Join(s.stateDir, attachDir), targets, &started); len(targets) > 0 && (!active || !s.watching) {
+		waitAtMost(ctx, &started, attachWait)
+	}
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, t := range targets {
+		state := a.tests[t.key]
+		v := state.verdict
+		if v.unknown && v.doubt == "" && (!a.active || !s.watching) {
+			v.doubt = fmt.Sprintf("its attach test has not ended within %s", attachWait)
+		}
+		t.verdict, next = t.verdict.and(v), soonest(next, state.wait())
+	}
+	for _, dir := range slices.Sorted(maps.Keys(a.undone)) {
+		warnings = append(warnings, fmt.Sprintf("%s: the DEL of an attach test failed, and is tried again: %s; to give up, remove this directory", dir, a.undone[dir]))
+	}
+	return soonest(next, a.cleanup.wait()), warnings
+}
+
+func (a *attacher) start(dir string, targets []target, started *sync.WaitGroup) (active bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.jobs == nil {
+		a.jobs = &jobs{}
+		a.jobs.ctx, a.jobs.stop = context.WithCancel(context.Background())
+	}
+	j := a.jobs
+	if a.cleanup.begin() {
+		j.Go(func() { a.deleteLeftovers(j.ctx, dir) })
+	}
+	current := make(map[string]*attachState, len(targets))
+	for _, t := range targets {
+		state, inputs := a.tests[t.key], t.inputs()
+		if state == nil || state.inputs != inputs {
+			state = &attachState{inputs: inputs, verdict: undecided("")}
+			state.dueIn(0)
+		}
+		if current[t.key] = state; !state.begin() {
+			continue
+		}
+		if state.reloaded || state.cancel == nil {
+			state.backoff = retry.Backoff{First: min(t.settings.interval, t.settings.attachInterval), Max: t.settings.attachInterval}
+		}
+		wanted, cancel := context.WithCancel(j.ctx)
+		reloaded := state.reloaded
+		state.cancel, state.reloaded = cancel, false
+		started.Add(1)
+		j.Go(func() {
+			defer started.Done()
+			defer cancel()
+			v, told := a.test(wanted, j.ctx, filepath.Join(dir, fmt.Sprintf("%.200s-%s", t.Name, t.digest())), t)
+			a.finish(state, t, v, told && t.isUnchanged(), reloaded)
+		})
+	}
+	for key, state := range a.tests {
+		if current[key] != state {
+			state.cancel()
+		}
+	}
+	a.tests = current
+	return a.active
+}
+
+func (a *attacher) finish(state *attachState, t target, v verdict, told, reloaded bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	defer notify(a.wake)
+	state.running = false
+	// The first reason stays until a reload: a plugin's words may include a time, and facts must not drift.
+	if told && (reloaded || state.verdict.reason == "" || v == verdict{}) {
+		state.verdict = v
+	}
+	if told && v == (verdict{}) {
+		state.backoff.Reset()
+		state.dueIn(t.settings.attachInterval)
+	} else {
+		state.dueIn(state.backoff.Next())
+	}
+}
+
+// test runs an ADD and its DEL. It has told nothing if it was no longer wanted.
+func (a *attacher) test(wanted, alive context.Context, dir string, t target) (v verdict, told bool) {
+	select {
+	case a.running <- struct{}{}:
+		defer func() { <-a.running }()
+	case <-wanted.Done():
+		return v, false
+	}
+	err := a.withAttachment(wanted, alive, dir, func(at *attachment) error {
+		ns, err := newScratchNetns(nil)
+		if err != nil {
+			return err
+		}
+		defer ns.Close()
+		ctx, cancel := a.limit(wanted, addGrace)
+		defer cancel()
+		reason, err := at.add(ctx, t, ns)
+		if reason != "" {
+			v.reason = "the attach test failed: " + reason
+		}
+		if at.needsDelete() {
+			ctx, cancel := a.limit(alive, stopGrace)
+			defer cancel()
+			a.noteDelete(dir, at.delete(ctx, ns))
+		}
+		return err
+	})
+	if err != nil {
+		v = undecided("its attach test cannot run: " + err.Error())
+	}
+	return v, wanted.Err() == nil
+}
+
+// withAttachment deletes what an earlier test left in dir, and only then calls work. So
+// a DEL that keeps failing costs one address, and not one for each test.
+func (a *attacher) withAttachment(wanted, alive context.Context, dir string, work func(*attachment) error) error {
+	locking, cancel := context.WithTimeout(wanted, 3*a.timeout)
+	defer cancel()
+	at, err := lockAttachment(locking, dir)
+	if err != nil {
+		return err
+	}
+	defer at.unlock()
+	ctx, cancel := a.limit(alive, stopGrace)
+	defer cancel()
+	err = at.deleteLeftover(ctx)
+	if a.noteDelete(dir, err); err != nil {
+		return errors.New("the DEL of the last one keeps failing")
+	}
+	if wanted.Err() != nil {
+		return wanted.Err()
+	}
+	return work(at)
+}
+
+// limit returns a context that ends after the timeout, or a grace after parent does.
+func (a *attacher) limit(parent context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeoutCause(context.Background(), a.timeout, fmt.Errorf("no answer within %s", a.timeout))
+	go func() {
+		select {
+		case <-parent.Done():
+			retry.Sleep(ctx, grace)
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, cancel
+}
+
+func (a *attacher) noteDelete(dir string, err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	_, known := a.undone[dir]
+	switch {
+	case err == nil:
+		delete(a.undone, dir)
+	case !known:
+		a.undone[dir] = err.Error()
+		a.cleanup.dueIn(firstRetry)
+	}
+}
+
+// deleteLeftovers covers networks that have changed or gone, or are no longer tested.
+func (a *attacher) deleteLeftovers(ctx context.Context, dir string) {
+	entries, _ := os.ReadDir(dir) // it is missing unless a test has run
+	present := map[string]bool{}
+	for _, entry := range entries {
+		if path := filepath.Join(dir, entry.Name()); entry.IsDir() && ctx.Err() == nil {
+			present[path] = true
+			a.noteDelete(path, a.withAttachment(ctx, ctx, path, func(*attachment) error { return nil }))
+		}
+	}
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if len(present)+len(a.undone) > 0 || !a.cleanup.due.IsZero() {
+		defer notify(a.wake)
+	}
+	a.cleanup.running = false
+	maps.DeleteFunc(a.undone, func(path, _ string) bool { return !present[path] })
+	if len(a.undone) > 0 {
+		a.cleanup.dueIn(a.cleanup.backoff.Next())
+	} else {
+		a.cleanup.backoff.Reset()
+	}
+}

@@ -1,0 +1,160 @@
+package cni
+
+import (
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/whorl-agent/whorl/internal/hclfile"
+)
+
+// selection is what one runtime makes of the config files.
+type selection struct {
+	settings
+	files    []configFile          // in order
+	byFile   map[string]*candidate // those that the runtime may use
+	networks []*candidate          // one for each name
+	invalid  int
+	warnings []string
+}
+
+// newSelection inspects the files that may be chosen. No plugin of any other is executed.
+func newSelection(in *inspector) *selection {
+	s := &selection{settings: in.settings, files: in.files, byFile: map[string]*candidate{}}
+	podFiles, named := s.podFiles(), map[string]bool{}
+	for i, f := range s.files {
+		if f.err != nil {
+			continue
+		}
+		if f.Name == "" && s.runtime == crio {
+			list := *f.NetworkConfigList
+			list.Name = filepath.Base(f.file)
+			f.NetworkConfigList, s.files[i].NetworkConfigList = &list, &list
+		}
+		usable := checkName(f.Name) == nil
+		if s.runtime == crio || usable && (!named[f.Name] || s.runtime == containerd && len(podFiles) > 0 && podFiles[0].file == f.file) {
+			s.byFile[f.file], named[f.Name] = in.inspect(f.network, nil, ""), true
+		}
+	}
+	return s
+}
+
+// podFiles returns the files of the one directory that containerd or CRI-O reads: the first
+// that has any. Nomad's counts only if it is the only one.
+func (s *selection) podFiles() []configFile {
+	files := s.files
+	for len(files) > 0 {
+		dir := filepath.Dir(files[0].file)
+		end := slices.IndexFunc(files, func(f configFile) bool { return filepath.Dir(f.file) != dir })
+		if end < 0 {
+			end = len(files)
+		}
+		if len(s.configDirs) == 1 || dir != s.host.join(nomadConfigDir) {
+			return files[:end]
+		}
+		files = files[end:]
+	}
+	return nil
+}
+
+// choose picks the file for each name, and counts the files that give no network.
+func (s *selection) choose(found binaries) {
+	chosen := map[string]*candidate{}
+	for _, f := range s.files {
+		c := s.byFile[f.file]
+		if c == nil || checkName(c.Name) != nil {
+			continue
+		}
+		if first := chosen[c.Name]; first == nil || s.runtime == crio && !first.suitsCRIO(found) && c.suitsCRIO(found) {
+			chosen[c.Name] = c
+		}
+	}
+	for _, f := range s.files {
+		if f.err != nil {
+			// Only Nomad stops at any broken file. cni.reason names one that stops containerd.
+			if name := filepath.Base(f.file); s.runtime == nomad || !strings.HasPrefix(name, ".#") && !strings.HasPrefix(name, "..") {
+				s.invalid++
+				s.warnf("%v", f.err)
+			}
+			continue
+		}
+		switch err, c := checkName(f.Name), chosen[f.Name]; {
+		case err != nil && s.runtime != nomad:
+			s.invalid++
+			s.warnf("%s: %v", f.file, err)
+		case err != nil:
+			// Nomad loads it and goes on. Old guides have everyone write this loopback file.
+			if f.Name != "" || f.Plugins[0].Network.Type != "loopback" {
+				s.warnf("%s: %v", f.file, err)
+			}
+		case c.file == f.file:
+			s.networks = append(s.networks, c)
+		case s.runtime == crio && !s.byFile[f.file].suitsCRIO(found) && c.suitsCRIO(found):
+			s.warnf("%s: is passed over for %s, because %s; mend it or remove it", f.file, c.file, s.byFile[f.file].staticVerdict(found).reason)
+		default:
+			s.warnf("%s: is ignored, because %s already defines network %q; remove one, or change its \"name\"", f.file, c.file, f.Name)
+		}
+	}
+}
+
+// suitsCRIO is the test that CRI-O makes of a file, which covers only the list's own plugins.
+func (c *candidate) suitsCRIO(found binaries) bool {
+	return !slices.ContainsFunc(c.needs, func(n need) bool { return n.role == rolePlugin && unmet(n, found[n.program]) != "" })
+}
+
+// podNetwork is the network that containerd or CRI-O gives a pod.
+type podNetwork struct {
+	name      string
+	candidate *candidate
+	verdict   verdict // why there is no candidate
+}
+
+func (s *selection) defaultNetwork(found binaries) podNetwork {
+	files := s.podFiles()
+	for _, f := range files {
+		c := s.byFile[f.file]
+		switch {
+		case isUnreadable(f.err):
+			return podNetwork{verdict: undecided(f.err.Error())}
+		case s.runtime == crio && (f.err != nil || !c.suitsCRIO(found)):
+			continue
+		case f.err != nil:
+			return podNetwork{verdict: verdict{reason: fmt.Sprintf("containerd uses only the first file, and cannot load it: %v", f.err)}}
+		}
+		if err := checkName(f.Name); err != nil {
+			return podNetwork{name: fmt.Sprintf("%.255s", f.Name), verdict: verdict{reason: fmt.Sprintf("%s: %v", f.file, err)}}
+		}
+		return podNetwork{name: f.Name, candidate: c}
+	}
+	if len(files) > 0 {
+		return podNetwork{verdict: verdict{reason: fmt.Sprintf("no file in %s both loads and has its plugins", filepath.Dir(files[0].file))}}
+	}
+	dirs := slices.DeleteFunc(slices.Clone(s.configDirs), func(dir string) bool { return len(s.configDirs) > 1 && dir == s.host.join(nomadConfigDir) })
+	return podNetwork{verdict: verdict{reason: "there is no network in " + strings.Join(dirs, " or ")}}
+}
+
+func (s *selection) warnf(format string, args ...any) {
+	s.warnings = append(s.warnings, fmt.Sprintf(format, args...))
+}
+
+// warnOfUnusedBlocks finds the cni_network blocks that name no network.
+func (s *selection) warnOfUnusedBlocks(candidates []*candidate) {
+	var names []string
+	for _, label := range slices.Sorted(maps.Keys(s.blocks)) {
+		if names == nil {
+			for _, c := range candidates {
+				names = append(names, c.Name)
+			}
+		}
+		if label == everyNetwork || slices.Contains(names, label) {
+			continue
+		}
+		remedy := `use the "name" in the network's file`
+		if meant, ok := hclfile.NearMiss(label, names); ok {
+			remedy = fmt.Sprintf("did you mean %q?", meant)
+		}
+		s.warnf("cni_network %q has no effect, because no network has that name; %s", label, remedy)
+	}
+}
