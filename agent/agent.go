@@ -38,6 +38,7 @@ import (
 	"github.com/whorl-agent/whorl/internal/httpapi"
 	"github.com/whorl-agent/whorl/internal/instance"
 	"github.com/whorl-agent/whorl/internal/kmsg"
+	"github.com/whorl-agent/whorl/internal/rules"
 	"github.com/whorl-agent/whorl/internal/watch"
 )
 
@@ -84,6 +85,7 @@ type Agent struct {
 	log        hclog.Logger
 	sources    *sources
 	manager    *client.FingerprintManager
+	judge      rules.Judge
 	watcher    *watch.Watcher
 	server     *httpapi.Server
 	listeners  *instance.Listeners

@@ -18,6 +18,7 @@ import (
 	"github.com/whorl-agent/whorl/internal/fleet"
 	"github.com/whorl-agent/whorl/internal/fleet/rollout"
 	"github.com/whorl-agent/whorl/internal/publish"
+	"github.com/whorl-agent/whorl/internal/rules"
 )
 
 // A controller acts on the facts. Only the active agent has any.
@@ -59,12 +60,18 @@ type controllers struct {
 	store   *client.Store
 	log     hclog.Logger
 	refresh func(source, trigger string)
+	rejudge func(trigger string)
+	machine *sources
+
+	judge      *rules.Judge
+	judgeSaver *rules.Saver
 
 	// Those that later ones, or the agent, use directly.
 	publishers *publish.Publishers
 	daemons    *daemon.Supervisor
 	member     *fleet.Member
 	rollouts   *rollout.Worker
+	conditions conditionController
 
 	all   []controller  // in the order of the list
 	begun chan struct{} // closes once all are open and configured
@@ -111,6 +118,9 @@ func (c *controllers) configure(cfg *config.Config) {
 func (c *controllers) close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.judgeSaver != nil {
+		defer c.judgeSaver.Close()
+	}
 	if c.closed = true; !c.configured {
 		return
 	}

@@ -29,6 +29,7 @@ func controllerList() []controllerEntry {
 		{open: openIMEXPeers, source: "imex_peers", prefixes: []string{"imex.peers", "imex.ready"}, used: func(cfg *config.Config) bool { return cfg.IMEX != nil }},
 		{open: openRollouts, source: "package", used: func(cfg *config.Config) bool { return cfg.Fleet.AllowRollouts }},
 		{open: openNomad, source: "nomad", used: reportsNomad},
+		{open: openConditions},
 		{open: openPublishers},
 	}
 }
@@ -139,7 +140,7 @@ func (r rolloutController) leftBehind(ctx context.Context) (warnings []string) {
 type publishController struct{ *publish.Publishers }
 
 func openPublishers(c *controllers, cfg *config.Config) (_ controller, err error) {
-	c.publishers, err = publish.Open(cfg.StateDir, builtin.Publishers(), c.store, conditionController{}, c.log)
+	c.publishers, err = publish.Open(cfg.StateDir, builtin.Publishers(), c.store, c.conditions, c.log)
 	return publishController{c.publishers}, err
 }
 

@@ -94,7 +94,7 @@ func (a *Agent) swap(next setup) {
 // plan lists the sources of the config in effect.
 func (a *Agent) plan() client.Plan {
 	plan := a.sources.configure(a.config)
-	plan.ConfigError = a.configError
+	plan.ConfigError, plan.Judge = a.configError, a.judge.For(a.config.Rules)
 	plan.Sources = append(plan.Sources, a.controllers.Load().sources(a.config)...)
 	return plan
 }

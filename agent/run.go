@@ -82,13 +82,18 @@ func (a *Agent) activate(ctx context.Context, warm bool) (*client.Round, error) 
 
 	a.swapping.Lock()
 	defer a.swapping.Unlock()
-	cfg, c := a.config, &controllers{store: a.Store(), log: a.log, refresh: a.manager.Refresh, begun: make(chan struct{})}
+	cfg, c := a.config, &controllers{store: a.Store(), log: a.log, refresh: a.manager.Refresh, rejudge: a.manager.Rejudge,
+		machine: a.sources, judge: &a.judge, begun: make(chan struct{})}
 	a.controllers.Store(c)
 	a.sources.configure(cfg) // so that they have their saved state for the first run
 	if err := a.sources.persist(cfg.StateDir); err != nil {
 		return nil, err
 	}
 	round := a.refingerprint("start")
+	var err error
+	if c.judgeSaver, err = a.judge.Open(cfg.StateDir, a.log); err != nil {
+		return nil, err
+	}
 	if err := a.manager.Persist(cfg.StateDir); err != nil {
 		return nil, err
 	}

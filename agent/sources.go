@@ -3,6 +3,8 @@ package agent
 import (
 	"cmp"
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/hashicorp/go-hclog"
@@ -32,6 +34,28 @@ type sources struct {
 type persister interface {
 	Persist(stateDir string, log hclog.Logger) error
 	Release()
+}
+
+// A clearer is a fingerprinter that keeps faults from the kernel log. Clear may be called
+// during a run, and describes those that it forgot.
+type clearer interface {
+	Clear(prefixes []string) (cleared []string, err error)
+}
+
+// clear has each source forget its faults, and run again if it had any.
+func (s *sources) clear(prefixes []string, refresh func(source string)) (all []string, errs error) {
+	s.mu.Lock()
+	runners := maps.Clone(s.runners)
+	s.mu.Unlock()
+	for _, name := range slices.Sorted(maps.Keys(runners)) {
+		if c, ok := runners[name].persister.(clearer); ok {
+			cleared, err := c.Clear(prefixes)
+			if all, errs = append(all, cleared...), errors.Join(errs, err); len(cleared) > 0 {
+				refresh(name)
+			}
+		}
+	}
+	return all, errs
 }
 
 // configure hands each source its settings, and returns the plan to run them by.

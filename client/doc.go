@@ -14,6 +14,7 @@
 //   - Snapshots are immutable, and the index rises only when a fact changes. On a
 //     reload the quick sources share one snapshot, which waits 250 ms at most, and
 //     each slow one gets its own when it finishes.
+//   - What a [Judge] derives from a fact is in the same snapshot as the fact.
 //   - Once the manager persists, the index never goes back, though it jumps at a
 //     start.
 //   - "Not read yet" is not "gone": a source that has not answered since the

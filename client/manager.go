@@ -55,7 +55,14 @@ type Plan struct {
 	ReloadOnly bool
 	// ConfigError becomes [Node.ConfigError].
 	ConfigError string
+	// Judge may be nil.
+	Judge Judge
 }
+
+// A Judge adds to a snapshot the facts that follow from the others, before anyone sees it.
+// Pending are the sources that a reload is still waiting for. It returns when time alone
+// would change its answer, or zero. It runs under the manager's lock, and must not block.
+type Judge func(node *Node, pending []string) (again time.Time)
 
 // FingerprintManager runs fingerprinters and is the only writer of its [Store].
 type FingerprintManager struct {
@@ -74,6 +81,9 @@ type FingerprintManager struct {
 	batch   chan struct{}           // set while quick results are held back; signalled when all are in
 	result  *reloadResult           // set while a reload waits for answers
 	saver   *saver                  // set while persisting
+
+	judge   Judge // follows plan when a batch is committed
+	rejudge *time.Timer
 
 	queue []*sourceState // waiting for a turn
 	turns int            // taken
@@ -131,6 +141,7 @@ func (m *FingerprintManager) Reload(trigger string, plan Plan) *Round {
 func (m *FingerprintManager) Close() {
 	m.mu.Lock()
 	m.stop()
+	stop(m.rejudge)
 	for _, s := range m.sources {
 		s.stopTimers()
 	}
@@ -194,6 +205,7 @@ func (m *FingerprintManager) commitBatch(trigger string) {
 	}
 
 	first := m.visible == nil
+	m.judge = m.plan.Judge
 	m.visible = make([]*sourceState, 0, len(m.plan.Sources))
 	for _, source := range m.plan.Sources {
 		m.visible = append(m.visible, m.sources[source.Name])

@@ -48,6 +48,13 @@ type Status struct {
 
 	// Unknown are the keys, or prefixes of keys, of facts that it could not tell.
 	Unknown []string `json:"unknown,omitempty"`
+	// Current are the keys that a stale source's last run could still tell.
+	Current []string `json:"current,omitempty"`
+
+	// For rules and conditions: UnreadKeys wait for a source that is Unread, and
+	// FromActions derive from what whorl itself does.
+	UnreadKeys  []string `json:"unread_keys,omitempty"`
+	FromActions []string `json:"from_actions,omitempty"`
 
 	// Prefixes are what its keys start with, after any "unique.".
 	Prefixes []string `json:"prefixes,omitempty"`
@@ -55,7 +62,8 @@ type Status struct {
 
 func (s Status) equal(other Status) bool {
 	return s.State == other.State && s.Error == other.Error && s.Unread == other.Unread &&
-		slices.Equal(s.Warnings, other.Warnings) && slices.Equal(s.Prefixes, other.Prefixes) && slices.Equal(s.Unknown, other.Unknown)
+		slices.Equal(s.Warnings, other.Warnings) && slices.Equal(s.Prefixes, other.Prefixes) && slices.Equal(s.Unknown, other.Unknown) &&
+		slices.Equal(s.Current, other.Current) && slices.Equal(s.UnreadKeys, other.UnreadKeys) && slices.Equal(s.FromActions, other.FromActions)
 }
 
 // PublisherStatus is how a publisher's last attempt went.

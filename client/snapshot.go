@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -51,7 +52,33 @@ func (m *FingerprintManager) merge() *Node {
 		slices.Sort(conflicts)
 		node.Fingerprinters[s.Name] = s.status(conflicts)
 	}
+	m.applyJudge(node)
 	return node
+}
+
+func (m *FingerprintManager) applyJudge(node *Node) {
+	if stop(m.rejudge); m.judge == nil {
+		return
+	}
+	var pending []string
+	for _, s := range m.visible {
+		if s.pending || s.staged != nil {
+			pending = append(pending, s.Name)
+		}
+	}
+	if again := m.judge(node, pending); !again.IsZero() {
+		m.rejudge = m.after(time.Until(again), func() { m.logChanges("timer", m.commit("timer")) })
+	}
+}
+
+// Rejudge has the plan's [Judge] see the same facts again, and returns once that snapshot
+// is in the store.
+func (m *FingerprintManager) Rejudge(trigger string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.visible != nil && m.ctx.Err() == nil {
+		m.logChanges(trigger, m.commit(trigger))
+	}
 }
 
 func (m *FingerprintManager) owner(key string) string {
@@ -82,7 +109,22 @@ func (s *sourceState) status(conflicts []string) Status {
 		status.State = StateOK
 	}
 	status.Unread = status.State == StateStale && (!s.answered || s.facts == nil)
+	if status.State == StateStale {
+		status.Current = slices.Sorted(maps.Keys(s.partial.Facts))
+		status.Unknown = slices.Concat(status.Unknown, keysOutside(s.facts, status.Prefixes))
+	}
 	return status
+}
+
+// keysOutside returns the keys that no prefix would show to be a source's.
+func keysOutside(facts map[string]string, prefixes []string) (keys []string) {
+	for key := range facts {
+		if !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(strings.TrimPrefix(key, "unique."), prefix) }) {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	return keys
 }
 
 // logProblems logs a problem when it appears, and again on every reload.
@@ -104,6 +146,13 @@ func (m *FingerprintManager) logProblems(last, node *Node) {
 		}
 		if s.failure != "" && s.failure != was.Error {
 			m.log.Error("fingerprinter failed", "name", s.Name, "error", s.failure)
+		}
+	}
+	for name, judged := range node.Fingerprinters {
+		for _, warning := range judged.Warnings {
+			if m.sources[name] == nil && !slices.Contains(last.Fingerprinters[name].Warnings, warning) {
+				m.log.Warn("fingerprinter warning", "name", name, "warning", warning)
+			}
 		}
 	}
 }

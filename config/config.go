@@ -8,6 +8,7 @@ package config
 import (
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/publish"
+	"github.com/whorl-agent/whorl/internal/rules"
 	"github.com/whorl-agent/whorl/internal/setting"
 )
 
@@ -24,6 +25,7 @@ type Config struct {
 	setting.All
 	Sources    []*setting.Source  // in the order in which they win a key
 	Publishers []publish.Settings // in name order
+	Rules      *rules.Set         // nil if there is no rule and no condition
 }
 
 // Options say what [Load] reads, and what the program adds to it. Those that stand

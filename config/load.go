@@ -16,6 +16,7 @@ import (
 	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/hclfile"
 	"github.com/whorl-agent/whorl/internal/publish"
+	"github.com/whorl-agent/whorl/internal/rules"
 	"github.com/whorl-agent/whorl/internal/setting"
 )
 
@@ -40,6 +41,7 @@ type loader struct {
 	daemons                setting.Drafts[daemonDraft]
 	fingerprinters         setting.Drafts[fingerprinterBlock]
 	publishers             setting.Drafts[publish.Settings]
+	rules                  rules.Builder
 	blocks                 map[string][]hclfile.Value // the top-level blocks of sources, by name
 	userGlobs              []string                   // match the facts of programs and users' plugins
 
@@ -83,6 +85,7 @@ func load(opts Options, defaults directories, builtIn []fingerprint.Plugin) (*Co
 	l.finishSources()
 	l.finishDaemons()
 	l.finishPublishers()
+	l.finishRules()
 	l.checkFleet()
 	l.checkIMEX()
 	l.applyOptions()

@@ -10,6 +10,10 @@ import (
 	"github.com/whorl-agent/whorl/internal/publish"
 )
 
+// defaultInclude is the facts that schedulers need.
+const defaultInclude = `cni.network.*.ready cni.invalid_files cni.ready gpu.* imex.clique imex.fabric_state
+	check.*.ok rule.* condition.*.state conditions.failing`
+
 func (l *loader) decodePublisher(block hclfile.Value) {
 	kinds := builtin.Publishers()
 	kind, known := publish.FindKind(kinds, block.Key)
@@ -27,6 +31,7 @@ func (l *loader) decodePublisher(block hclfile.Value) {
 	fields := p.Block.Fields()
 	fields["include"] = hclfile.List(&p.Include, parseGlob)
 	fields["exclude"] = hclfile.List(&p.Exclude, parseGlob)
+	fields["extra_include"] = hclfile.List(&p.Written, parseGlob)
 	_, earlier := p.Block.Destination()
 	block.Decode(fields)
 	// A later file may move the path, but two in one file are meant as two outputs.
@@ -39,16 +44,30 @@ func (l *loader) finishPublishers() {
 	for _, name := range l.publishers.Labels() {
 		p, at := l.publishers[name].Value, l.publishers[name].At
 		p.Block.Finish(at, &l.config.All)
-		if kind, _ := publish.FindKind(builtin.Publishers(), name); !slices.Equal(p.Include, kind.Include) {
-			p.Written = p.Include
+		kind, _ := publish.FindKind(builtin.Publishers(), name)
+		extra := p.Written // so far, those of extra_include
+		if !slices.Equal(p.Include, kind.Include) {
+			p.Written = slices.Concat(p.Include, extra)
 		}
 		if p.Include == nil {
-			p.Include = append([]string{"cni.network.*.ready", "cni.invalid_files", "gpu.*", "imex.clique"}, l.userGlobs...)
-		} else if len(p.Include) == 0 {
+			p.Include, p.Omitted = slices.Concat(strings.Fields(defaultInclude), l.userGlobs), []string{"gpu.*.reason"}
+			p.Include = slices.DeleteFunc(p.Include, l.isEmbeddedGlob)
+		}
+		if p.Include = slices.Concat(p.Include, extra); len(p.Include) == 0 {
+			p.Include = []string{}
 			at.Warnf("publish %q includes no facts; add a glob to include, or leave it out for the default", name)
+		}
+		if len(l.rules.ConditionNames()) > 0 {
+			p.Always = kind.Always
 		}
 		l.config.Publishers = append(l.config.Publishers, p)
 	}
+}
+
+// isEmbeddedGlob keeps the facts of [Options.Fingerprinters] out of the default, whatever their names.
+func (l *loader) isEmbeddedGlob(glob string) bool {
+	name, _, _ := strings.Cut(glob, ".")
+	return l.opts.Fingerprinters[name] != nil && !listed(originalSources, name)
 }
 
 func parseGlob(text string) (string, error) {

@@ -37,6 +37,8 @@ func (l *loader) topFields() hclfile.Fields {
 		"api":           l.decodeAPI,
 		"fingerprinter": hclfile.Labelled(l.decodeFingerprinter),
 		"daemon":        hclfile.Labelled(l.decodeDaemon),
+		"rules":         l.rules.DecodeRules,
+		"condition":     hclfile.Labelled(l.rules.DecodeCondition),
 		"imex":          l.decodeIMEX,
 		"fleet":         l.decodeFleet,
 		"publish":       hclfile.Labelled(l.decodePublisher),

@@ -39,5 +39,14 @@ func MayMatch(status client.Status, glob string) bool {
 	})
 }
 
+// IsUnread reports whether a fact's source, or one that it derives from, has yet to answer.
+func IsUnread(node *client.Node, key string) bool {
+	status := node.Fingerprinters[SourceOf(node, key)]
+	return status.Unread || slices.Contains(status.UnreadKeys, key)
+}
+
+// NotRead is the error of a fingerprinter whose first run is not over.
+const NotRead = "not read yet"
+
 // NotReadYet reports whether a fingerprinter's first run is not over.
-func NotReadYet(status client.Status) bool { return status.Unread && status.Error == "not read yet" }
+func NotReadYet(status client.Status) bool { return status.Unread && status.Error == NotRead }

@@ -20,16 +20,16 @@ type baseline struct {
 	Facts      map[string]string `json:"facts"`
 }
 
-func matching(facts map[string]string, globs []string) map[string]string {
-	matched := catalog.MachineFacts(facts)
+func matching(node *client.Node, facts map[string]string, globs []string) map[string]string {
+	matched := catalog.WithoutActions(node, facts)
 	maps.DeleteFunc(matched, func(key, _ string) bool { return !glob.Any(globs, key) })
 	return matched
 }
 
 // changes returns the keys that changed since the process last read them.
 func (b baseline) changes(node *client.Node, globs []string) (keys []string) {
-	for _, change := range client.Diff(b.Facts, matching(node.Attributes, globs)) {
-		if glob.Any(b.Globs, change.Key) && glob.Any(globs, change.Key) && !isUnread(node, change.Key) {
+	for _, change := range client.Diff(b.Facts, matching(node, node.Attributes, globs)) {
+		if glob.Any(b.Globs, change.Key) && glob.Any(globs, change.Key) && !catalog.IsUnread(node, change.Key) {
 			keys = append(keys, change.Key)
 		}
 	}
@@ -38,9 +38,9 @@ func (b baseline) changes(node *client.Node, globs []string) (keys []string) {
 
 // updated is the baseline of a process that has read every fact in node.
 func (b baseline) updated(node *client.Node, globs []string) baseline {
-	facts := matching(node.Attributes, globs)
+	facts := matching(node, node.Attributes, globs)
 	for key, value := range b.Facts {
-		if isUnread(node, key) {
+		if catalog.IsUnread(node, key) {
 			facts[key] = value
 		}
 	}
@@ -63,12 +63,8 @@ func (b baseline) rebased(node *client.Node, history []client.Event, process Sta
 			}
 		}
 	}
-	b.Invocation, b.Facts = process.Invocation, matching(facts, b.Globs)
+	b.Invocation, b.Facts = process.Invocation, matching(node, facts, b.Globs)
 	return b
-}
-
-func isUnread(node *client.Node, key string) bool {
-	return node.Fingerprinters[catalog.SourceOf(node, key)].Unread
 }
 
 // firstUnanswered names a fingerprinter that the globs may match, and whose first

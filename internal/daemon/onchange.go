@@ -63,7 +63,7 @@ func (r *changeWatcher) run() {
 
 func (r *changeWatcher) view() (view, <-chan struct{}) {
 	node, changed := r.s.store.Watch()
-	v := view{matching(node.Attributes, r.globs), map[string]string{}}
+	v := view{matching(node, node.Attributes, r.globs), map[string]string{}}
 	for name, status := range node.Fingerprinters {
 		if status.Unread {
 			v.unread[name] = status.Error

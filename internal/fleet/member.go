@@ -147,7 +147,7 @@ func (m *Member) want() (Record, <-chan struct{}) {
 	node, changed := m.facts.Watch()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return Record{Name: m.name, AllowRollouts: m.allowRollouts, Facts: catalog.MachineFacts(node.Attributes)}, changed
+	return Record{Name: m.name, AllowRollouts: m.allowRollouts, Facts: catalog.RecordFacts(node)}, changed
 }
 
 func sameRecord(a, b Record) bool {

@@ -95,6 +95,8 @@ const (
 	scalar
 	list
 	block
+	expression
+	template
 )
 
 // Value is a setting or a block. A label is a level of its own: a "b" {} is
@@ -106,6 +108,7 @@ type Value struct {
 	labelOf  string // the block's name, if Key is its label
 	file     *file
 	line     int
+	column   int // of an expression or a template
 	kind     kind
 	text     string
 	children []Value

@@ -25,6 +25,7 @@ type token struct {
 	kind       hclsyntax.TokenType
 	line       int
 	start, end int
+	count      int // of the tokens up to this one
 }
 
 // lexer feeds the parser from hcl/v2's lexer. hcl/v2's own parser is of no use
@@ -34,11 +35,12 @@ type lexer struct {
 	resume hcl.Pos
 	queue  []token
 	tokens int
+	size   int   // of the next window
 	err    error // a limit was passed, and the text was cut off there
 }
 
 func newLexer(text []byte, isJSON bool) *lexer {
-	return &lexer{masked: maskTemplates(text, isJSON), resume: hcl.InitialPos}
+	return &lexer{masked: maskTemplates(text, isJSON), resume: hcl.InitialPos, size: window}
 }
 
 // maskTemplates returns text of the same layout in which hcl/v2 sees no ${ or %{,
@@ -69,7 +71,8 @@ func maskTemplates(text []byte, isJSON bool) []byte {
 
 func (l *lexer) next() token {
 	for len(l.queue) == 0 {
-		size := window
+		size := l.size
+		l.size = min(2*size, window)
 		for size <= maxWindow && !l.fill(size) {
 			size *= 2
 		}
@@ -82,6 +85,11 @@ func (l *lexer) next() token {
 		l.queue = l.queue[1:]
 	}
 	return next
+}
+
+// seek goes on after an expression. It lexes little at first, since another may follow.
+func (l *lexer) seek(to hcl.Pos, tokens int) {
+	l.resume, l.tokens, l.size, l.queue, l.err = to, tokens, 64, nil, nil
 }
 
 func (l *lexer) stop(line int, message string) {
@@ -110,7 +118,7 @@ func (l *lexer) fill(size int) bool {
 			break
 		}
 		if kind != hclsyntax.TokenComment && kind != hclsyntax.TokenNewline {
-			l.queue = append(l.queue, token{kind, first.Range.Start.Line, first.Range.Start.Byte, raw[count-1].Range.End.Byte})
+			l.queue = append(l.queue, token{kind, first.Range.Start.Line, first.Range.Start.Byte, raw[count-1].Range.End.Byte, l.tokens})
 		}
 		raw = raw[count:]
 	}

@@ -24,6 +24,9 @@ type parser struct {
 	isJSON bool
 	lexer  *lexer
 	token  token
+	path   []string // the keys and labels that lead to the current entry
+
+	counted, columns int // an offset, and the characters before it on its line
 }
 
 // parse returns a file's top-level entries. Its errors read "line: cause".
@@ -93,9 +96,13 @@ func (p *parser) entries(closing hclsyntax.TokenType, openedAt, depth int) ([]Va
 func (p *parser) entry(depth int, isLabel bool) (Value, error) {
 	line := p.token.line
 	key, err := p.literal()
-	switch {
+	p.path = append(p.path, key)
+	defer func() { p.path = p.path[:len(p.path)-1] }()
+	switch sign := p.token.kind == hclsyntax.TokenEqual || p.token.kind == hclsyntax.TokenColon; {
 	case err != nil:
 		return Value{}, err
+	case sign && !isLabel && holdsExpression(p.path):
+		return p.expression(key, depth)
 	case p.token.kind == hclsyntax.TokenOBrace,
 		!isLabel && (p.accept(hclsyntax.TokenEqual) || p.accept(hclsyntax.TokenColon)):
 		return p.value(key, line, depth)

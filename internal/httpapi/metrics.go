@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/internal/rules"
 )
 
 // maxNetworkSeries bounds the one label whose values come from files, not from the config.
@@ -60,6 +61,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		emit.gauge("publisher_lag_seconds", "How long the target has not been known to be current.", lag, "publisher", name)
 	}
 	emit.networks(node.Attributes)
+	emit.conditions(node)
 }
 
 type emitter chan<- prometheus.Metric
@@ -78,6 +80,15 @@ func (e emitter) networks(facts map[string]string) {
 	names := slices.Sorted(maps.Keys(ready))
 	for _, name := range names[:min(len(names), maxNetworkSeries)] {
 		e.gauge("cni_network_ready", "Whether a CNI network is ready.", number(ready[name]), "network", name)
+	}
+}
+
+func (e emitter) conditions(node *client.Node) {
+	for _, c := range rules.InFacts(node.Attributes) {
+		e.state("condition", c.Name, client.State(c.State), client.State(rules.Passing), client.State(rules.Failing), client.State(rules.Unknown))
+		for _, progress := range []rules.Progress{rules.Applied, rules.Capped, rules.Silenced, rules.Pending} {
+			e.gauge("condition_action", "1 for how far a condition's action has come, while one is due.", number(progress == c.Progress), "condition", c.Name, "action", string(progress))
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package publish
 import (
 	"slices"
 
+	"github.com/whorl-agent/whorl/internal/glob"
 	"github.com/whorl-agent/whorl/internal/hclfile"
 	"github.com/whorl-agent/whorl/internal/setting"
 )
@@ -39,6 +40,9 @@ type Settings struct {
 	Include []string // globs, with the default applied; empty is nothing
 	Written []string // those of Include that the user wrote, and so expects to match
 	Exclude []string
+	// Omitted are globs that the default of Include leaves out, unless one of Written matches too.
+	Omitted []string
+	Always  []string // as in its [Kind]
 	Block   Block
 }
 
@@ -49,4 +53,10 @@ func FindKind(kinds []Kind, name string) (Kind, bool) {
 		return Kind{}, false
 	}
 	return kinds[at], true
+}
+
+// selects reports whether a fact is published.
+func (s Settings) selects(key string) bool {
+	included := glob.Any(s.Include, key) && (!glob.Any(s.Omitted, key) || glob.Any(s.Written, key))
+	return (included || glob.Any(s.Always, key)) && !glob.Any(s.Exclude, key)
 }

@@ -34,6 +34,8 @@ type wanted struct {
 	facts map[string]string
 	// The key prefixes of the sources that have yet to answer, and of the others.
 	unread, answered []string
+	// unreadKeys derive from such a source.
+	unreadKeys []string
 	// unmatched are the user's globs that match no fact.
 	unmatched []string
 }
@@ -58,7 +60,7 @@ func newPublisher(settings Settings, log hclog.Logger) *publisher {
 	p := &publisher{settings: settings, target: settings.Block.Target(), stopped: make(chan struct{})}
 	p.loop = &reconcile.Loop[wanted]{
 		Same: func(a, b wanted) bool {
-			return maps.Equal(a.facts, b.facts) && slices.Equal(a.unread, b.unread) && slices.Equal(a.unmatched, b.unmatched)
+			return maps.Equal(a.facts, b.facts) && slices.Equal(a.unread, b.unread) && slices.Equal(a.unreadKeys, b.unreadKeys) && slices.Equal(a.unmatched, b.unmatched)
 		},
 		Apply: p.apply, Damp: damp, Resync: resync, Log: log.Named("publish." + settings.Name),
 	}
@@ -68,12 +70,18 @@ func newPublisher(settings Settings, log hclog.Logger) *publisher {
 func (p *publisher) selectFrom(node *client.Node) wanted {
 	want := wanted{facts: map[string]string{}}
 	for key, value := range node.Attributes {
-		if glob.Any(p.settings.Include, key) && !glob.Any(p.settings.Exclude, key) {
+		if p.settings.selects(key) {
 			want.facts[key] = value
 		}
 	}
 	for _, source := range slices.Sorted(maps.Keys(node.Fingerprinters)) {
-		if status := node.Fingerprinters[source]; status.Unread {
+		status := node.Fingerprinters[source]
+		for _, key := range status.UnreadKeys {
+			if p.settings.selects(key) {
+				want.unreadKeys = append(want.unreadKeys, key)
+			}
+		}
+		if status.Unread {
 			want.unread = append(want.unread, catalog.KeyPrefixes(status)...)
 		} else {
 			want.answered = append(want.answered, catalog.KeyPrefixes(status)...)
@@ -115,6 +123,11 @@ func (p *publisher) apply(ctx context.Context, want wanted) error {
 			if longestPrefix(unread, name) > longestPrefix(answered, name) {
 				m.Values[name] = value
 			}
+		}
+	}
+	for _, key := range want.unreadKeys {
+		if value, has := held[p.target.Name(key)]; has {
+			m.Values[p.target.Name(key)] = value
 		}
 	}
 	if !maps.Equal(held, m.Values) {

@@ -1,6 +1,11 @@
 package rules
 
-import "time"
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+)
 
 // State is the value of condition.<name>.state.
 type State string
@@ -62,4 +67,27 @@ type Status struct {
 	Steady bool
 	// TimedOut marks a failure by fail_unknown_after, which never evicts.
 	TimedOut bool
+}
+
+// Shown is a condition as its facts have it.
+type Shown struct {
+	Name     string
+	State    State
+	Reason   string
+	Progress Progress
+}
+
+// InFacts returns the conditions that some facts show, in name order.
+func InFacts(facts map[string]string) (conditions []Shown) {
+	if _, judged := facts[failingKey]; !judged { // a user's fingerprinter may be named condition
+		return nil
+	}
+	for key, state := range facts {
+		rest, ours := strings.CutPrefix(key, "condition.")
+		if name, isState := strings.CutSuffix(rest, ".state"); ours && isState {
+			conditions = append(conditions, Shown{name, State(state), facts["condition."+name+".reason"], Progress(facts["condition."+name+".action"])})
+		}
+	}
+	slices.SortFunc(conditions, func(a, b Shown) int { return cmp.Compare(a.Name, b.Name) })
+	return conditions
 }

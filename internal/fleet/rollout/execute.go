@@ -36,8 +36,11 @@ func (w *Worker) nodeInfo() nodeInfo {
 	cfg := w.settings()
 	identity, _ := w.fleet.Identity()
 	bootID := files.NewTree(cfg.Root).Value("proc/sys/kernel/random/boot_id")
-	return nodeInfo{identity, cfg.Fleet.AllowRollouts, catalog.MachineFacts(w.store.Node().Attributes), bootID}
+	return nodeInfo{identity, cfg.Fleet.AllowRollouts, catalog.MachineFacts(w.store.Node()), bootID}
 }
+
+// RunsStep reports whether a step is running now.
+func (w *Worker) RunsStep() bool { return len(w.stepLock) > 0 }
 
 // Hold keeps any step from beginning until release is called. It fails while one runs.
 func (w *Worker) Hold() (release func(), err error) {

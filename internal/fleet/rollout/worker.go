@@ -206,7 +206,7 @@ func (w *Worker) inputs() (inputs, <-chan struct{}) {
 	identity, _ := w.fleet.Identity()
 	in := inputs{identity, w.config.Fleet.AllowRollouts, w.rollouts != nil && identity.Lease != 0, map[string]packageInputs{}}
 	if len(w.rollouts) > 0 {
-		facts := catalog.MachineFacts(w.store.Node().Attributes)
+		facts := catalog.MachineFacts(w.store.Node())
 		for name, r := range w.rollouts {
 			in.packages[name] = packageInputs{r.written, w.places[name], r.Spec.selects(facts)}
 		}

@@ -1,0 +1,178 @@
+package hclfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+)
+
+// MaxExpression is the length of the longest expression, in bytes.
+const MaxExpression = 8 << 10
+
+// Expression is the text of an hcl/v2 expression, and where it starts.
+type Expression struct {
+	Text string
+	// Template is set for the content of a JSON string, in which expressions stand in ${...}.
+	Template     bool
+	File         string
+	Line, Column int
+}
+
+// Expression returns the value of a setting that holds one. For anything else it records
+// an error and returns false.
+func (v Value) Expression() (Expression, bool) {
+	if v.kind != expression && v.kind != template {
+		v.Errorf("%s must be an expression; write %[1]s = gpu.count == 8", v.Key)
+		return Expression{}, false
+	}
+	return Expression{Text: v.text, Template: v.kind == template, File: v.file.path, Line: v.line, Column: v.column}, true
+}
+
+// Fail records an error that names its own place.
+func (v Value) Fail(err error) { v.file.report.Fail(err) }
+
+// holdsExpression reports whether the setting at a path of keys and labels is an expression.
+// Nomad has none of these blocks, so its files are never read this way.
+func holdsExpression(path []string) bool {
+	switch strings.ToLower(path[0]) {
+	case "rules":
+		return len(path) > 1
+	case "condition":
+		return len(path) == 3 && slices.Contains([]string{"when", "require", "message"}, strings.ToLower(path[2]))
+	}
+	return false
+}
+
+// expression reads what follows the current token, which is an equals sign or a colon.
+func (p *parser) expression(key string, depth int) (Value, error) {
+	sign := p.token
+	if p.isJSON {
+		p.advance()
+		first := p.token
+		v, err := p.value(key, first.line, depth)
+		if v.kind == scalar {
+			v.kind, v.column = expression, p.column(first.start)
+			if first.kind == hclsyntax.TokenOQuote {
+				v.kind, v.column = template, v.column+1
+			}
+		}
+		return v, err
+	}
+	start, end, err := findExpression(p.text[sign.end:])
+	start, end = sign.end+start, sign.end+end
+	if err != nil {
+		return Value{}, fmt.Errorf("%d:%d: %w", sign.line, p.column(sign.start), err)
+	}
+	lineOf := func(offset int) int { return sign.line + bytes.Count(p.text[sign.end:offset], []byte("\n")) }
+	p.lexer.seek(hcl.Pos{Byte: end, Line: lineOf(end), Column: 1}, sign.count+(end-start)/4)
+	p.advance()
+	return Value{Key: key, file: p.file, line: lineOf(start), column: p.column(start), kind: expression, text: string(p.text[start:end])}, nil
+}
+
+// column counts characters from 1. It goes on from its last answer, or a file of one
+// line would be read again for each expression.
+func (p *parser) column(offset int) int {
+	since := p.text[p.counted:offset]
+	if newline := bytes.LastIndexByte(since, '\n'); newline >= 0 {
+		since, p.columns = since[newline+1:], 0
+	}
+	p.counted, p.columns = offset, p.columns+utf8.RuneCount(since)
+	return p.columns + 1
+}
+
+// findExpression returns the range of the expression that text begins with. It lexes
+// little at first, since most are short and a file may have thousands.
+func findExpression(text []byte) (start, end int, err error) {
+	for size := 128; size <= 4*MaxExpression; size *= 2 {
+		whole := size >= len(text)
+		// The last line end lets a heredoc's marker be the end of the file.
+		part := slices.Concat(text[:min(size, len(text))], []byte("\n"))
+		tokens, _ := hclsyntax.LexConfig(maskOpenComments(part), "", hcl.InitialPos)
+		start, end, decidedAt := expressionRange(tokens)
+		// A token near the cut, or after a comment that the cut left open, may be misread.
+		if !whole && (2*decidedAt >= size || hasOpenComment(tokens, part, decidedAt)) {
+			continue
+		}
+		switch {
+		case end <= start || start >= len(text):
+			return 0, 0, errors.New("an expression is missing; write one such as gpu.count == 8")
+		case end-start <= MaxExpression:
+			return start, min(end, len(text)), nil
+		}
+	}
+	return 0, 0, fmt.Errorf("an expression runs on for more than %d KiB; close its brackets and quotes, or split it into rules", MaxExpression>>10)
+}
+
+func hasOpenComment(tokens hclsyntax.Tokens, text []byte, before int) bool {
+	return slices.ContainsFunc(tokens, func(t hclsyntax.Token) bool {
+		return t.Type == hclsyntax.TokenSlash && t.Range.Start.Byte <= before && bytes.HasPrefix(text[t.Range.Start.Byte:], []byte("/*"))
+	})
+}
+
+// expressionRange also returns the end of the last token that it needed to decide.
+//
+// Outside brackets and quotes, an expression ends at a comma, at its block's }, at the
+// next setting, or with its line unless an operator joins that to the next.
+func expressionRange(all hclsyntax.Tokens) (start, end, decidedAt int) {
+	var tokens hclsyntax.Tokens
+	for _, t := range all {
+		if t.Type != hclsyntax.TokenComment && t.Type != hclsyntax.TokenNewline {
+			tokens = append(tokens, t)
+		}
+	}
+	start, depth := tokens[0].Range.Start.Byte, 0
+	for i, t := range tokens {
+		rest := tokens[i:min(i+longestName, len(tokens))]
+		last := tokens[max(i-1, 0)]
+		newLine := i == 0 && t.Range.Start.Line > 1 || t.Range.Start.Line > last.Range.End.Line
+		joined := i == 0 || isOperator(last.Type) || isOperator(t.Type) && t.Type != hclsyntax.TokenMinus && t.Type != hclsyntax.TokenBang
+		apart := !joined && t.Range.Start.Byte > last.Range.End.Byte
+		if length := settingName(rest); t.Type == hclsyntax.TokenEOF || depth == 0 &&
+			(t.Type == hclsyntax.TokenComma || t.Type == hclsyntax.TokenCBrace || newLine && !joined || (newLine || apart) && length > 0) {
+			return start, end, rest[length].Range.End.Byte
+		}
+		switch t.Type {
+		case hclsyntax.TokenQuotedNewline: // hcl/v2 reports the string that is not closed
+			return start, t.Range.Start.Byte, t.Range.End.Byte
+		case hclsyntax.TokenOParen, hclsyntax.TokenOBrack, hclsyntax.TokenOBrace, hclsyntax.TokenOQuote, hclsyntax.TokenOHeredoc:
+			depth++
+		case hclsyntax.TokenCParen, hclsyntax.TokenCBrack, hclsyntax.TokenCBrace, hclsyntax.TokenCQuote, hclsyntax.TokenCHeredoc:
+			depth = max(depth-1, 0)
+		}
+		end = t.Range.End.Byte
+	}
+	return start, end, end
+}
+
+// longestName is how many tokens a setting's name and its equals sign may have.
+const longestName = 16
+
+// settingName returns how many tokens come before the equals sign, if they are a name.
+func settingName(tokens hclsyntax.Tokens) int {
+	for i, t := range tokens {
+		switch touches := i == 0 || t.Range.Start.Byte == tokens[i-1].Range.End.Byte; {
+		case t.Type == hclsyntax.TokenEqual:
+			return i
+		case !touches || !inWord(t.Type) && t.Type != hclsyntax.TokenOQuote && t.Type != hclsyntax.TokenQuotedLit && t.Type != hclsyntax.TokenCQuote:
+			return 0
+		}
+	}
+	return 0
+}
+
+func isOperator(kind hclsyntax.TokenType) bool {
+	switch kind {
+	case hclsyntax.TokenAnd, hclsyntax.TokenOr, hclsyntax.TokenBang, hclsyntax.TokenQuestion, hclsyntax.TokenColon,
+		hclsyntax.TokenEqualOp, hclsyntax.TokenNotEqual, hclsyntax.TokenLessThan, hclsyntax.TokenLessThanEq,
+		hclsyntax.TokenGreaterThan, hclsyntax.TokenGreaterThanEq,
+		hclsyntax.TokenPlus, hclsyntax.TokenMinus, hclsyntax.TokenStar, hclsyntax.TokenSlash, hclsyntax.TokenPercent:
+		return true
+	}
+	return false
+}
