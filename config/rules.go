@@ -18,6 +18,9 @@ func (l *loader) finishRules() {
 	}
 	for _, source := range l.config.Sources {
 		around.Sources = append(around.Sources, source.Plugin.Name)
+		if name := source.Plugin.Name; strings.HasPrefix(name, "check.") {
+			around.Keys = append(around.Keys, name+".ok", name+".value", name+".reason")
+		}
 	}
 	for _, glob := range l.userGlobs {
 		around.Prefixes = append(around.Prefixes, strings.TrimSuffix(glob, "*"))

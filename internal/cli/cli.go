@@ -63,7 +63,8 @@ func (a *app) root() *cli.Command {
 		Description: examples("whorl fingerprint", "whorl agent -config /etc/whorl.d", "whorl status cni"),
 		Commands: []*cli.Command{
 			a.fingerprintCommand(), a.agentCommand(), a.validateCommand(),
-			a.statusCommand(), a.getCommand(), a.reloadCommand(), a.watchCommand(), a.waitCommand(),
+			a.statusCommand(), a.explainCommand(), a.getCommand(), a.evalCommand(), a.silenceCommand(), a.clearCommand(),
+			a.reloadCommand(), a.watchCommand(), a.waitCommand(),
 			a.historyCommand(), a.healthCommand(), a.unpublishCommand(), a.daemonCommand(), a.fleetCommand(), a.rolloutCommand(), a.upgradeCommand(),
 			a.versionCommand(), a.nvmlHelperCommand(), a.manCommand(),
 		},

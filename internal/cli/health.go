@@ -13,6 +13,7 @@ import (
 	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/internal/printable"
+	"github.com/whorl-agent/whorl/internal/rules"
 	"github.com/whorl-agent/whorl/internal/setting"
 )
 
@@ -28,6 +29,7 @@ func (a *app) healthCommand() *cli.Command {
 		Description: examples("whorl health", "whorl health -strict", "whorl health -dra-driver gpu.example.com -seamless-upgrades"),
 		Flags: remoteFlags(append(seamlessFlags(), rootFlag(),
 			&cli.BoolFlag{Name: "strict", Usage: "also fail on a stale fingerprinter or a failing publisher"},
+			&cli.BoolFlag{Name: "conditions", Usage: "also fail while a condition is failing"},
 			&cli.StringFlag{Name: "dra-driver", Usage: "check one instance of the kubelet DRA driver `NAME` instead; it needs no agent"})...),
 		Action: func(ctx context.Context, cmd *cli.Command) error {
 			if cmd.IsSet("dra-driver") {
@@ -39,7 +41,7 @@ func (a *app) healthCommand() *cli.Command {
 }
 
 func (a *app) agentHealth(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
-	problems, err := healthProblems(ctx, agent, cmd.Bool("strict"))
+	problems, err := healthProblems(ctx, agent, cmd.Bool("strict"), cmd.Bool("conditions"))
 	if err != nil {
 		return err
 	}
@@ -85,12 +87,12 @@ func (a *app) printHealth(cmd *cli.Command, problems []string) error {
 	return nil
 }
 
-func healthProblems(ctx context.Context, agent *api.Client, strict bool) ([]string, error) {
+func healthProblems(ctx context.Context, agent *api.Client, strict, conditions bool) ([]string, error) {
 	err := agent.Health(ctx)
 	if refusal, refused := errors.AsType[*api.Error](err); refused {
 		return []string{refusal.Message}, nil
 	}
-	if err != nil || !strict {
+	if err != nil || !strict && !conditions {
 		return nil, err
 	}
 	node, err := agent.Node(ctx)
@@ -98,6 +100,14 @@ func healthProblems(ctx context.Context, agent *api.Client, strict bool) ([]stri
 		return nil, err
 	}
 	var problems []string
+	for _, c := range rules.InFacts(node.Attributes) {
+		if conditions && c.State == rules.Failing {
+			problems = append(problems, fmt.Sprintf("condition %s is failing: %s", c.Name, c.Reason))
+		}
+	}
+	if !strict {
+		return problems, nil
+	}
 	for _, name := range slices.Sorted(maps.Keys(node.Fingerprinters)) {
 		if status := node.Fingerprinters[name]; status.State == client.StateStale {
 			problems = append(problems, fmt.Sprintf("fingerprinter %s is stale: %s", name, status.Error))

@@ -12,7 +12,6 @@ import (
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/internal/hclfile"
 	"github.com/whorl-agent/whorl/internal/printable"
 )
 
@@ -34,12 +33,14 @@ func (a *app) statusCommand() *cli.Command {
 				return err
 			}
 			a.warnUnmatched(cmd, node)
+			whole := node
 			node = prefixes(cmd.Args().Slice()).node(node)
 			if cmd.Bool("json") {
 				printJSON(a.out, node)
 				return nil
 			}
 			a.out.line(a.out.paint(bold, "Node "+node.Name), fmt.Sprintf("(index %d)\n", node.Index))
+			a.out.conditions(whole)
 			a.out.configError(node)
 			if len(node.Attributes) > 0 {
 				a.out.facts(node.Attributes)
@@ -134,12 +135,7 @@ func (a *app) getCommand() *cli.Command {
 }
 
 func noSuchFact(key string, facts map[string]string) error {
-	near := "unique." + key
-	_, found := facts[near]
-	if !found {
-		near, found = hclfile.NearMiss(key, slices.Sorted(maps.Keys(facts)))
-	}
-	if found {
+	if near, found := nearFact(key, facts); found {
 		return fmt.Errorf("there is no fact %q; did you mean %q?", key, near)
 	}
 	return fmt.Errorf("there is no fact %q; \"whorl status\" lists them", key)

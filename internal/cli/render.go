@@ -101,7 +101,7 @@ func stateColour(state string) colour {
 	switch state {
 	case "ok", "complete":
 		return green
-	case "degraded", "in_progress", "starting":
+	case "degraded", "in_progress", "starting", "unknown":
 		return yellow
 	case "stale", "erroring", "failing":
 		return red

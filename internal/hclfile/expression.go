@@ -66,10 +66,10 @@ func (p *parser) expression(key string, depth int) (Value, error) {
 	}
 	start, end, err := findExpression(p.text[sign.end:])
 	start, end = sign.end+start, sign.end+end
+	lineOf := func(offset int) int { return sign.line + bytes.Count(p.text[sign.start:offset], []byte("\n")) }
 	if err != nil {
-		return Value{}, fmt.Errorf("%d:%d: %w", sign.line, p.column(sign.start), err)
+		return Value{}, fmt.Errorf("%d:%d: %w", lineOf(start), p.column(start), err)
 	}
-	lineOf := func(offset int) int { return sign.line + bytes.Count(p.text[sign.end:offset], []byte("\n")) }
 	p.lexer.seek(hcl.Pos{Byte: end, Line: lineOf(end), Column: 1}, sign.count+(end-start)/4)
 	p.advance()
 	return Value{Key: key, file: p.file, line: lineOf(start), column: p.column(start), kind: expression, text: string(p.text[start:end])}, nil
@@ -86,27 +86,30 @@ func (p *parser) column(offset int) int {
 	return p.columns + 1
 }
 
-// findExpression returns the range of the expression that text begins with. It lexes
-// little at first, since most are short and a file may have thousands.
+// findExpression returns the range of the expression that text begins with, or an error and
+// its offset, which is -1 for the sign before the text. It lexes little at first, since most
+// expressions are short and a file may have thousands.
 func findExpression(text []byte) (start, end int, err error) {
 	for size := 128; size <= 4*MaxExpression; size *= 2 {
 		whole := size >= len(text)
 		// The last line end lets a heredoc's marker be the end of the file.
 		part := slices.Concat(text[:min(size, len(text))], []byte("\n"))
 		tokens, _ := hclsyntax.LexConfig(maskOpenComments(part), "", hcl.InitialPos)
-		start, end, decidedAt := expressionRange(tokens)
+		found := expressionRange(tokens)
 		// A token near the cut, or after a comment that the cut left open, may be misread.
-		if !whole && (2*decidedAt >= size || hasOpenComment(tokens, part, decidedAt)) {
+		if !whole && (2*found.decidedAt >= size || hasOpenComment(tokens, part, found.decidedAt)) {
 			continue
 		}
 		switch {
-		case end <= start || start >= len(text):
-			return 0, 0, errors.New("an expression is missing; write one such as gpu.count == 8")
-		case end-start <= MaxExpression:
-			return start, min(end, len(text)), nil
+		case found.unclosed != nil:
+			return found.unclosed.Range.Start.Byte, 0, fmt.Errorf("this %c is never closed; close it", found.unclosed.Bytes[0])
+		case found.end <= found.start:
+			return -1, 0, errors.New("an expression is missing; write one such as gpu.count == 8")
+		case found.end-found.start <= MaxExpression:
+			return found.start, min(found.end, len(text)), nil
 		}
 	}
-	return 0, 0, fmt.Errorf("an expression runs on for more than %d KiB; close its brackets and quotes, or split it into rules", MaxExpression>>10)
+	return -1, 0, fmt.Errorf("an expression runs on for more than %d KiB; close its brackets and quotes, or split it into rules", MaxExpression>>10)
 }
 
 func hasOpenComment(tokens hclsyntax.Tokens, text []byte, before int) bool {
@@ -115,39 +118,54 @@ func hasOpenComment(tokens hclsyntax.Tokens, text []byte, before int) bool {
 	})
 }
 
-// expressionRange also returns the end of the last token that it needed to decide.
-//
-// Outside brackets and quotes, an expression ends at a comma, at its block's }, at the
-// next setting, or with its line unless an operator joins that to the next.
-func expressionRange(all hclsyntax.Tokens) (start, end, decidedAt int) {
+// extent is where an expression is among some tokens.
+type extent struct {
+	start, end int
+	decidedAt  int // the end of the last token that had to be read
+	unclosed   *hclsyntax.Token
+}
+
+// expressionRange finds the first expression. Outside brackets and quotes, it ends at a comma,
+// at its block's }, at the next setting, or with its line unless an operator joins that to the next.
+func expressionRange(all hclsyntax.Tokens) extent {
 	var tokens hclsyntax.Tokens
+	startsLine := map[int]bool{} // by a token's place in tokens
 	for _, t := range all {
 		if t.Type != hclsyntax.TokenComment && t.Type != hclsyntax.TokenNewline {
 			tokens = append(tokens, t)
+		} else if bytes.HasSuffix(t.Bytes, []byte("\n")) {
+			startsLine[len(tokens)] = true
 		}
 	}
-	start, depth := tokens[0].Range.Start.Byte, 0
+	found := extent{start: tokens[0].Range.Start.Byte}
+	var open hclsyntax.Tokens
 	for i, t := range tokens {
-		rest := tokens[i:min(i+longestName, len(tokens))]
-		last := tokens[max(i-1, 0)]
-		newLine := i == 0 && t.Range.Start.Line > 1 || t.Range.Start.Line > last.Range.End.Line
-		joined := i == 0 || isOperator(last.Type) || isOperator(t.Type) && t.Type != hclsyntax.TokenMinus && t.Type != hclsyntax.TokenBang
-		apart := !joined && t.Range.Start.Byte > last.Range.End.Byte
-		if length := settingName(rest); t.Type == hclsyntax.TokenEOF || depth == 0 &&
-			(t.Type == hclsyntax.TokenComma || t.Type == hclsyntax.TokenCBrace || newLine && !joined || (newLine || apart) && length > 0) {
-			return start, end, rest[length].Range.End.Byte
+		last, rest := tokens[max(i-1, 0)], tokens[i:min(i+longestName, len(tokens))]
+		name := settingName(rest)
+		found.decidedAt = rest[name].Range.End.Byte
+		if len(open) > 0 {
+			inner := &open[len(open)-1]
+			if t.Type == hclsyntax.TokenEOF || t.Type == hclsyntax.TokenQuotedNewline || t.Type == hclsyntax.TokenCBrace && inner.Type != hclsyntax.TokenOBrace {
+				found.unclosed = inner
+				return found
+			}
+		} else {
+			newLine := startsLine[i]
+			joined := i == 0 || isOperator(last.Type) || isOperator(t.Type) && t.Type != hclsyntax.TokenMinus && t.Type != hclsyntax.TokenBang
+			apart := !joined && t.Range.Start.Byte > last.Range.End.Byte
+			if t.Type == hclsyntax.TokenEOF || t.Type == hclsyntax.TokenComma || t.Type == hclsyntax.TokenCBrace || newLine && !joined || (newLine || apart) && name > 0 {
+				return found
+			}
 		}
 		switch t.Type {
-		case hclsyntax.TokenQuotedNewline: // hcl/v2 reports the string that is not closed
-			return start, t.Range.Start.Byte, t.Range.End.Byte
 		case hclsyntax.TokenOParen, hclsyntax.TokenOBrack, hclsyntax.TokenOBrace, hclsyntax.TokenOQuote, hclsyntax.TokenOHeredoc:
-			depth++
+			open = append(open, t)
 		case hclsyntax.TokenCParen, hclsyntax.TokenCBrack, hclsyntax.TokenCBrace, hclsyntax.TokenCQuote, hclsyntax.TokenCHeredoc:
-			depth = max(depth-1, 0)
+			open = open[:max(len(open)-1, 0)]
 		}
-		end = t.Range.End.Byte
+		found.end = t.Range.End.Byte
 	}
-	return start, end, end
+	return found
 }
 
 // longestName is how many tokens a setting's name and its equals sign may have.

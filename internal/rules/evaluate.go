@@ -106,7 +106,7 @@ func (e *Expression) Evaluate(node *client.Node) (Result, error) {
 	case v.doubt.exists():
 		return Result{}, fmt.Errorf("could not tell: %s", v.whyNone())
 	case !v.has:
-		return Result{}, NoValue{v.missing, v.whyNone()}
+		return Result{}, fmt.Errorf("it has no value: %s", v.whyNone())
 	}
 	encoded, err := ctyjson.SimpleJSONValue{Value: v.Value}.MarshalJSON()
 	text, ok := v.text()
@@ -115,14 +115,6 @@ func (e *Expression) Evaluate(node *client.Node) (Result, error) {
 	}
 	return Result{text, encoded}, err
 }
-
-// NoValue is the error of an expression that needs missing facts.
-type NoValue struct {
-	Missing []string
-	cause   string
-}
-
-func (n NoValue) Error() string { return "it has no value: " + n.cause }
 
 func (e *evaluation) fail(at hcl.Pos, err error) value {
 	err = e.errorAt(at, "%v", err)

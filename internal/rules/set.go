@@ -216,7 +216,7 @@ func (g *graph) warnOfNames(around Surroundings) {
 			if !found && !catalog.IsKnownKey(key) || strings.HasPrefix(key, "meta.") || strings.HasPrefix(key, "check.") && !found {
 				near, found = nearMiss(key, own)
 			}
-			switch undefined := strings.HasPrefix(key, "rule.") || strings.HasPrefix(key, "condition."); {
+			switch undefined := strings.HasPrefix(key, "rule.") || strings.HasPrefix(key, "condition.") || strings.HasPrefix(key, "check."); {
 			case found:
 				d.at.Warnf("%s reads %s, which is no fact; did you mean %s?", d, key, spell(near))
 			case undefined:
