@@ -53,7 +53,8 @@ publish "file" { path = "/facts" }
 `
 
 func TestEverySetting(t *testing.T) {
-	include := []string{"cni.network.*.ready", "cni.invalid_files", "gpu.*", "imex.clique", "bmc.*", "raid.*"}
+	include := strings.Fields(`cni.network.*.ready cni.invalid_files cni.ready gpu.* imex.clique imex.fabric_state
+		check.*.ok rule.* condition.*.state conditions.failing bmc.* raid.*`)
 	c := mustLoad(t, everySetting)
 	equal(t, c.All, setting.All{
 		Root: "/", Name: "gpu-07", Datacenter: "dc2", LogLevel: "warn", LogJSON: true,

@@ -12,7 +12,7 @@ import (
 // facts that the agent gives.
 const knownKeys = `
 	check.*.ok check.*.reason check.*.value
-	cni.default_network cni.invalid_files cni.ready cni.plugin.*.protocols plugins.cni.version.*
+	cni.default_network cni.invalid_files cni.ready cni.reason cni.plugin.*.protocols plugins.cni.version.*
 	cni.network.*.delegates cni.network.*.digest cni.network.*.file cni.network.*.plugins cni.network.*.ready
 	cni.network.*.reason cni.network.*.version cni.network.*.versions
 	cpu.arch cpu.features cpu.frequency cpu.frequency.efficiency cpu.frequency.performance cpu.modelname cpu.numcores
@@ -68,6 +68,6 @@ func NearKnownKey(key string) (string, bool) {
 	return hclfile.NearMiss(key, candidates(key))
 }
 
-// IsSibling reports whether two keys are both whorl's own, and differ in more than a name.
-// One of them is then no slip for the other.
+// IsSibling reports whether two keys are whorl's own facts about one thing, such as a
+// network's version and versions. Neither is then a slip for the other.
 func IsSibling(a, b string) bool { return IsKnownKey(a) && slices.Contains(candidates(a), b) }

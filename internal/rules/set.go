@@ -240,5 +240,11 @@ func nearMiss(key string, choices []string) (string, bool) {
 		}, text)
 	}
 	near, found := hclfile.NearMiss(key, choices)
-	return near, found && letters(near) != letters(key)
+	// Only the parts that differ count, or meta.zone would be a slip for meta.role.
+	own, other := strings.Split(key, "."), strings.Split(near, ".")
+	differing := func(parts, from []string) string {
+		return strings.Join(slices.DeleteFunc(slices.Clone(parts), func(part string) bool { return slices.Contains(from, part) }), "")
+	}
+	_, alike := hclfile.NearMiss(differing(own, other), []string{differing(other, own)})
+	return near, found && alike && letters(near) != letters(key)
 }
