@@ -7,6 +7,8 @@ import (
 	"os/user"
 	"path/filepath"
 	"strconv"
+
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 // directories are a user's defaults. An empty run stands for the state directory.
@@ -61,25 +63,11 @@ func (l *loader) applyDefaults(defaults directories) {
 		}
 	}
 
-	configDirs := []string{"/opt/cni/config"}
-	pluginDirs := []string{"/opt/cni/bin", "/usr/libexec/cni"}
-	// On a Nomad node, the defaults must not report a network that Nomad cannot load.
-	if !c.BesideNomad {
-		configDirs = append(configDirs, "/etc/cni/net.d")
-		pluginDirs = append(pluginDirs, "/usr/lib/cni")
-	}
+	configDirs, path := setting.DefaultCNIDirs(c.Root, c.BesideNomad)
 	if len(c.Client.CNIConfigDirs) == 0 {
-		c.Client.CNIConfigDirs = under(c.Root, configDirs)
+		c.Client.CNIConfigDirs = configDirs
 	}
 	if len(c.Client.CNIPath) == 0 {
-		c.Client.CNIPath = under(c.Root, pluginDirs)
+		c.Client.CNIPath = path
 	}
-}
-
-func under(root string, paths []string) []string {
-	joined := make([]string, len(paths))
-	for i, path := range paths {
-		joined[i] = filepath.Join(root, path)
-	}
-	return joined
 }

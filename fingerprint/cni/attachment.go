@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -50,6 +51,12 @@ type attachmentRecord struct {
 	Group   subprocess.Group `json:"group"`            // of the last that was started
 }
 
+func attachmentName(n network) string { return fmt.Sprintf("%.200s-%s", n.Name, n.digest()) }
+
+func isAttachmentName(name string) bool {
+	return regexp.MustCompile(`-[0-9a-f]{12}$`).MatchString(name)
+}
+
 // lockAttachment waits for the directory at path, and loads what an earlier test left there.
 func lockAttachment(ctx context.Context, path string) (*attachment, error) {
 	for {
@@ -78,12 +85,18 @@ func tryLock(path string) (*os.File, error) {
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return nil, err
 	}
-	dir, err := os.Open(path)
+	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, nil
 	}
 	if err != nil {
 		return nil, err
+	}
+	// Its record names programs to run.
+	var stat unix.Stat_t
+	if unix.Fstat(int(dir.Fd()), &stat) != nil || int(stat.Uid) != os.Geteuid() || stat.Mode&0o022 != 0 {
+		_ = dir.Close()
+		return nil, fmt.Errorf("%s: another user can write in it", path)
 	}
 	if err = unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
 		held, _ := dir.Stat()

@@ -1,6 +1,7 @@
 package cni
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -111,4 +112,30 @@ func TestNewerStateIsLeftAlone(t *testing.T) {
 	if got := testenv.Read(t, file); got != newer {
 		t.Errorf("the file became %s", got)
 	}
+}
+
+func TestALostBannerIsAskedForAgain(t *testing.T) {
+	m := newMachine(t)
+	now := time.Now()
+	m.cache.now = func() time.Time { return now }
+	gate := filepath.Join(t.TempDir(), "gate")
+	m.plugin("bridge", speaks+" && exit\n[ -e "+gate+" ] || exit 0\n"+banner)
+	if result := m.run(); result.Facts["plugins.cni.version.bridge"] != "unknown" || result.RecheckAfter != firstRetry {
+		t.Fatalf("got %+v", result)
+	}
+	testenv.Write(t, gate, "")
+	now = now.Add(firstRetry)
+	wantFact(t, m.run(), "plugins.cni.version.bridge", "v1.10.0")
+}
+
+func TestAnUnknownReleaseThatAnOlderWhorlSavedIsNotTrusted(t *testing.T) {
+	m := newMachine(t)
+	b, err := statBinary(m.plugin("bridge", banner))
+	testenv.Must(t, err)
+	testenv.Write(t, filepath.Join(m.cfg.StateDir, "cni-plugins.json"), fmt.Sprintf(
+		`{"format":1,"data":{%q:{"device":%d,"inode":%d,"size":%d,"ctime":%d,"release":"unknown","protocols":["1.0.0"]}}}`,
+		b.path, b.id.Device, b.id.Inode, b.id.Size, b.id.Ctime))
+	testenv.Must(t, m.cache.Persist(m.cfg.StateDir, hclog.NewNullLogger()))
+	defer m.cache.Release()
+	wantFact(t, m.run(), "plugins.cni.version.bridge", "v1.10.0")
 }

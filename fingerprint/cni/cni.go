@@ -63,7 +63,7 @@ func (f *fingerprinter) Fingerprint(ctx context.Context) (fingerprint.Result, er
 	f.found = in.found
 
 	for _, c := range in.candidates {
-		c.verdict = c.staticVerdict(found)
+		c.verdict = c.staticVerdict(found, path.unreadable)
 	}
 	s.choose(found)
 	s.warnOfUnusedBlocks(in.candidates)
@@ -89,6 +89,9 @@ func (f *fingerprinter) Fingerprint(ctx context.Context) (fingerprint.Result, er
 		r.addNetwork(c)
 	}
 	r.addBinaries(found)
+	if path.unreadable {
+		r.Unknown = append(r.Unknown, "cni.plugin.", "plugins.cni.")
+	}
 	r.addTotals(s, pod, configDirs.unreadable || loaded.unreadable)
 	return r.Result, nil
 }
@@ -100,7 +103,7 @@ func (f *fingerprinter) runChecks(ctx context.Context, used []*candidate, path [
 	var collect func([]*candidate)
 	collect = func(candidates []*candidate) {
 		for _, c := range candidates {
-			if c.verdict.reason == "" && c.hasChecks() {
+			if c.verdict.reason == "" && c.hasChecks() && c.hasBinaries(found) {
 				toCheck = append(toCheck, newTarget(c, path, found))
 			}
 			collect(c.parts)
@@ -112,7 +115,7 @@ func (f *fingerprinter) runChecks(ctx context.Context, used []*candidate, path [
 		return 0, nil, err
 	}
 	for _, c := range used {
-		if c.settings.attaches() && c.wholeVerdict().reason == "" {
+		if c.settings.attaches() && c.wholeVerdict().reason == "" && c.hasBinaries(found) {
 			toAttach = append(toAttach, newTarget(c, path, found))
 		}
 	}

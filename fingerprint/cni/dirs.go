@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 // directories are those of a setting that are there, each once however many links lead to it.
@@ -19,7 +20,7 @@ type directories struct {
 	warnings   []string
 }
 
-func findDirectories(h host, setting string, dirs []string) (directories, error) {
+func findDirectories(h host, key string, dirs []string) (directories, error) {
 	var d directories
 	var seen []fs.FileInfo
 	warnf := func(format string, args ...any) { d.warnings = append(d.warnings, fmt.Sprintf(format, args...)) }
@@ -27,7 +28,7 @@ func findDirectories(h host, setting string, dirs []string) (directories, error)
 		// An absolute path is what keeps exec from searching PATH for "./name".
 		dir, err := filepath.Abs(dir)
 		if err != nil {
-			return d, fmt.Errorf("%s: %w", setting, err)
+			return d, fmt.Errorf("%s: %w", key, err)
 		}
 		var info fs.FileInfo
 		resolved, err := h.resolve(dir)
@@ -40,16 +41,16 @@ func findDirectories(h host, setting string, dirs []string) (directories, error)
 				seen, d.found = append(seen, info), append(d.found, dir)
 			}
 		case errors.Is(err, syscall.ENOTDIR):
-			warnf("%s: is not a directory; correct %s", dir, setting)
+			warnf("%s: is not a directory; correct %s", dir, key)
 		case isTransient(err):
 			return d, fmt.Errorf("%s: %w", dir, files.Cause(err))
 		case !errors.Is(err, fs.ErrNotExist):
 			d.unreadable = d.unreadable || isUnreadable(err)
-			warnf("%s: %v; fix the directory or correct %s", dir, files.Cause(err), setting)
+			warnf("%s: %v; fix the directory or correct %s", dir, files.Cause(err), key)
 		case h.isLink(dir):
 			warnf("%s: %v", dir, files.ErrDanglingLink)
 		case !isDefaultDir(h, dir):
-			warnf("%s: does not exist; create it or correct %s", dir, setting)
+			warnf("%s: does not exist; create it or correct %s", dir, key)
 		}
 	}
 	return d, nil
@@ -58,6 +59,6 @@ func findDirectories(h host, setting string, dirs []string) (directories, error)
 // isDefaultDir reports whether dir is one of the places where CNI is looked for by
 // default. Most machines lack most of them.
 func isDefaultDir(h host, dir string) bool {
-	return slices.ContainsFunc([]string{nomadConfigDir, kubernetesConfigDir, "/opt/cni/bin", "/usr/libexec/cni", "/usr/lib/cni"},
-		func(place string) bool { return dir == h.join(place) })
+	configDirs, path := setting.DefaultCNIDirs(h.root, false)
+	return slices.Contains(configDirs, dir) || slices.Contains(path, dir)
 }

@@ -154,6 +154,9 @@ func (r addressRange) bounds() (first, last netip.Addr, err error) {
 		}
 		*setting.into = address.Unmap()
 	}
+	if first == last && first == gateway {
+		return first, last, fmt.Errorf("has a range that holds only its gateway, %s", gateway)
+	}
 	if last.Less(first) {
 		return first, last, fmt.Errorf("has a range that starts at %s, after its end at %s", first, last)
 	}

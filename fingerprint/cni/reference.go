@@ -37,11 +37,6 @@ func (c call) inspectReference() {
 		c.inspectBandwidth()
 	case "tuning":
 		c.inspectTuning()
-	case "firewall":
-		var conf struct{ Backend string }
-		if c.decode(&conf) {
-			c.requireOneOf("backend", conf.Backend, "iptables", "firewalld", "nftables")
-		}
 	case "vrf":
 		var conf struct{ VRFName string }
 		if c.decode(&conf) && conf.VRFName == "" {

@@ -92,7 +92,7 @@ func (s *selection) choose(found binaries) {
 		case c.file == f.file:
 			s.networks = append(s.networks, c)
 		case s.runtime == crio && !s.byFile[f.file].suitsCRIO(found) && c.suitsCRIO(found):
-			s.warnf("%s: is passed over for %s, because %s; mend it or remove it", f.file, c.file, s.byFile[f.file].staticVerdict(found).reason)
+			s.warnf("%s: is passed over for %s, because %s; mend it or remove it", f.file, c.file, s.byFile[f.file].verdict.reason)
 		default:
 			s.warnf("%s: is ignored, because %s already defines network %q; remove one, or change its \"name\"", f.file, c.file, f.Name)
 		}
@@ -118,6 +118,8 @@ func (s *selection) defaultNetwork(found binaries) podNetwork {
 		switch {
 		case isUnreadable(f.err):
 			return podNetwork{verdict: undecided(f.err.Error())}
+		case s.runtime == crio && f.err == nil && c.verdict.unknown && !c.suitsCRIO(found):
+			return podNetwork{verdict: c.verdict}
 		case s.runtime == crio && (f.err != nil || !c.suitsCRIO(found)):
 			continue
 		case f.err != nil:

@@ -3,7 +3,6 @@ package cni
 import (
 	"cmp"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -96,17 +95,15 @@ func newSettings(all *setting.All, runtime string, blocks map[string]networkSett
 		}
 	}
 	// The default directories were chosen before the runtime was known.
-	both := []string{filepath.Join(all.Root, nomadConfigDir), filepath.Join(all.Root, kubernetesConfigDir)}
-	switch {
-	case s.runtime == nomad && !all.BesideNomad:
-		if slices.Equal(s.configDirs, both) {
-			s.configDirs = both[:1]
+	if forNomad := s.runtime == nomad; forNomad != all.BesideNomad {
+		assumedConfig, assumedPath := setting.DefaultCNIDirs(all.Root, all.BesideNomad)
+		configDirs, path := setting.DefaultCNIDirs(all.Root, forNomad)
+		if slices.Equal(s.configDirs, assumedConfig) {
+			s.configDirs = configDirs
 		}
-		if debian := filepath.Join(all.Root, "/usr/lib/cni"); len(s.path) == 3 && s.path[1] == filepath.Join(all.Root, "/usr/libexec/cni") && s.path[2] == debian {
-			s.path = s.path[:2]
+		if slices.Equal(s.path, assumedPath) {
+			s.path = path
 		}
-	case s.runtime != nomad && all.BesideNomad && slices.Equal(s.configDirs, both[:1]):
-		s.configDirs = both
 	}
 	return s
 }

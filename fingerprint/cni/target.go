@@ -15,6 +15,11 @@ type target struct {
 	binaries map[string]*binary // by name
 }
 
+// hasBinaries holds for a network with no fault, unless cni_path cannot be read.
+func (c *candidate) hasBinaries(found binaries) bool {
+	return !slices.ContainsFunc(c.needs, func(n need) bool { return found[n.program] == nil })
+}
+
 func newTarget(c *candidate, path []string, found binaries) target {
 	t := target{c, path, map[string]*binary{}}
 	if c.binDir != "" {

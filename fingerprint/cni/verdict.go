@@ -27,10 +27,13 @@ func (v verdict) and(other verdict) verdict {
 }
 
 // staticVerdict rests on the files, the binaries' answers and what the inspector saw.
-func (c *candidate) staticVerdict(found binaries) verdict {
+func (c *candidate) staticVerdict(found binaries, pathUnreadable bool) verdict {
 	var faults []string
+	doubts := slices.Clone(c.doubts)
 	for _, need := range c.needs {
-		if fault := unmet(need, found[need.program]); fault != "" {
+		if pathUnreadable && found[need.program] == nil && isFileName(need.name) {
+			doubts = appendNew(doubts, need.describe("may be in a directory of cni_path that cannot be read"))
+		} else if fault := unmet(need, found[need.program]); fault != "" {
 			faults = appendNew(faults, need.describe(fault))
 		}
 	}
@@ -39,8 +42,8 @@ func (c *candidate) staticVerdict(found binaries) verdict {
 		return verdict{reason: joinReasons(faults)}
 	case len(c.faults) > 0:
 		return verdict{reason: joinReasons(c.faults)}
-	case len(c.doubts) > 0:
-		return undecided(joinReasons(c.doubts))
+	case len(doubts) > 0:
+		return undecided(joinReasons(doubts))
 	}
 	return verdict{}
 }
