@@ -72,16 +72,19 @@ func TestNomadAgreesOnCNINetworks(t *testing.T) {
 	}
 }
 
-// refusesCNIDirectory has Nomad read the directory, as it does at its start.
+// refusesCNIDirectory has Nomad read the directory, as it does at its start. Success has
+// no line in the log, so a second reload marks the end of the first.
 func (n *nomadAgent) refusesCNIDirectory() bool {
 	before := len(n.stdout.String())
-	n.signal(syscall.SIGHUP)
-	var log string
-	testenv.Eventually(n.t, "Nomad has reloaded", func() bool {
-		_, log, _ = strings.Cut(n.stdout.String()[before:], "reloading fingerprinter: fingerprinter=cni\n")
-		return strings.Contains(log, "reloading fingerprinter") // the next one
-	})
-	return strings.Contains(log, "error fingerprinting after reload: fingerprinter=cni")
+	var parts []string
+	for reloads := 1; reloads <= 2; reloads++ {
+		n.signal(syscall.SIGHUP)
+		testenv.Eventually(n.t, "Nomad reloads", func() bool {
+			parts = strings.Split(n.stdout.String()[before:], "reloading fingerprinter: fingerprinter=cni\n")
+			return len(parts) > reloads
+		})
+	}
+	return strings.Contains(parts[1], "error fingerprinting after reload: fingerprinter=cni")
 }
 
 func (n *nomadAgent) runsJobOn(id, network string) (started bool) {
