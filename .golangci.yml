@@ -18,6 +18,10 @@ linters:
           list-mode: lax
           allow: [github.com/hashicorp/nomad/api]
           deny: [{pkg: github.com/hashicorp/nomad, desc: only nomad/api is open source}]
+        cty:
+          list-mode: lax
+          files: ["$all", "!${base-path}/internal/rules/*.go"]
+          deny: [{pkg: github.com/zclconf/go-cty, desc: only internal/rules knows the values of expressions}]
         fingerprint:
           list-mode: lax
           files: ["${base-path}/fingerprint/*.go", "!$test"]

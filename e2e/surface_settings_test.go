@@ -22,8 +22,8 @@ func settingNames(t *testing.T) []string {
 		settingsProbe{m, []string{"rollout", "apply", "-dry-run", "-config", m.path("whorl.d")}, words}.walk(nil))
 }
 
-// settingsProbe gives each candidate a value that no setting takes. The complaint
-// tells a setting from a block, and both from an unknown name.
+// settingsProbe gives each candidate a value that no setting takes, not even as an
+// expression. The complaint tells a setting from a block, and both from an unknown name.
 type settingsProbe struct {
 	*machine
 	check      []string
@@ -79,7 +79,7 @@ func (p settingsProbe) complaints(blocks, names []string) map[string]string {
 		fmt.Fprintf(&text, "%q { ", block)
 	}
 	for _, name := range names {
-		fmt.Fprintf(&text, "\n%q = [[1]]", name)
+		fmt.Fprintf(&text, "\n%q = [[\"${no_function()}\"]]", name)
 	}
 	path := p.write("probe.hcl", text.String()+"\n"+strings.Repeat("}", len(blocks)))
 	output := p.spawn(append(slices.Clone(p.check), path)...).exits(1).stderr.String()
@@ -88,7 +88,7 @@ func (p settingsProbe) complaints(blocks, names []string) map[string]string {
 	}
 
 	complaints, byLine := map[string]string{}, append([]string{""}, names...)
-	for _, match := range slices.Backward(regexp.MustCompile(`probe\.hcl:(\d+): (.*)`).FindAllStringSubmatch(output, -1)) {
+	for _, match := range slices.Backward(regexp.MustCompile(`probe\.hcl:(\d+)(?::\d+)?: (.*)`).FindAllStringSubmatch(output, -1)) {
 		line, _ := strconv.Atoi(match[1])
 		complaints[byLine[line-1]] = match[2]
 	}
