@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
@@ -27,6 +28,7 @@ func TestTheIMEXGuidesProbeNeedsTheWordReady(t *testing.T) {
 	// A second probe shows that whorl has judged the first.
 	testenv.Eventually(t, "the daemon is probed twice", func() bool { return len(m.read("probes")) >= 2 })
 	a.expectNow("imex.ready=false", "daemon.imex.state=starting")
+	a.expectState("imex_peers", client.StateDegraded, "WAITING_FOR_RECOVERY")
 
 	m.write("daemon-state", "READY\n")
 	a.expect("imex.ready=true")

@@ -13,6 +13,7 @@ package imexpeers
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -241,6 +242,16 @@ func (c *Controller) Fingerprint(context.Context) (fingerprint.Result, error) {
 		told := c.state.SignalPending.IsZero() && c.state.RestartPending.IsZero()
 		result.Facts["imex.peers"] = strings.Join(c.state.Written.occupied(), ",")
 		result.Facts["imex.ready"] = strconv.FormatBool(ready && told && blocker == "" && c.writeLoop.Status().Err == nil)
+		switch {
+		case blocker != "":
+		case !ready && status.State != daemon.Running:
+			result.Warnings = append(result.Warnings, strings.TrimSuffix(fmt.Sprintf("daemon %q is %s: %s", c.settings.Daemon, status.State, status.Reason), ": "))
+		case !told:
+			result.Warnings = append(result.Warnings, fmt.Sprintf("daemon %q has yet to be told of the last change", c.settings.Daemon))
+		}
+	}
+	if result.Facts["imex.ready"] == "false" && len(result.Warnings) == 0 {
+		result.Warnings = []string{"the files have yet to be written or checked"}
 	}
 	return result, nil
 }

@@ -159,6 +159,38 @@ func (n *testNode) warns(part string) {
 	}
 }
 
+func TestAWarningSaysWhyTheNodeIsNotReady(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
+		n := newTestNode(t, kv.NewLocal(), "a", "a")
+		n.warns(`daemon "d" is starting`)
+		n.expect("a", "start")
+		if result, _ := n.controller.Fingerprint(t.Context()); len(result.Warnings) > 0 {
+			t.Errorf("a ready node warns %q", result.Warnings)
+		}
+
+		n.reload("a", "b")
+		n.reload("a", "b", "c") // too soon for a second signal
+		n.warns("yet to be told")
+		n.expect("a,b,c", "signal signal")
+
+		n.change(func() { n.status = daemon.Status{State: daemon.Failed, Reason: "exit status 1"} })
+		n.warns(`daemon "d" is failed: exit status 1`)
+
+		n.controller.Close()
+		n.controller = New(n.facts.Store(), n, hclog.NewNullLogger(), func() {})
+		testenv.Must(t, n.controller.Open(n.dir, n))
+		n.controller.guard.Limit = time.Hour
+		release := make(chan struct{})
+		defer close(release)
+		go func() {
+			_ = n.controller.guard.Do(t.Context(), n.settings.NodesFile, func() error { <-release; return nil })
+		}()
+		synctest.Wait()
+		n.reload()
+		n.warns("yet to be written")
+	})
+}
+
 func TestWhenTheDaemonIsTold(t *testing.T) {
 	testenv.FakeTime(t, func(t *testing.T) {
 		n := newTestNode(t, kv.NewLocal(), "a", "a")
