@@ -40,6 +40,7 @@ type hungCase struct {
 	name, config string
 	mount        string         // "mnt" by default
 	path         string         // the agent's PATH, if it matters
+	args         []string       // of "whorl agent"
 	prepare      func(*machine) // runs before the agent starts
 	then         func(*machine) // makes the agent use the path, where a reload does not
 	shows        func(*client.Node) bool
@@ -69,6 +70,7 @@ func TestAHungMountCostsOnlyWhatIsOnIt(t *testing.T) {
 		{name: "api_token", config: `api { listen = "127.0.0.1:0", token_file = "$DIR/mnt/file" }`, shows: configIsRefused},
 		{name: "api_tls", config: `api { listen = "127.0.0.1:0", tls_cert_file = "$DIR/mnt/tls.crt", tls_key_file = "$DIR/mnt/tls.key" }`, shows: configIsRefused},
 		{name: "config", mount: "whorl.d", shows: configIsRefused},
+		{name: "root", args: []string{"-root", "$DIR/mnt"}, shows: sourceIsStale("host")},
 		{name: "state_dir", mount: "state"},
 		{name: "run_dir", mount: "run"},
 	})
@@ -102,7 +104,11 @@ func expectOnlyTheMountIsLost(t *testing.T, cases []hungCase) {
 			watch { enabled = true }
 			fingerprinter "watched" { command = ["/bin/cat", "$DIR/watched"], watch = ["$DIR/watched"] }
 			fingerprinter "unwatched" { command = ["/bin/cat", "$DIR/unwatched"] }`)
-		a := m.start()
+		args := []string{"agent"}
+		for _, arg := range c.args {
+			args = append(args, m.expand(arg))
+		}
+		a := &agent{m.background(args...).logs("agent ready"), m.client()}
 		testenv.Eventually(t, "the fleet has answered", func() bool { return a.node().Publishers["fleet"].State != client.StateStarting })
 		// This name still leads to the agent when run_dir hangs.
 		testenv.Must(t, os.Link(m.path("run/whorl.sock"), m.path("whorl.sock")))
@@ -161,6 +167,9 @@ func TestAnAgentRefusesToStartOnAHungMount(t *testing.T) {
 		testenv.HungMount(t, m.path(dir))
 		agents[m.path(dir)] = m.launch()
 	}
+	m := newMachine(t)
+	testenv.HungMount(t, m.path("root"))
+	agents[m.path("root")] = &agent{process: m.background("agent", "-root", m.path("root"))}
 	for dir, a := range agents {
 		a.logs(dir + ": does not answer").exits(1)
 	}

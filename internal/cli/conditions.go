@@ -43,7 +43,7 @@ func (a *app) evalCommand() *cli.Command {
 					return a.printValue(cmd, expression, node)
 				})(ctx, cmd)
 			}
-			options, err := a.agentOptions(cmd)
+			options, err := a.agentOptions(ctx, cmd)
 			if err != nil {
 				return err
 			}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,9 +30,13 @@ func rootFlag() cli.Flag {
 	return &cli.StringFlag{Name: "root", Value: "/", TakesFile: true, Usage: "look for /proc, /sys, /dev, /etc and the default CNI directories under `DIR`"}
 }
 
-func (a *app) agentOptions(cmd *cli.Command) (agent.Options, error) {
+func (a *app) agentOptions(ctx context.Context, cmd *cli.Command) (agent.Options, error) {
 	root := cmd.String("root")
-	if info, err := os.Stat(root); err != nil || !info.IsDir() {
+	info, err := files.Bounded(ctx, root, func() (os.FileInfo, error) { return os.Stat(root) })
+	if errors.Is(err, files.ErrHung) || ctx.Err() != nil {
+		return agent.Options{}, fmt.Errorf("-root %w", cmp.Or(err, ctx.Err()))
+	}
+	if err != nil || !info.IsDir() {
 		return agent.Options{}, misuse(cmd, "-root %s is not a directory", root)
 	}
 	options := agent.Options{ConfigPaths: cmd.StringSlice("config"), Root: root, LogLevel: cmd.String("log-level"), Plugins: a.plugins}
@@ -55,7 +60,7 @@ func (a *app) agentCommand() *cli.Command {
 
 func (a *app) runAgent(ctx context.Context, cmd *cli.Command) (err error) {
 	surviveSIGPIPE()
-	options, err := a.agentOptions(cmd)
+	options, err := a.agentOptions(ctx, cmd)
 	if err != nil {
 		return err
 	}
@@ -96,7 +101,7 @@ func (a *app) fingerprintCommand() *cli.Command {
 		Description: examples("whorl fingerprint", "whorl fingerprint -json cni gpu"),
 		Flags:       []cli.Flag{configFlag(defaultConfigUsage), rootFlag(), jsonFlag()},
 		Action: func(ctx context.Context, cmd *cli.Command) error {
-			options, err := a.agentOptions(cmd)
+			options, err := a.agentOptions(ctx, cmd)
 			if err != nil {
 				return err
 			}
