@@ -232,6 +232,7 @@ func TestRefusals(t *testing.T) {
 		{`cni_network "a" { ready { tcp = "a:1", socket = "/s" } }`, "ready has 2 probes"},
 		{`cni_network "a" { ready { http = "localhost:80" } }`, "http is not a full URL"},
 		{`fingerprinter "a" {}`, `fingerprinter "a" has no command`},
+		{`fingerprinter "whorl" {}`, `fingerprinter "whorl" has no command, and whorl's own source`},
 		{`fingerprinter "a" { command = [] }`, "command names no program"},
 		{`fingerprinter "a" { command = "ls -l" }`, "command is not run by a shell"},
 		{`fingerprinter "a.b" { command = "a" }`, `fingerprinter "a.b" cannot start a fact's key`},

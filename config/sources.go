@@ -108,9 +108,25 @@ func (l *loader) finishSources() {
 	}
 	for _, name := range l.fingerprinters.Labels() {
 		if !hasPlugin(users, name) && checkSourceName(name) == nil {
-			l.fingerprinters[name].At.Errorf(`fingerprinter %q has no command, and this build has no Go plugin of that name; add command = ["/path/to/program"]`, name)
+			l.fingerprinters[name].At.Errorf("fingerprinter %q has no command, and %s", name, l.explainNoPlugin(name))
 		}
 	}
+}
+
+// explainNoPlugin gives the cause and the remedy for a block that configures no plugin of the user's.
+func (l *loader) explainNoPlugin(name string) string {
+	const addCommand = `add command = ["/path/to/program"]`
+	if hasPlugin(l.builtIn, name) {
+		return "whorl's own source of that name takes no such block; remove it, or " + addCommand
+	}
+	var names []string
+	for _, plugin := range l.opts.Plugins {
+		names = append(names, plugin.Name)
+	}
+	if near, ok := hclfile.NearMiss(name, names); ok {
+		return fmt.Sprintf("this build has no Go plugin of that name; did you mean %q?", near)
+	}
+	return "this build has no Go plugin of that name; " + addCommand
 }
 
 func hasPlugin(plugins []fingerprint.Plugin, name string) bool {

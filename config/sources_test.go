@@ -125,3 +125,10 @@ func TestAUsersSourceWinsOverALaterBuiltInOne(t *testing.T) {
 		equal(t, fmt.Sprint(err), `1.hcl:1: newer needs whorl's own source "newer", but a fingerprinter of yours has that name; rename yours`)
 	}
 }
+
+func TestAMisspeltPluginGetsItsNameSuggested(t *testing.T) {
+	_, err := loadWith(t, Options{Plugins: []fingerprint.Plugin{plainPlugin("licence")}}, `fingerprinter "license" {}`)
+	if want := `did you mean "licence"?`; err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("got %v, want %s", err, want)
+	}
+}
