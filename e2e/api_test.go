@@ -29,7 +29,7 @@ func (m *machine) request(method, path string) string {
 	}}
 	request, err := http.NewRequestWithContext(m.t.Context(), method, "http://whorl"+path, nil)
 	testenv.Must(m.t, err)
-	response, err := (&http.Client{Transport: transport, Timeout: testenv.Patience}).Do(request)
+	response, err := (&http.Client{Transport: transport, Timeout: testenv.WaitTimeout}).Do(request)
 	testenv.Must(m.t, err)
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)

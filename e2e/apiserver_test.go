@@ -63,7 +63,7 @@ func (k *kubeAPIServer) start() {
 	testenv.Must(k.t, err)
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(ca)
-	k.client = &http.Client{Timeout: testenv.Patience, Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}
+	k.client = &http.Client{Timeout: testenv.WaitTimeout, Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}
 	testenv.Eventually(k.t, "kube-apiserver is ready", func() bool {
 		status, _ := k.try(http.MethodGet, "/readyz", "")
 		return status == http.StatusOK

@@ -63,7 +63,7 @@ func machineFacts(node *client.Node) map[string]string {
 // fresh "whorl fingerprint".
 func (p *faultMachine) expectCurrentFacts() {
 	p.t.Helper()
-	for deadline := time.Now().Add(testenv.Patience); ; {
+	for deadline := time.Now().Add(testenv.WaitTimeout); ; {
 		truth := decoded[client.Node](p.whorl(0, "fingerprint", "-json"))
 		node := p.agent.node()
 		diff := cmp.Diff(truth.Attributes, machineFacts(node))
@@ -134,7 +134,7 @@ func (m *machine) openBadConnections(each int) (leave func()) {
 		} {
 			conn, err := net.Dial("unix", m.path("run/whorl.sock"))
 			testenv.Must(m.t, err)
-			_ = conn.SetWriteDeadline(time.Now().Add(testenv.Patience))
+			_ = conn.SetWriteDeadline(time.Now().Add(testenv.WaitTimeout))
 			_, _ = io.WriteString(conn, text) // the agent may hang up first
 			conns = append(conns, conn)
 		}

@@ -70,7 +70,7 @@ func TestRandomFileOperationsEndInTheTruth(t *testing.T) {
 		}
 
 		truth := decoded[client.Node](m.whorl(0, "fingerprint", "-json"))
-		for deadline := time.Now().Add(testenv.Patience); ; {
+		for deadline := time.Now().Add(testenv.WaitTimeout); ; {
 			node, err := a.api.WaitNode(t.Context(), a.node().Index, 20*time.Millisecond)
 			testenv.Must(t, err)
 			if maps.Equal(node.Attributes, truth.Attributes) && fmt.Sprint(node.Fingerprinters) == fmt.Sprint(truth.Fingerprinters) {

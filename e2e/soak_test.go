@@ -204,7 +204,7 @@ func TestSoak(t *testing.T) {
 		if round <= warmUp {
 			base = now
 		}
-		for deadline := time.Now().Add(testenv.Patience); !now.within(base); now = p.footprint() {
+		for deadline := time.Now().Add(testenv.WaitTimeout); !now.within(base); now = p.footprint() {
 			if time.Now().After(deadline) {
 				t.Fatalf("by round %d the agent grew\nfrom %s\n  to %s", round, base, now)
 			}

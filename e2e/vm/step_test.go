@@ -66,7 +66,7 @@ func (g *guest) check(t *testing.T, s step) {
 // awaitAgreement returns "" once the conditions hold and the watching agent has every fact
 // that a reload finds. If that takes too long, it returns what is wrong.
 func (g *guest) awaitAgreement(t *testing.T, want []string) string {
-	deadline := time.Now().Add(testenv.Patience)
+	deadline := time.Now().Add(testenv.WaitTimeout)
 	for node := g.node(t, watching, ""); ; node = g.node(t, watching, fmt.Sprintf("?index=%d&wait=1s", node.Index)) {
 		late := time.Now().After(deadline)
 		if !late && drive.FirstUnmet(node.Attributes, want) != "" {

@@ -39,7 +39,7 @@ func newNode(t *testing.T) *node {
 	dir, err := os.MkdirTemp("/tmp", "k")
 	testenv.Must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	n := &node{kubelet{dir: dir, root: "/", timeout: testenv.Patience}, t}
+	n := &node{kubelet{dir: dir, root: "/", timeout: testenv.WaitTimeout}, t}
 	testenv.Must(t, os.Mkdir(n.registry(), 0o755))
 	return n
 }

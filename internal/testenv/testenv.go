@@ -15,9 +15,9 @@ const (
 	strictVariable   = "WHORL_TEST_NO_SKIP"
 	isolatedVariable = "WHORL_TEST_ISOLATED"
 
-	// Patience bounds a wait for something that should happen at once. It is
+	// WaitTimeout bounds a wait for something that should happen at once. It is
 	// long because it only matters when a test fails.
-	Patience = 60 * time.Second
+	WaitTimeout = 60 * time.Second
 )
 
 // Skip skips the test, or fails it where WHORL_TEST_NO_SKIP is set, as in CI.
@@ -90,7 +90,7 @@ func Expected(t testing.TB, dir string) map[string]map[string]string {
 // wait on.
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
-	deadline := time.Now().Add(Patience)
+	deadline := time.Now().Add(WaitTimeout)
 	for pause := time.Millisecond; !done(); pause = min(2*pause, 100*time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)

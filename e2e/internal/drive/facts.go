@@ -37,7 +37,7 @@ func AwaitFacts(t testing.TB, c *api.Client, conditions ...string) *client.Node 
 			t.Fatalf("%q is not a condition; write key=value, key~text or !prefix", condition)
 		}
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.WaitTimeout)
 	defer cancel()
 	for node := Node(t, c); ; {
 		unmet := FirstUnmet(node.Attributes, conditions)

@@ -112,7 +112,7 @@ func (p *Process) AwaitExit(status int) {
 	p.t.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(testenv.Patience):
+	case <-time.After(testenv.WaitTimeout):
 		p.t.Fatalf("%s did not exit", p.cmd)
 	}
 	if got := p.cmd.ProcessState.ExitCode(); got != status {
