@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"net/http"
 	"os"
 	"os/exec"
@@ -42,9 +44,7 @@ func TestHelm(t *testing.T) {
 	checkValues(t, c.dryRun)
 
 	release := renderChart(t, "--set", helmSeamless)
-	for kind, object := range release {
-		c.server.do(http.MethodPost, helmCollection(kind), string(object))
-	}
+	c.install(release)
 	for _, node := range []string{"gpu-07", "gpu-08"} {
 		c.server.do(http.MethodPost, "/api/v1/nodes", fmt.Sprintf(`{"metadata": {"name": %q, "labels": {"team": "ml"}}}`, node))
 	}
@@ -70,21 +70,33 @@ func TestHelm(t *testing.T) {
 	c.expectLabel("true")
 }
 
-func helmCollection(kind string) string {
-	return map[string]string{
-		"ConfigMap":                        helmNamespace + "configmaps",
-		"ServiceAccount":                   helmNamespace + "serviceaccounts",
-		"DaemonSet":                        "/apis/apps/v1/namespaces/default/daemonsets",
+// helmCollection returns where an object is created.
+func helmCollection(t *testing.T, object []byte) string {
+	head := helmDecode[helmObject](t, object)
+	path := map[string]string{
+		"ConfigMap":                        "/api/v1/NAMESPACE/configmaps",
+		"ServiceAccount":                   "/api/v1/NAMESPACE/serviceaccounts",
+		"DaemonSet":                        "/apis/apps/v1/NAMESPACE/daemonsets",
+		"Role": "/apis/rbac.authorization.k8s.io/v1/NAMESPACE/roles",
+		"RoleBinding": "/apis/rbac.authorization.k8s.io/v1/NAMESPACE/rolebindings",
 		"ClusterRole":                      "/apis/rbac.authorization.k8s.io/v1/clusterroles",
 		"ClusterRoleBinding":               "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
 		"ValidatingAdmissionPolicy":        "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies",
 		"ValidatingAdmissionPolicyBinding": "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings",
-	}[kind] + "?fieldValidation=Strict"
+	}[head.Kind]
+	return strings.Replace(path, "NAMESPACE", "namespaces/"+head.Metadata.Namespace, 1) + "?fieldValidation=Strict"
+}
+
+// install goes in order of kind, so that a role is there before its binding.
+func (c helmCluster) install(release helmRelease) {
+	for _, kind := range slices.Sorted(maps.Keys(release)) {
+		c.server.do(http.MethodPost, helmCollection(c.t, release[kind]), string(release[kind]))
+	}
 }
 
 func (c helmCluster) dryRun(release helmRelease) {
 	for kind, object := range release {
-		status, reply := c.server.try(http.MethodPost, helmCollection(kind)+"&dryRun=All", string(object))
+		status, reply := c.server.try(http.MethodPost, helmCollection(c.t, object)+"&dryRun=All", string(object))
 		// This server lacks --allow-privileged, which may be its only objection.
 		const privileged = "is invalid: spec.template.spec.containers[0].securityContext.privileged: Forbidden: disallowed by cluster policy"
 		if status != http.StatusCreated && !strings.HasSuffix(helmDecode[struct{ Message string }](c.t, reply).Message, privileged) {
@@ -140,20 +152,25 @@ func (c helmCluster) theTokenCanDoNoMore(token string) {
 		}
 	}
 
+	if diff := cmp.Diff([]string{"nodes: get patch"}, c.rights(token, "default")); diff != "" {
+		c.t.Errorf("rights (-want +got):\n%s", diff)
+	}
+}
+
+// rights lists what a token may do in a namespace.
+func (c helmCluster) rights(token, namespace string) (granted []string) {
 	type rule struct{ Resources, Verbs []string }
-	_, reply := c.as(token, http.MethodPost, "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews", `{"spec": {"namespace": "default"}}`)
-	var granted []rule
+	_, reply := c.as(token, http.MethodPost, "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews", fmt.Sprintf(`{"spec": {"namespace": %q}}`, namespace))
 	for _, r := range helmDecode[struct {
 		Status struct{ ResourceRules []rule }
 	}](c.t, reply).Status.ResourceRules {
 		// Every user may ask who they are and what they may do.
 		if !strings.HasPrefix(r.Resources[0], "selfsubject") {
-			granted = append(granted, r)
+			granted = append(granted, strings.Join(r.Resources, " ")+": "+strings.Join(r.Verbs, " "))
 		}
 	}
-	if diff := cmp.Diff([]rule{{[]string{"nodes"}, []string{"get", "patch"}}}, granted); diff != "" {
-		c.t.Errorf("rights (-want +got):\n%s", diff)
-	}
+	slices.Sort(granted)
+	return granted
 }
 
 func (c helmCluster) prepareHost() {

@@ -18,7 +18,7 @@ import (
 
 const helmSeamless = "seamlessUpgrades.enabled=true"
 
-// helmRelease is the chart's objects by kind.
+// helmRelease is the chart's objects by kind. Any further one of a kind is at KIND/NAME.
 type helmRelease map[string]json.RawMessage
 
 type helmProbe struct{ Exec struct{ Command []string } }
@@ -46,6 +46,7 @@ type helmDaemonSet struct {
 		Spec     struct {
 			HostNetwork, AutomountServiceAccountToken bool
 			Containers                                []helmContainer
+Tolerations []struct{ Key, Operator string }
 			Volumes                                   []struct {
 				Name     string
 				HostPath struct{ Path string }
@@ -76,8 +77,18 @@ func renderChart(t *testing.T, flags ...string) helmRelease {
 			return release
 		}
 		testenv.Must(t, err)
-		release[helmDecode[struct{ Kind string }](t, object).Kind] = object
+		head := helmDecode[helmObject](t, object)
+		key := head.Kind
+		if release[key] != nil {
+			key += "/" + head.Metadata.Name
+		}
+		release[key] = object
 	}
+}
+
+type helmObject struct {
+	Kind     string
+	Metadata struct{ Name, Namespace string }
 }
 
 func helmDecode[T any](t *testing.T, object []byte) (value T) {
@@ -167,6 +178,7 @@ func checkValues(t *testing.T, accept func(helmRelease)) {
 		{"dra.enabled=false", "whorl:0.1.0", 7, true, false},
 		{"labels.enabled=false,image.tag=20261225", "whorl:20261225", 3, false, false},
 		{"nvidia.enabled=true,rbac.admissionPolicy=false,image.tag=1.10", "whorl:1.10", 5, true, true},
+		{"labels.enabled=false,conditions.enabled=true,kernelLog.enabled=true", "whorl:0.1.0", 11, true, true},
 		{"rbac.create=false,serviceAccount.create=false,serviceAccount.name=mine", "whorl:0.1.0", 2, true, false},
 		{"cni.binDirs={/a/b,/a-b/},dra.kubeletDir=/k,labels.include={gpu.*},labels.exclude={gpu.0.*},podLabels.a=b,priorityClassName=high," +
 			`extraVolumes[0].name=x,extraVolumeMounts[0].name=x,extraVolumeMounts[0].mountPath=/x,config=datacenter = "é: #"`, "whorl:0.1.0", 7, true, false},
@@ -206,6 +218,7 @@ func TestHelmRefusesMistakes(t *testing.T) {
 		"updateStrategy.type=Recreate": "OnDelete",
 		"updateStrategy.maxSurge=1":    "maxSurge",
 		"serviceAccount.create=false":  "set serviceAccount.name",
+		"conditions.taintKeys={a=b}": "taintKeys",
 		"cni.binDirs={relative}":       "binDirs",
 	} {
 		helm(t, "template", "--set", set).exits(1).logs(cause)

@@ -28,7 +28,7 @@ func howToGet(program string) string {
 	switch program {
 	case "nfpm":
 		return `"make test" downloads and builds it`
-	case "etcd", "etcdctl", "helm", "kube-apiserver", "nomad":
+	case "etcd", "etcdctl", "helm", "kube-apiserver", "kube-scheduler", "nomad":
 		return `with micromamba on PATH, "make test" downloads it from conda-forge`
 	case "bsdtar":
 		return debian + "libarchive-tools)"

@@ -15,13 +15,31 @@ seamlessUpgrades:
 #   maxSurge: 1, maxUnavailable: 0   with it
 updateStrategy: {}
 
-# Publish facts as Node labels. Off, the pod gets no token and no rights.
+# Publish facts as Node labels. With this and all of conditions off, the pod gets
+# no token and no rights.
 labels:
   enabled: true
   domain: whorl.node
   # Globs over facts. An empty include is whorl's default.
   include: []
   exclude: []
+
+# The rights that the condition blocks in config need. The chart cannot read
+# config, so turn on what those blocks do.
+conditions:
+  # Show conditions on the Node, and post their events.
+  enabled: false
+  # Taint the Node, within max_cordoned.
+  cordon: false
+  # The same, and evict the Node's pods. whorl can then read every pod's spec.
+  evict: false
+  # Keys beside <labels.domain>/unhealthy: each condition's taint, and startup_taint.
+  taintKeys: []
+
+kernelLog:
+  # Read the host's kernel log, for Xids and kernel_log checks. This makes the
+  # container privileged, since it opens /dev/kmsg.
+  enabled: false
 
 # More of whorl's config, as HCL. It wins over the chart's, except for
 # state_dir and run_dir.
@@ -55,11 +73,13 @@ serviceAccount:
 
 rbac:
   create: true
-  # RBAC can only grant a patch of every Node. This policy narrows it to labels
-  # in labels.domain on the pod's own Node. It needs Kubernetes 1.30.
+  # RBAC can only grant a right on every Node and pod. Policies narrow it to what
+  # is whorl's own on the pod's Node. They need Kubernetes 1.30.
   admissionPolicy: true
-  # After changing labels.domain, list the old one so that its labels can go.
+  # After changing labels.domain, list the old one so that its labels and taint can go.
   formerLabelDomains: []
+  # Labels outside labels.domain that the policy lets whorl set, each by its whole key.
+  extraLabelKeys: []
 
 # Root, because CNI files and DRA sockets are often root's alone.
 securityContext:
@@ -72,7 +92,8 @@ securityContext:
   seccompProfile:
     type: RuntimeDefault
 
-# Every node, even one that is not ready for lack of a network.
+# Every node, even one that is not ready for lack of a network. whorl's own taints
+# are added to any list that you give.
 tolerations:
   - operator: Exists
 nodeSelector:

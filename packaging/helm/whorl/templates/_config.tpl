@@ -14,14 +14,14 @@
     cni_config_dir = {{ include "whorl.underRoot" .Values.cni.configDirs }}
     cni_path       = {{ include "whorl.underRoot" .Values.cni.binDirs }}
   }
-  {{- if .Values.labels.enabled }}
+  {{- if (include "whorl.rights" . | fromYaml).any }}
 
   publish "kubernetes" {
     label_domain = {{ toJson .Values.labels.domain }}
     {{- with .Values.labels.include }}
     include = {{ toJson . }}
     {{- end }}
-    {{- with .Values.labels.exclude }}
+    {{- with ternary .Values.labels.exclude (list "*") (.Values.labels.enabled | default false) }}
     exclude = {{ toJson . }}
     {{- end }}
   }

@@ -1,6 +1,12 @@
 {{- $mounts := include "whorl.hostMounts" . | fromYaml }}
+{{- $rights := include "whorl.rights" . | fromYaml }}
+{{- $tolerations := .Values.tolerations | default list }}
+{{- if not (has (dict "operator" "Exists") $tolerations) }}
+  {{- /* Or a pod that is replaced on a tainted node could never lift the taint. */}}
+  {{- range $rights.taintKeys }}{{ $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}{{ end }}
+{{- end }}
 {{- $security := deepCopy (.Values.securityContext | default dict) }}
-{{- if .Values.nvidia.enabled }}
+{{- if or .Values.nvidia.enabled (.Values.kernelLog).enabled }}
   {{- /* Kubernetes refuses a privileged container that forbids escalation, and ignores the other two. */}}
   {{- $security = set (omit $security "allowPrivilegeEscalation" "capabilities" "seccompProfile") "privileged" true }}
 {{- end -}}
@@ -20,7 +26,7 @@ spec:
       annotations: {{- merge (dict "checksum/config" (include "whorl.config" . | sha256sum)) (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "whorl.serviceAccount" . | quote }}
-      automountServiceAccountToken: {{ .Values.labels.enabled | default false }}
+      automountServiceAccountToken: {{ $rights.any }}
       # Declare no ports: here they would be host ports, and block a surge.
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
@@ -28,10 +34,13 @@ spec:
       shareProcessNamespace: true
       # Longer than a daemon's default stop_timeout.
       terminationGracePeriodSeconds: 45
-      {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "affinity" "tolerations" }}
+      {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "affinity" }}
       {{- with get $.Values $key }}
       {{- dict $key . | toYaml | nindent 6 }}
       {{- end }}
+      {{- end }}
+      {{- with $tolerations }}
+      tolerations: {{- toYaml . | nindent 8 }}
       {{- end }}
       containers:
         - name: whorl

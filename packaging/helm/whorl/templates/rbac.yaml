@@ -1,25 +1,59 @@
-{{- if and .Values.labels.enabled .Values.rbac.create -}}
+{{- $rights := include "whorl.rights" . | fromYaml }}
+{{- $name := include "whorl.clusterName" . }}
+{{- if and $rights.any .Values.rbac.create -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ include "whorl.clusterName" . }}
+  name: {{ $name }}
   labels: {{- include "whorl.labels" . | nindent 4 }}
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, patch]
+    verbs: [get, patch{{ if $rights.watch }}, watch{{ end }}{{ if $rights.cordon }}, list{{ end }}]
+  {{- if $rights.report }}
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  {{- end }}
+  {{- if $rights.evict }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
+---
+{{ include "whorl.binding" (dict "root" . "name" $name) }}
+{{- if or $rights.report $rights.cordon }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
+kind: Role
 metadata:
-  name: {{ include "whorl.clusterName" . }}
+  name: {{ $name }}.events
+  # A Node's events are always here.
+  namespace: default
   labels: {{- include "whorl.labels" . | nindent 4 }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: {{ include "whorl.clusterName" . }}
-subjects:
-  - kind: ServiceAccount
-    name: {{ include "whorl.serviceAccount" . | quote }}
-    namespace: {{ quote .Release.Namespace }}
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+{{ include "whorl.binding" (dict "root" . "name" (print $name ".events") "namespace" "default") }}
+{{- end }}
+{{- if $rights.cordon }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}.leases
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{- include "whorl.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, patch, delete]
+---
+{{ include "whorl.binding" (dict "root" . "name" (print $name ".leases") "namespace" .Release.Namespace) }}
+{{- end }}
 {{- end }}
