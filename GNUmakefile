@@ -53,7 +53,7 @@ soak: ## Mix faults for SOAK (default 2m), and check that the agent does not gro
 bench: build ## Measure whorl beside Nomad; ONLY=name,name runs some sections
 	go build -o bin/bench ./bench
 	install -D bin/whorl bin/installed/whorl
-	scripts/with-tools cni-plugins etcd nomad -- \
+	scripts/with-tools cni-plugins etcd kube-apiserver nomad -- \
 		scripts/isolate bin/bench -whorl bin/installed/whorl -only '$(ONLY)'
 
 # With -race these use what the tests compile, instead of building everything twice.

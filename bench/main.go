@@ -27,6 +27,7 @@ func sections() []section {
 	return []section{
 		{"reload", "Reload", measureReload},
 		{"watch", "Changes with no signal", measureWatch},
+		{"cordon", "Cordons", measureCordon},
 		{"start", "Start", measureStart},
 		{"idle", "Idle", measureIdle},
 		{"growth", "Growth", measureGrowth},

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"slices"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -77,8 +77,8 @@ func helmCollection(t *testing.T, object []byte) string {
 		"ConfigMap":                        "/api/v1/NAMESPACE/configmaps",
 		"ServiceAccount":                   "/api/v1/NAMESPACE/serviceaccounts",
 		"DaemonSet":                        "/apis/apps/v1/NAMESPACE/daemonsets",
-		"Role": "/apis/rbac.authorization.k8s.io/v1/NAMESPACE/roles",
-		"RoleBinding": "/apis/rbac.authorization.k8s.io/v1/NAMESPACE/rolebindings",
+		"Role":                             "/apis/rbac.authorization.k8s.io/v1/NAMESPACE/roles",
+		"RoleBinding":                      "/apis/rbac.authorization.k8s.io/v1/NAMESPACE/rolebindings",
 		"ClusterRole":                      "/apis/rbac.authorization.k8s.io/v1/clusterroles",
 		"ClusterRoleBinding":               "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
 		"ValidatingAdmissionPolicy":        "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies",

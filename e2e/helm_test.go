@@ -46,7 +46,7 @@ type helmDaemonSet struct {
 		Spec     struct {
 			HostNetwork, AutomountServiceAccountToken bool
 			Containers                                []helmContainer
-Tolerations []struct{ Key, Operator string }
+			Tolerations                               []struct{ Key, Operator string }
 			Volumes                                   []struct {
 				Name     string
 				HostPath struct{ Path string }
@@ -218,7 +218,7 @@ func TestHelmRefusesMistakes(t *testing.T) {
 		"updateStrategy.type=Recreate": "OnDelete",
 		"updateStrategy.maxSurge=1":    "maxSurge",
 		"serviceAccount.create=false":  "set serviceAccount.name",
-		"conditions.taintKeys={a=b}": "taintKeys",
+		"conditions.taintKeys={a=b}":   "taintKeys",
 		"cni.binDirs={relative}":       "binDirs",
 	} {
 		helm(t, "template", "--set", set).exits(1).logs(cause)

@@ -125,7 +125,7 @@ func (n *kubeNode) publishBy(settings string) {
 	if !strings.Contains(settings, "cordon_group") {
 		settings += fmt.Sprintf("\ncordon_group = %q", n.name)
 	}
-	n.write("whorl.d/70-publish.hcl", fmt.Sprintf("publish \"kubernetes\" {\nkubeconfig = \"$DIR/kubeconfig\"\nnode_name = %q\nnamespace = %q\n%s\n}", n.name, n.namespace, settings))
+	n.write("whorl.d/70-publish.hcl", fmt.Sprintf("publish \"kubernetes\" {\nkubeconfig = \"$DIR/kubeconfig\"\nnode_name = %q\n%s\n}", n.name, settings))
 }
 
 // requireFile adds the condition Works, which passes while the file "works" exists.

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/whorl-agent/whorl/client"
@@ -25,6 +26,8 @@ func TestKubernetesCordons(t *testing.T) {
 	c := helmCluster{t, startKubeAPIServer(t, startEtcd(t, 1))}
 	c.startScheduler()
 	c.createNamespace("work")
+	testenv.Must(t, syscall.Mount("tmpfs", "/var/run", "tmpfs", 0, ""))
+	testenv.Write(t, "/var/run/secrets/kubernetes.io/serviceaccount/namespace", "whorl")
 	full := c.installIn("whorl", "conditions.enabled=true,conditions.evict=true,conditions.taintKeys={"+kubeStarting+",example.com/gpu},"+
 		"rbac.formerLabelDomains={example.org},rbac.extraLabelKeys={example.com/tier}")
 	released := c.installIn("released", "conditions.enabled=false")
@@ -121,23 +124,24 @@ func otherWritersLoseNoTaint(r kubeRelease) {
 	a := n.start()
 	n.expectTaints(worksTaint)
 
-	// The other writer replaces its taint as fast as it can, and finds the last one each time.
+	// While whorl acts, another writer keeps replacing its own taint, and finds the last one each time.
 	serial, theirs := 0, func(t kubeTaint) bool { return t.Key == "other" }
-	race := func(tainted bool) {
-		for done := false; !done; serial++ {
+	race := func(want string) {
+		for range 40 {
 			before := n.editTaints(func(taints []kubeTaint) []kubeTaint {
-				return append(slices.DeleteFunc(taints, theirs), kubeTaint{"other", fmt.Sprint(serial), "NoSchedule"})
+				return append(slices.DeleteFunc(taints, theirs), kubeTaint{"other", fmt.Sprint(serial + 1), "NoSchedule"})
 			}).taints()
-			if serial > 0 && !strings.HasPrefix(before, fmt.Sprintf("other=%d:", serial-1)) || serial > 20000 {
-				r.t.Fatalf("before write %d, the taints were %q", serial, before)
+			if serial > 0 && !strings.HasPrefix(before, fmt.Sprintf("other=%d:", serial)) {
+				r.t.Fatalf("after write %d, the taints were %q", serial, before)
 			}
-			done = strings.Contains(before, worksTaint) == tainted
+			serial++
 		}
+		n.expectTaints(strings.TrimSpace(fmt.Sprintf("other=%d:NoSchedule %s", serial, want)))
 	}
 	n.write("works", "")
-	race(false)
+	race("")
 	n.remove("works")
-	race(true)
+	race(worksTaint)
 
 	n.editTaints(func([]kubeTaint) []kubeTaint { return nil })
 	n.expectTaints(worksTaint)
@@ -330,18 +334,37 @@ func aMissingRightCostsOnlyItsFeature(r kubeRelease) {
 	a := n.start()
 	a.expectNoPublisherFault()
 
+	n.publishBy(`namespace = "released"`)
 	n.requireFile("")
 	a.reload()
 	a.expect("condition.Works.action=pending")
 	n.await("label", "failing", func(o kubeNodeObject) string { return o.Metadata.Labels["whorl.node/condition.Works.state"] })
-	for _, right := range []string{`"patch" on "nodes/status"`, `on "leases" in the namespace "released"`, "needs conditions.cordon"} {
+	warnsOf := func(right string) {
 		testenv.Eventually(r.t, "the publisher is ok, and warns of "+right, func() bool {
 			status := a.node().Publishers["kubernetes"]
 			return status.State == client.StateOK && strings.Contains(strings.Join(status.Warnings, "\n"), right)
 		})
 	}
+	warnsOf(`"patch" on "nodes/status"`)
+	warnsOf(`on "leases" in the namespace "released"`)
+	n.publishBy(`max_cordoned = "100%"`)
+	a.reload()
+	warnsOf("needs conditions.cordon")
 	n.expectTaints("")
 	a.stop()
 	n.whorl(0, "unpublish")
 	n.expectNoTrace(n.name)
+}
+
+func TestMistakesInTheKubernetesBlock(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	for setting, cause := range map[string]string{
+		`namespace = "../a"`:                     "lower-case letters",
+		`startup_taint = "a=b:NoSchedule"`:       "no value or effect",
+		`startup_taint = "whorl.node/unhealthy"`: "the key of whorl's cordon",
+	} {
+		m.configure(`publish "kubernetes" { ` + setting + ` }`)
+		m.whorl(1, "validate").logs("50-test.hcl:1: ", cause)
+	}
 }
