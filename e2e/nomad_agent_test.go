@@ -34,9 +34,15 @@ type nomadAgent struct {
 // It returns once the port is open; scheduling needs awaitNode.
 func (m *machine) startNomad(settings string) *nomadAgent {
 	m.t.Helper()
+	m.write("nomad.d/10-server.hcl", `server { enabled = true, bootstrap_expect = 1 }`)
+	return m.startNomadClient(settings)
+}
+
+// startNomadClient runs one that joins the test's server, unless it is that server.
+func (m *machine) startNomadClient(settings string) *nomadAgent {
+	m.t.Helper()
 	m.write("nomad.d/00-base.hcl", `
 		data_dir = "$DIR/nomad/data"
-		server { enabled = true, bootstrap_expect = 1 }
 		client { cni_config_dir = "$DIR/net.d", cni_path = "$DIR/bin" }
 		plugin "raw_exec" { config { enabled = true } }`)
 	m.write("nomad.d/50-test.hcl", settings)
