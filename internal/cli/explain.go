@@ -64,6 +64,9 @@ func (p *printer) problems(m explain.Machine) {
 		p.line(p.paint(bold, problem.Kind+" "+problem.Name), "is", p.paint(problemColour(problem), problem.State)+p.paint(faint, when(" since ", problem.Since)))
 		var facts []string
 		for _, fact := range problem.Facts {
+			if fact.Reason == problem.Cause { // as with message = check.a.reason
+				fact.Reason = ""
+			}
 			facts = append(facts, describeFact(fact)...)
 		}
 		p.table("  ", slices.Concat(labelled("cause", problem.Cause), labelled("facts", facts...), labelled("action", problem.Actions...), labelled("next", problem.Next...)))

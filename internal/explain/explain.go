@@ -145,16 +145,19 @@ func (m Machine) repairs(facts []Fact) (steps []string) {
 	for _, fact := range facts {
 		source := catalog.SourceOf(m.Node, fact.Key)
 		status, reason := m.Node.Fingerprinters[source], m.reasonBeside(fact.Key)
+		parent := fact.Key[:max(strings.LastIndex(fact.Key, "."), 0)]
 		var step string
 		switch {
 		case status.State == client.StateStale && !slices.Contains(status.Current, fact.Key):
 			step = fmt.Sprintf("repair what the fingerprinter %s reads: %s", source, status.Error)
-		case strings.Contains(reason, "Xid") || strings.Contains(reason, "off the bus"):
-			step = "reset the GPU and run \"whorl clear\", or reboot; a fault from the kernel log stays until then"
-		case strings.Contains(reason, "kernel log"):
-			step = "repair the cause and run \"whorl clear\", or reboot; a fault from the kernel log stays until then"
+		case strings.HasPrefix(fact.Key, "gpu.") && (strings.Contains(reason, "Xid") || strings.Contains(reason, "off the bus")):
+			step = fmt.Sprintf(`reset the GPU and run "whorl clear %s", or reboot; a fault from the kernel log stays until then`, parent)
+		case strings.HasPrefix(fact.Key, "check.") && strings.HasPrefix(reason, "the kernel log has"):
+			step = fmt.Sprintf(`repair the cause and run "whorl clear %s", or reboot`, parent)
+		case strings.HasPrefix(fact.Key, "check.") && slices.Contains(status.Unknown, fact.Key):
+			step = fmt.Sprintf("%s could not tell; give whorl what it lacks, or correct the check", parent)
 		case fact.Key == "cni.invalid_files":
-			step = `repair or remove the files; "whorl status" names them`
+			step = `repair or remove the CNI files that do not load; "whorl status" names them`
 		case strings.HasPrefix(fact.Key, "cni.") && reason != "":
 			step = "repair the network's file or install its plugin; whorl follows by itself"
 		}
@@ -173,8 +176,11 @@ func (m Machine) schedulerProblems() (problems []Problem) {
 				Next: []string{"whorl lifts it once every condition with an action is passing"}})
 		}
 		for _, other := range node.Others {
-			problems = append(problems, Problem{Kind: "scheduler", Name: name, State: "closed by someone else", Cause: other,
-				Next: []string{"whorl did not do this, and never lifts it; ask whoever did"}})
+			next := "whorl did not do this, and never lifts it; ask whoever did"
+			if strings.Contains(other, " node.kubernetes.io/") && !strings.Contains(other, "/unschedulable") {
+				next = `Kubernetes set this, and whorl never lifts it; "kubectl describe node" has the cause`
+			}
+			problems = append(problems, Problem{Kind: "scheduler", Name: name, State: "closed by someone else", Cause: other, Next: []string{next}})
 		}
 	}
 	return problems

@@ -44,7 +44,8 @@ func (m Machine) fact(key string) Fact {
 }
 
 func (m Machine) reasonBeside(key string) string {
-	if beside := key[:strings.LastIndex(key, ".")+1] + "reason"; beside != key {
+	// cni.reason is about the default network, and need not be about an invalid file.
+	if beside := key[:strings.LastIndex(key, ".")+1] + "reason"; beside != key && key != "cni.invalid_files" {
 		return m.Node.Attributes[beside]
 	}
 	return ""
@@ -70,8 +71,28 @@ func (m Machine) behind(key string) []string {
 	case "cni.ready":
 		return faults("cni.network.*.ready", "cni.invalid_files")
 	}
+	if _, present := m.Node.Attributes[key]; !present && strings.HasPrefix(key, "cni.network.") {
+		return faults("cni.invalid_files", "cni.ready") // its file may no longer load
+	}
 	_, inputs := m.definition(key)
-	return m.expand(inputs)
+	var keys []string
+	for _, input := range inputs {
+		keys = append(keys, m.suspects(input)...)
+	}
+	return keys
+}
+
+// suspects leaves out those of a glob's facts that are no fault and have kept their value.
+// The one port that went down would otherwise be lost among those that did not.
+func (m Machine) suspects(input string) []string {
+	if !strings.Contains(input, "*") {
+		return []string{input}
+	}
+	return slices.DeleteFunc(m.expand([]string{input}), func(key string) bool {
+		value := m.Node.Attributes[key]
+		down := value == "false" || value == "down"
+		return !down && !isFault(key, value) && m.fact(key).Was == nil
+	})
 }
 
 // expand puts the keys that match each glob in its place.
