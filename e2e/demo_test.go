@@ -36,7 +36,11 @@ func TestDemo(t *testing.T) {
 	t.Parallel()
 	demo, expectClean := startDemo(t, "")
 	demo.exits(0).prints("cni absent", "sighup", "+ cni.network.demo.ready true",
-		"cni degraded", "demo.conf: is not valid JSON at line 1", "Stopped the agent")
+		"condition NetworkReady is failing", "cni.network.demo.ready is missing, was true", "demo.conf: is not valid JSON at line 1",
+		"Nothing that whorl knows of keeps work off", "Stopped the agent")
+	if n := strings.Count(demo.stdout.String(), "is not valid JSON"); n != 1 {
+		t.Errorf("the cause is given %d times:\n%s", n, &demo.stdout)
+	}
 	if complaints := demo.stderr.String(); complaints != "" || strings.Contains(demo.stdout.String(), "warning") {
 		t.Errorf("the demo complained:\n%s%s", &demo.stdout, complaints)
 	}
