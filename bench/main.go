@@ -31,6 +31,7 @@ func sections() []section {
 		{"start", "Start", measureStart},
 		{"idle", "Idle", measureIdle},
 		{"growth", "Growth", measureGrowth},
+		{"rules", "Rules", measureRules},
 		{"stalled", "Readers that have stopped reading", measureStalled},
 		{"stop", "Stop", measureStop},
 		{"upgrade", "Upgrade, beside a restart of Nomad", measureUpgrade},
