@@ -91,7 +91,10 @@ type kubeNodeObject struct {
 		ResourceVersion     string
 		Labels, Annotations map[string]string
 	}
-	Spec   struct{ Taints []kubeTaint }
+	Spec struct {
+		Taints        []kubeTaint
+		Unschedulable bool
+	}
 	Status struct{ Conditions []kubeCondition }
 }
 

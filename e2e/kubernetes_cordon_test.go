@@ -41,6 +41,7 @@ func TestKubernetesCordons(t *testing.T) {
 		"startup":   theStartupTaintWaitsForConditions,
 		"eviction":  evictionKeepsToABudget,
 		"restart":   aRestartNeverOpensAFailingNode,
+		"seeded":    seededFaultsBreakNoPromise,
 		"rights":    func(r kubeRelease) { aMissingRightCostsOnlyItsFeature(released.in(r.t)) },
 	} {
 		t.Run(name, func(t *testing.T) {

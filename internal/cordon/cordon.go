@@ -274,7 +274,7 @@ func Withdraw(ctx context.Context, provider Provider, log hclog.Logger) (err err
 		}
 	}
 	if reporter, ok := scheduler.(Reporter); ok {
-		err = errors.Join(err, reporter.Report(ctx, nil))
+		err = both(err, reporter.Report(ctx, nil))
 	}
 	return err
 }

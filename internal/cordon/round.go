@@ -1,6 +1,7 @@
 package cordon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -85,9 +86,17 @@ func (r *round) run(ctx context.Context) (err error) {
 	}
 	if writeErr != nil || placeErr != nil {
 		// Work is not evicted from a node whose place is in doubt.
-		return errors.Join(writeErr, placeErr)
+		return both(writeErr, placeErr)
 	}
 	return r.evict(ctx)
+}
+
+// both joins two errors on one line, and gives the same one once.
+func both(a, b error) error {
+	if a == nil || b == nil || a.Error() == b.Error() {
+		return cmp.Or(a, b)
+	}
+	return fmt.Errorf("%w; also, %w", a, b)
 }
 
 func (r *round) mark(ctx context.Context, cordons map[string][]string, limited bool) error {

@@ -11,8 +11,8 @@
 package publish
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"reflect"
 	"sync"
@@ -102,7 +102,7 @@ func (ps *Publishers) start(destination string, settings Settings, withdrawing b
 	if withdrawing {
 		p.loop.Want = func() (wanted, <-chan struct{}) { return wanted{}, nil }
 		p.loop.Apply = func(ctx context.Context, nothing wanted) error {
-			err := errors.Join(p.apply(ctx, nothing), p.withdrawCordons(ctx))
+			err := cmp.Or(p.apply(ctx, nothing), p.withdrawCordons(ctx))
 			if err == nil {
 				ps.forget(destination, p)
 			}

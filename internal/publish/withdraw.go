@@ -1,6 +1,7 @@
 package publish
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,5 +52,5 @@ func withdraw(ctx context.Context, p *publisher) (int, error) {
 	if len(held) > 0 {
 		err = p.target.Write(ctx, held, map[string]string{})
 	}
-	return len(held), errors.Join(err, p.withdrawCordons(ctx))
+	return len(held), cmp.Or(err, p.withdrawCordons(ctx))
 }
