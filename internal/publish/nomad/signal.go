@@ -10,7 +10,6 @@ import (
 
 	nomadapi "github.com/hashicorp/nomad/api"
 
-	"github.com/whorl-agent/whorl/internal/daemon"
 	"github.com/whorl-agent/whorl/internal/ratelimit"
 	"github.com/whorl-agent/whorl/internal/retry"
 )
@@ -34,8 +33,15 @@ const (
 
 // Daemons is the agent's supervisor, as an [Observer] sees it.
 type Daemons interface {
-	Status(name string) (daemon.Status, <-chan struct{})
+	// Process is zero unless the daemon is known to run. The channel closes when that may have changed.
+	Process(name string) (Process, <-chan struct{})
 	Signal(ctx context.Context, name string, sig syscall.Signal) error
+}
+
+// Process is one run of a daemon.
+type Process struct {
+	Invocation string
+	Started    time.Time
 }
 
 // signals are those sent for each network that Nomad lacks.
@@ -51,8 +57,8 @@ type networkSignals struct {
 
 // plan returns the networks that are due a signal, those that have had their last in vain,
 // and how soon that may change by itself, or zero.
-func (s signals) plan(facts map[string]string, node *nomadapi.Node, process daemon.Status) (due, abandoned []string, wait time.Duration) {
-	if node == nil || process.State != daemon.Running || process.Unread {
+func (s signals) plan(facts map[string]string, node *nomadapi.Node, process Process) (due, abandoned []string, wait time.Duration) {
+	if node == nil || process == (Process{}) {
 		return nil, nil, 0
 	}
 	// Until a new process has registered, the record is that of the one before.
@@ -90,7 +96,7 @@ func (o *Observer) signalForNetworks(ctx context.Context, name string) {
 	var failure error
 	for sent, debounced := (signals{}), false; ctx.Err() == nil; {
 		snapshot, factsChanged := o.store.Watch()
-		process, processChanged := o.daemons.Status(name)
+		process, processChanged := o.daemons.Process(name)
 		o.mu.Lock()
 		node, nodeChanged := o.node, o.changed.Wait()
 		o.mu.Unlock()

@@ -14,7 +14,6 @@ import (
 
 	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/fingerprint"
-	"github.com/whorl-agent/whorl/internal/daemon"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
@@ -23,8 +22,8 @@ type countingDaemon struct {
 	signals atomic.Int64
 }
 
-func (d *countingDaemon) Status(string) (daemon.Status, <-chan struct{}) {
-	return daemon.Status{State: daemon.Running, Invocation: "1", Started: d.started}, nil
+func (d *countingDaemon) Process(string) (Process, <-chan struct{}) {
+	return Process{Invocation: "1", Started: d.started}, nil
 }
 
 func (d *countingDaemon) Signal(context.Context, string, syscall.Signal) error {
