@@ -73,8 +73,10 @@ func (c conditionController) Describe() api.Conditions {
 
 func (c conditionController) Silence(name string, until time.Time) error {
 	err := c.others.judgeSaver.Silence(name, until)
-	if err == nil {
+	if err == nil && until.After(time.Now()) {
 		c.others.log.Warn("a silence was set", "condition", name, "until", until.Format(time.RFC3339))
+	} else if err == nil {
+		c.others.log.Info("a silence was ended", "condition", name)
 	}
 	c.others.rejudge("silence")
 	return err

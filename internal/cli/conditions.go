@@ -109,6 +109,8 @@ func (a *app) silence(ctx context.Context, cmd *cli.Command, agent *api.Client) 
 		return err
 	case cmd.Bool("json"):
 		printJSON(a.out, c)
+	case c.SilencedUntil.IsZero() && c.Progress == string(rules.Silenced):
+		a.out.line(printable.Line(c.Name), "is not silenced here, but may still be on the scheduler's node; \"whorl explain\" says where.")
 	case c.SilencedUntil.IsZero():
 		a.out.line(printable.Line(c.Name), "is not silenced.")
 	default:

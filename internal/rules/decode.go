@@ -39,6 +39,7 @@ type definition struct {
 	options
 	broken bool // an expression has had its error
 
+	outputs     []string // the keys that it may give
 	keys, globs []string // the inputs of all its expressions
 	fromAction  bool     // it derives from what whorl itself does
 }

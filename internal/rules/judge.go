@@ -90,7 +90,7 @@ func (j *Judge) judge(set *Set, node *client.Node, pending []string, now time.Ti
 		case d.value != nil:
 			shown = &rules
 			r.update(d, v)
-			v.give(shown, "rule."+d.name, r.fact)
+			v.give(shown, d.outputs[0], r.fact)
 		case d.isCondition():
 			if r.update(d, v); r.verdict.applies {
 				t := j.timelineOf(d)
@@ -107,7 +107,7 @@ func (j *Judge) judge(set *Set, node *client.Node, pending []string, now time.Ti
 			shown.Warnings = append(shown.Warnings, r.warning)
 		}
 		if d.fromAction {
-			shown.FromActions = append(shown.FromActions, d.outputs()...)
+			shown.FromActions = append(shown.FromActions, d.outputs...)
 		}
 	}
 	show(node, RuleSource, rules)

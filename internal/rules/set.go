@@ -34,8 +34,7 @@ func (d *definition) isCondition() bool { return d.require != nil }
 
 func (d *definition) key(fact string) string { return "condition." + d.name + "." + fact }
 
-// outputs are the keys that it may give.
-func (d *definition) outputs() []string {
+func (d *definition) outputKeys() []string {
 	switch {
 	case d.isCondition():
 		return []string{d.key("state"), d.key("reason"), d.key("action")}
@@ -49,7 +48,7 @@ func (d *definition) expressions() []*Expression {
 	return slices.DeleteFunc([]*Expression{d.value, d.when, d.require, d.message}, func(e *Expression) bool { return e == nil })
 }
 
-func (d *definition) String() string { return strings.TrimSuffix(d.outputs()[0], ".state") }
+func (d *definition) String() string { return strings.TrimSuffix(d.outputKeys()[0], ".state") }
 
 // Surroundings are what the rest of a config means to its rules.
 type Surroundings struct {
@@ -98,7 +97,8 @@ func (b *Builder) Build(around Surroundings) *Set {
 				text.WriteString(e.source.Text)
 			}
 		}
-		for _, key := range d.outputs() {
+		d.outputs = d.outputKeys()
+		for _, key := range d.outputs {
 			g.producers[key] = d
 		}
 	}
