@@ -37,6 +37,14 @@ type All struct {
 	IMEX    *IMEX    `change:"reload"` // nil without the block
 	Fleet   Fleet
 	API     API
+
+	Kubernetes Kubernetes `change:"reload"`
+}
+
+// Kubernetes is the Node that publish "kubernetes" names. It is empty without that block.
+type Kubernetes struct {
+	Kubeconfig string // empty in a pod
+	NodeName   string
 }
 
 // Client holds the settings that whorl shares with a Nomad client.

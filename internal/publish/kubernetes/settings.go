@@ -58,9 +58,15 @@ func parseTaintKey(text string) (string, error) {
 	return text, nil
 }
 
-func (b *block) Finish(at hclfile.Value, all *setting.All) {
+// DefaultNodeName is the default of node_name.
+func DefaultNodeName(all *setting.All) string {
 	// The kubelet lowers the host name in the same way.
-	b.NodeName = cmp.Or(b.NodeName, os.Getenv("NODE_NAME"), strings.ToLower(all.Name))
+	return cmp.Or(os.Getenv("NODE_NAME"), strings.ToLower(all.Name))
+}
+
+func (b *block) Finish(at hclfile.Value, all *setting.All) {
+	b.NodeName = cmp.Or(b.NodeName, DefaultNodeName(all))
+	all.Kubernetes = setting.Kubernetes{Kubeconfig: b.Kubeconfig, NodeName: b.NodeName}
 	if b.Namespace == "" {
 		// Outside a pod there is no such file.
 		text, _ := files.ReadText(serviceAccountDir + "/namespace")
