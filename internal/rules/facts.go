@@ -139,7 +139,7 @@ func (v *view) match(pattern string) matching {
 		}
 		if status.State == client.StateStale || status.State == client.StateDisabled {
 			m.stale = m.stale.and(v.doubtOf(name, pattern))
-			if status.Unread && len(m.facts) == 0 || status.State == client.StateDisabled {
+			if status.Unread && len(m.facts) == 0 || status.State == client.StateDisabled || !v.remembers(name) {
 				m.gaps = m.gaps.and(m.stale)
 			}
 		}
@@ -159,6 +159,17 @@ func (v *view) match(pattern string) matching {
 		}
 	}
 	return m
+}
+
+// remembers reports whether a stale source still has its last facts. Once stale_after has
+// taken them, a glob would miss them, and alltrue would turn true.
+func (v *view) remembers(source string) bool {
+	for key := range v.node.Attributes {
+		if !slices.Contains(v.unsure[source].Current, key) && catalog.SourceOf(v.node, key) == source {
+			return true
+		}
+	}
+	return false
 }
 
 // mayLack reports whether a glob would match a key, or one under a prefix, that is not known.
