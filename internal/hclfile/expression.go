@@ -44,7 +44,9 @@ func holdsExpression(path []string) bool {
 	case "rules":
 		return len(path) > 1
 	case "condition":
-		return len(path) == 3 && slices.Contains([]string{"when", "require", "message"}, strings.ToLower(path[2]))
+		// A misspelt name counts, or the error would be about its value.
+		_, near := NearMiss(path[len(path)-1], []string{"when", "require", "message"})
+		return len(path) == 3 && near
 	}
 	return false
 }

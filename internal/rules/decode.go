@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/whorl-agent/whorl/client"
@@ -126,6 +127,9 @@ func (d *definition) expression(into **Expression, boolean bool) hclfile.Decoder
 // checkConstant finds the faults that no fact could mend.
 func (e *Expression) checkConstant(name string, boolean bool) error {
 	if len(e.Inputs()) > 0 {
+		if template, ok := e.root.(*hclsyntax.TemplateExpr); ok && boolean && len(template.Parts) > 1 {
+			return e.errorAt(e.start(), `%s is text, and never true; write gpu.count == 8, or in JSON "${gpu.count == 8}"`, name)
+		}
 		return nil
 	}
 	v := e.over(newView(&client.Node{}, nil)).eval(e.root)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/zclconf/go-cty/cty"
 
 	"github.com/whorl-agent/whorl/internal/hclfile"
 )
@@ -49,7 +50,7 @@ func Parse(source hclfile.Expression) (*Expression, error) {
 	}
 	var problems hcl.Diagnostics
 	if e.root, problems = parse(text, "", start); problems.HasErrors() {
-		return nil, e.syntaxError(problems[0], start)
+		return nil, e.syntaxError(problems[0], tokens, start)
 	}
 	if err := e.inspect(e.root, nil); err != nil {
 		return nil, err
@@ -86,65 +87,6 @@ func (e *Expression) errorAt(at hcl.Pos, format string, args ...any) error {
 	return fmt.Errorf("%s:%d:%d: %s", e.source.File, at.Line, at.Column, fmt.Sprintf(format, args...))
 }
 
-// checkTokens bounds the nesting before the parser recurses, and names the slips that
-// the parser would report as something else.
-func (e *Expression) checkTokens(tokens hclsyntax.Tokens) error {
-	var open hclsyntax.Tokens
-	for _, t := range tokens {
-		switch t.Type {
-		case hclsyntax.TokenOParen, hclsyntax.TokenOBrack, hclsyntax.TokenOBrace, hclsyntax.TokenTemplateInterp, hclsyntax.TokenTemplateControl:
-			if open = append(open, t); len(open) > maxNesting {
-				return e.errorAt(t.Range.Start, "brackets are nested more than %d deep; split the expression into rules", maxNesting)
-			}
-		case hclsyntax.TokenCParen, hclsyntax.TokenCBrack, hclsyntax.TokenCBrace, hclsyntax.TokenTemplateSeqEnd:
-			if len(open) > 0 && t.Type == hclsyntax.TokenCBrace && open[len(open)-1].Type != hclsyntax.TokenOBrace {
-				return e.neverClosed(open[len(open)-1])
-			}
-			open = open[:max(len(open)-1, 0)]
-		case hclsyntax.TokenEqual:
-			if len(open) == 0 {
-				return e.errorAt(t.Range.Start, "a single = compares nothing; write ==")
-			}
-			if open[len(open)-1].Type != hclsyntax.TokenOBrace {
-				return e.errorAt(t.Range.Start, "a single = compares nothing; write ==, or close the %s on line %d", open[len(open)-1].Bytes, open[len(open)-1].Range.Start.Line)
-			}
-		case hclsyntax.TokenInvalid, hclsyntax.TokenApostrophe, hclsyntax.TokenBacktick:
-			if strings.ContainsAny(string(t.Bytes), "'`“”„‘’") {
-				return e.errorAt(t.Range.Start, `only straight double quotes enclose text; use "`)
-			}
-			return e.errorAt(t.Range.Start, "the character %+q cannot stand outside quotes; type the line again", t.Bytes)
-		}
-	}
-	if len(open) > 0 {
-		return e.neverClosed(open[len(open)-1])
-	}
-	return nil
-}
-
-func (e *Expression) neverClosed(t hclsyntax.Token) error {
-	return e.errorAt(t.Range.Start, "this %s is never closed; close it", t.Bytes)
-}
-
-func (e *Expression) syntaxError(problem *hcl.Diagnostic, at hcl.Pos) error {
-	if problem.Subject != nil {
-		at = problem.Subject.Start
-	}
-	if word, rewritten := respell(e.source.Text, at.Byte); rewritten != "" {
-		return e.errorAt(at, "%s cannot be written with dots alone; write %s", word, rewritten)
-	}
-	if problem.Summary == "Missing expression" {
-		return e.errorAt(at, "the expression ends too soon; finish it, as in gpu.count == 8")
-	}
-	return e.errorAt(at, "%s", describe(problem))
-}
-
-func describe(problem *hcl.Diagnostic) string {
-	if problem.Detail == "" {
-		return problem.Summary
-	}
-	return problem.Summary + ": " + strings.TrimSuffix(strings.Join(strings.Fields(problem.Detail), " "), ".")
-}
-
 // inspect finds the inputs, and refuses what could never be evaluated. Locals are the
 // variables of the for expressions around the node.
 func (e *Expression) inspect(node hclsyntax.Expression, locals []string) error {
@@ -159,6 +101,10 @@ func (e *Expression) inspect(node hclsyntax.Expression, locals []string) error {
 	case *hclsyntax.IndexExpr:
 		if fact, ok := n.Collection.(*hclsyntax.ScopeTraversalExpr); ok && !slices.Contains(locals, fact.Traversal.RootName()) {
 			return e.errorAt(n.OpenRange.Start, `a fact's key cannot be computed; write its parts as they are, as in network.link["eth0"].up, or use facts("GLOB")`)
+		}
+	case *hclsyntax.BinaryOpExpr:
+		if err := e.inspectOperands(n); err != nil {
+			return err
 		}
 	case *hclsyntax.SplatExpr:
 		return e.errorAt(n.MarkerRange.Start, `* cannot stand in a key; write facts("gpu.*.usable") for all that match`)
@@ -181,6 +127,22 @@ func (e *Expression) inspect(node hclsyntax.Expression, locals []string) error {
 	for _, operand := range operands {
 		if err := e.inspect(*operand, locals); err != nil {
 			return err
+		}
+	}
+	return nil
+}
+
+// inspectOperands refuses a constant with which an operator never has a value. A condition
+// would otherwise fail on every node.
+func (e *Expression) inspectOperands(n *hclsyntax.BinaryOpExpr) error {
+	for i, operand := range []hclsyntax.Expression{n.LHS, n.RHS} {
+		if literal, ok := operand.(*hclsyntax.LiteralValueExpr); ok && literal.Val.IsNull() {
+			return e.errorAt(operand.Range().Start, "nothing compares with null; write exists(FACT) or !exists(FACT)")
+		}
+		if text, constant := constantText(operand); constant && operandType(n, i) == cty.Number {
+			if _, err := toNumber(cty.StringVal(text)); err != nil {
+				return e.errorAt(operand.Range().Start, "the operand %v", err)
+			}
 		}
 	}
 	return nil

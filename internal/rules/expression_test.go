@@ -86,6 +86,9 @@ func TestWhatHasNoValueOrIsRefused(t *testing.T) {
 		`gpu.count = 8`: "1:11: a single = compares nothing", `gpu.count ==`: "ends too soon", `(a`: "1:1: this ( is never closed", `a == 'b'`: "straight double quotes",
 		"a ==\u00a08": "cannot stand outside quotes", `exist(a)`: `did you mean "exists"?`, `has(a)`: "give it 2", `exists("gpu.count")`: "exists(gpu.count)",
 		`matches(a, "(")`: "missing closing )", `version(a, "~> 1")`: "no constraint", `facts(a)`: "plain quotes", `gpu[a].model`: "cannot be computed", `gpu.*.usable`: `facts("gpu.*.usable")`,
+		`a and b`: "1:3: and is no operator; write &&", `(a OR b)`: "write ||", `not a`: "write !", `a in ["x"]`: "write contains(", `a => 8`: "write >=", `a =~ "x"`: "write matches(",
+		`gpu.healthy;`: "remove the ;", `a > 512GiB`: "takes no unit", `${a}`: "only inside quotes", `matches(a, "\d")`: "double the backslash",
+		`a != null`: "refused: expression:1:6: nothing compares with null", `a >= "6.8.0"`: `refused: expression:1:6: the operand is "6.8.0", and not a number`,
 		strings.Repeat("(", 33) + "1" + strings.Repeat(")", 33): "nested more than 32", strings.Repeat("a || ", 2000) + "a": "longer than 8 KiB",
 	} {
 		if got := evaluated(text); !strings.Contains(got, want) || !strings.HasPrefix(got, "none: ") && !strings.HasPrefix(got, "refused: ") {

@@ -146,6 +146,14 @@ func TestWhatIsRememberedGivesARuleButPassesNothing(t *testing.T) {
 	}
 }
 
+func TestAGlobDoesNotTakeWithdrawnFactsForNone(t *testing.T) {
+	b := newBench(t, `rules { own = alltrue(facts("s.*.ok")), all = alltrue(facts("s*.ok")) }`).give("s.0.ok=false", "s2.ok=true")
+	b.stale("broken").shows("rule.own=false", "rule.all=false")
+	delete(b.facts, "s.0.ok") // as stale_after does
+	b.after(0).shows("rule.own", "rule.all")
+	b.give().shows("rule.own=true", "rule.all=true")
+}
+
 func TestWhatAFailedRunCouldStillTellIsEvidence(t *testing.T) {
 	b := newBench(t, `condition "C" { require = s.count == 8 && s.healthy }`).give("s.count=8", "s.healthy=false")
 	b.status = client.Status{State: client.StateStale, Error: "the driver hangs", Current: []string{"s.healthy"}}
@@ -245,6 +253,13 @@ func TestConfigErrorsAndWarnings(t *testing.T) {
 		`rules { e = nomad.eligible }, condition "C" { require = rule.e, action = "cordon" }`:                        "reads nomad.eligible",
 		`condition "B" { require = s.a }, condition "C" { require = !exists(condition.B.action), action = "evict" }`: "reads condition.B.action",
 
+		`{"condition": {"C": {"require": "${s.a} == 1"}}}`:      "f:1:34: require is text, and never true",
+		`condition "C" { require = s.a, when = "${s.a} == 1" }`: "when is text, and never true",
+		`condition "C" { requires = s.a == 1 }`:                 `did you mean "require"?`,
+
+		`rules { a = meta.role == training }`:    `if it is text, write "training"`,
+		`rules { a = gpu.healthy == True }`:      "write true",
+		`rules { a = attr.gpu.count }`:           "as in gpu.count",
 		`rules { a = gpu.cuont }`:                "did you mean gpu.count?",
 		`rules { a = gpu.3.healthy }`:            "did you mean gpu.3.health?",
 		`rules { a = hostname }`:                 "did you mean unique.hostname?",

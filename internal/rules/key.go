@@ -48,7 +48,7 @@ func spell(key string) string {
 
 // respell returns the dotted word at an offset, and how to write it if it cannot parse.
 func respell(text string, offset int) (word, rewritten string) {
-	const ends = " \t\n()[]{},=!<>&|?\"$"
+	const ends = " \t\n()[]{},=!<>&|?\"$;"
 	offset = min(offset, len(text))
 	word = text[strings.LastIndexAny(text[:offset], ends)+1:]
 	if end := strings.IndexAny(word, ends); end >= 0 {

@@ -217,8 +217,14 @@ func (g *graph) warnOfNames(around Surroundings) {
 				near, found = nearMiss(key, own)
 			}
 			switch undefined := strings.HasPrefix(key, "rule.") || strings.HasPrefix(key, "condition.") || strings.HasPrefix(key, "check."); {
+			case strings.HasPrefix(key, "attr."):
+				d.at.Warnf("%s reads %s, which is no fact; leave out Nomad's attr., as in %s", d, key, spell(strings.TrimPrefix(key, "attr.")))
+			case strings.EqualFold(key, "true") || strings.EqualFold(key, "false"):
+				d.at.Warnf("%s reads %s, which is no fact; write %s", d, key, strings.ToLower(key))
 			case found:
 				d.at.Warnf("%s reads %s, which is no fact; did you mean %s?", d, key, spell(near))
+			case !strings.Contains(key, ".") && !catalog.IsKnownKey(key):
+				d.at.Warnf("%s reads %s, which is no fact; if it is text, write %[2]q", d, key)
 			case undefined:
 				d.at.Warnf("%s reads %s, which nothing in the config gives; define it, or correct the name", d, key)
 			default:
