@@ -39,7 +39,10 @@ func (l links) inSysfs() bool { return l.host.root != "" && l.sys.Exists(sysNet)
 
 // mayBeOtherThanBridge is cheaper than byName, and is asked for most networks.
 func (l links) mayBeOtherThanBridge(name string) bool {
-	return l.sys.Exists(sysNet, name) && !l.sys.Exists(sysNet, name, "bridge")
+	if l.sys.Exists(sysNet, name) {
+		return !l.sys.Exists(sysNet, name, "bridge")
+	}
+	return !l.sys.Exists(sysNet) // only the kernel can say
 }
 
 // byName also takes an alternative name. It returns nil if there is no such link.

@@ -160,6 +160,17 @@ func TestVerdictAgreesWithARealADD(t *testing.T) {
 	}
 }
 
+func TestTheKernelSaysWhatIsABridgeWhereTheRootHasNoSysfs(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.cfg.Root = t.TempDir()
+	m.plugin("bridge", banner)
+	for name, ready := range map[string]string{"lo": "false", "no-such-link": "true"} {
+		m.file("n.conflist", `{"cniVersion":"1.0.0","name":"n","plugins":[{"type":"bridge","bridge":"`+name+`"}]}`)
+		wantFact(t, m.run(), "cni.network.n.ready", ready)
+	}
+}
+
 func addAndDelete(t *testing.T, dir string, list *libcni.NetworkConfigList) error {
 	ns, err := newScratchNetns(nil)
 	testenv.Must(t, err)
