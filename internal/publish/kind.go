@@ -13,7 +13,7 @@ type Kind struct {
 	Name string
 	// Include is the default of that setting. Nil stands for the facts that schedulers need.
 	Include []string
-	// Always are globs that are published whatever include says.
+	// Always are globs that are published whatever include says. Only exclude holds them back.
 	Always []string
 	// New returns a pointer to the block's defaults.
 	New func() Block
