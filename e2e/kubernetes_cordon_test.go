@@ -275,6 +275,13 @@ func evictionKeepsToABudget(r kubeRelease) {
 	n.expectTaints("example.com/gpu=Works:NoSchedule")
 	expectEvicted("plain")
 	a.expect("condition.Works.action=applied")
+	n.await("what explain says of the budget", "named", func(kubeNodeObject) string {
+		text := n.whorl(0, "explain").stdout.String()
+		if strings.Contains(text, "evict/budgeted (The disruption budget db needs 1 healthy pods") {
+			return "named"
+		}
+		return text
+	})
 	a.expectNoPublisherFault()
 	allow(1)
 	expectEvicted("budgeted plain")

@@ -193,3 +193,15 @@ func TestTheStartupTaintTakesNoPlace(t *testing.T) {
 		}
 	})
 }
+
+func TestASilencedConditionHandsItsCordonToNoOther(t *testing.T) {
+	node := Node{Marks: Marks{Record: Record{Cordons: map[string][]string{"": {"A"}}}}}
+	unread := rules.Status{Name: "B", State: rules.Unknown, Action: rules.Cordon, Unread: true}
+	silenced := rules.Status{Name: "A", State: rules.Failing, Action: rules.Cordon, Silenced: true}
+	if got := wantedCordons([]rules.Status{silenced, unread}, node); len(got) > 0 {
+		t.Errorf("the cordons after a silence are %v", got)
+	}
+	if got := wantedCordons([]rules.Status{unread}, node); len(got) == 0 {
+		t.Error("a condition that may be A under a new name does not keep the cordon")
+	}
+}

@@ -35,6 +35,12 @@ func wantedCordons(conditions []rules.Status, node Node) map[string][]string {
 	if node.Foreign || node.Starting && len(current) == 0 {
 		return cordons
 	}
+	silenced := slices.Clone(node.Silenced)
+	for _, c := range conditions {
+		if c.Silenced {
+			silenced = append(silenced, c.Name)
+		}
+	}
 	conditions = active(conditions, node)
 	for _, c := range conditions {
 		if c.State == rules.Failing {
@@ -44,7 +50,7 @@ func wantedCordons(conditions []rules.Status, node Node) map[string][]string {
 	for key, names := range current {
 		// A condition that is gone may have been renamed, and its successor not judged yet.
 		orphaned := slices.ContainsFunc(names, func(name string) bool {
-			return !slices.ContainsFunc(conditions, func(c rules.Status) bool { return c.Name == name }) && !slices.Contains(node.Silenced, name)
+			return !slices.ContainsFunc(conditions, func(c rules.Status) bool { return c.Name == name }) && !slices.Contains(silenced, name)
 		})
 		for _, c := range conditions {
 			keeps := slices.Contains(names, c.Name) && !c.Steady

@@ -44,6 +44,7 @@ type round struct {
 	capped   string
 	eviction eviction
 	held     bool // the eviction waits for a rollout
+	blocked  Blocked
 	evicted  bool
 }
 
@@ -152,6 +153,9 @@ func (r *round) evict(ctx context.Context) (err error) {
 	case due, r.node.Draining && !r.eviction.keep:
 		r.evicted, err = r.scheduler.Evict(ctx, r.eviction.keys)
 	}
+	if errors.As(err, &r.blocked) {
+		return nil
+	}
 	return err
 }
 
@@ -195,6 +199,8 @@ func (r *round) evictionDetail(c rules.Status, err error) string {
 		return "; its work is evicted at " + evictionTime(c, r.closedAt).UTC().Format(time.RFC3339)
 	case r.held:
 		return "; its work is evicted once the rollout's steps are over"
+	case r.blocked != "":
+		return "; " + r.blocked.Error()
 	case r.evicted:
 		return "; its work has been evicted"
 	}

@@ -76,6 +76,12 @@ type MissingRight struct{ Err error }
 func (m MissingRight) Error() string { return m.Err.Error() }
 func (m MissingRight) Unwrap() error { return m.Err }
 
+// Blocked is what Evict returns while the scheduler's own rules keep some work on the node.
+// It says which, and is no fault of the publisher.
+type Blocked string
+
+func (b Blocked) Error() string { return string(b) }
+
 // Record is kept by the scheduler, so that whorl can undo what it did with no state of its
 // own. It is stored as JSON, and may only gain fields. An empty one is not stored.
 type Record struct {

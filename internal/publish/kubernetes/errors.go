@@ -1,6 +1,7 @@
 package kubernetes
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -22,8 +23,8 @@ type refusedError struct {
 	code int
 	// kind is the resource that the answer is about, if it names one.
 	kind string
-	// budget is set where a disruption budget holds an eviction back.
-	budget bool
+	// budget says which disruption budget holds an eviction back, if one does.
+	budget string
 }
 
 func (r refusedError) Unwrap() error { return r.error }
@@ -63,7 +64,7 @@ func (c *apiClient) unreachable(err error) error {
 	return fmt.Errorf("cannot reach the API server at %s: %w", c.server.Host, err)
 }
 
-type statusCause struct{ Reason string }
+type statusCause struct{ Reason, Message string }
 
 func (c *apiClient) refusal(response *http.Response, reply []byte, right string) error {
 	var status struct {
@@ -111,10 +112,14 @@ func (c *apiClient) refusal(response *http.Response, reply []byte, right string)
 	if response.StatusCode == http.StatusForbidden || response.StatusCode == http.StatusUnprocessableEntity && says("ValidatingAdmissionPolicy") {
 		err = cordon.MissingRight{Err: err}
 	}
+	var budget string
+	if at := slices.IndexFunc(status.Details.Causes, func(c statusCause) bool { return c.Reason == "DisruptionBudget" }); at >= 0 {
+		budget = fmt.Sprintf("%.300s", cmp.Or(status.Details.Causes[at].Message, "a disruption budget protects it"))
+	}
 	return refusedError{
 		error:  publish.WithRetryAfter(err, response.Header.Get("Retry-After")),
 		code:   response.StatusCode,
 		kind:   status.Details.Kind,
-		budget: slices.Contains(status.Details.Causes, statusCause{"DisruptionBudget"}),
+		budget: budget,
 	}
 }

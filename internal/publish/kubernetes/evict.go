@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+
+	"github.com/whorl-agent/whorl/internal/cordon"
 )
 
 // pod is the part of a Pod that says whether it must leave.
@@ -75,12 +77,31 @@ func (s *scheduler) Evict(ctx context.Context, keys []string) (done bool, err er
 		return false, err
 	}
 	pods = slices.DeleteFunc(pods, func(p pod) bool { return !p.mustLeave(taints) })
+	var blocked []string
 	for _, p := range pods {
-		if p.Metadata.DeletionTimestamp == "" {
-			err = cmp.Or(err, s.evict(ctx, p))
+		if p.Metadata.DeletionTimestamp != "" {
+			continue
+		}
+		failure := s.evict(ctx, p)
+		if refused, _ := errors.AsType[refusedError](failure); refused.budget != "" {
+			blocked = append(blocked, fmt.Sprintf("%s/%s (%s)", p.Metadata.Namespace, p.Metadata.Name, refused.budget))
+		} else {
+			err = cmp.Or(err, failure)
 		}
 	}
+	if err == nil && len(blocked) > 0 {
+		err = describeBlocked(blocked)
+	}
 	return len(pods) == 0, err
+}
+
+// describeBlocked names only the first pod, to keep "whorl explain" on one screen.
+func describeBlocked(pods []string) cordon.Blocked {
+	text := "a disruption budget blocks the eviction of the pod " + pods[0]
+	if len(pods) > 1 {
+		text += fmt.Sprintf(" and of %d more", len(pods)-1)
+	}
+	return cordon.Blocked(text + "; whorl keeps asking, so add a replica elsewhere or relax the budget")
 }
 
 func (s *scheduler) evict(ctx context.Context, p pod) error {
@@ -92,7 +113,7 @@ func (s *scheduler) evict(ctx context.Context, p pod) error {
 		path:   fmt.Sprintf("api/v1/namespaces/%s/pods/%s/eviction", url.PathEscape(p.Metadata.Namespace), url.PathEscape(p.Metadata.Name)),
 		right:  `the verb "create" on "pods/eviction"`,
 	}, e)
-	if refused, _ := errors.AsType[refusedError](err); err == nil || refused.budget || isConflict(err) || isNotFound(err, "pods") {
+	if err == nil || isConflict(err) || isNotFound(err, "pods") {
 		return nil
 	}
 	return fmt.Errorf("pod %s/%s: %w", p.Metadata.Namespace, p.Metadata.Name, err)
