@@ -2,6 +2,7 @@ package client
 
 import (
 	"errors"
+	"maps"
 	"time"
 )
 
@@ -14,6 +15,8 @@ type savedNode struct {
 	Index   uint64        `json:"index"`
 	Sources []savedSource `json:"sources"` // in the order that they win keys
 	History history       `json:"history"`
+	// Judged are the facts of rules and conditions. They only tell what a restart has changed.
+	Judged map[string]string `json:"judged,omitempty"`
 }
 
 type savedSource struct {
@@ -57,6 +60,7 @@ func (m *FingerprintManager) Persist(dir string) error {
 		return errClosed
 	}
 	before := m.restore(saved.Sources)
+	maps.Copy(before, saved.Judged)
 	node := m.merge()
 	node.Index = first
 	if m.persisted { // readers may have seen indexes since Release
@@ -103,7 +107,13 @@ func (m *FingerprintManager) state() savedNode {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	saved := savedNode{Index: m.store.Node().Index, History: m.store.history}
+	if m.judge != nil {
+		saved.Judged = maps.Clone(m.store.Node().Attributes)
+	}
 	for _, s := range m.visible {
+		for key := range s.current() {
+			delete(saved.Judged, key)
+		}
 		if s.facts != nil {
 			saved.Sources = append(saved.Sources, savedSource{s.Name, s.facts, s.failingSince})
 		}

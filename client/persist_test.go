@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -69,6 +70,28 @@ func TestNotReadYetIsNotGone(t *testing.T) {
 		}
 		pass(time.Hour)
 		wantFacts(t, m, facts{"gpu.count": "7"})
+	})
+}
+
+func TestARestartRecordsOnlyTheJudgementsThatChanged(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
+		dir := t.TempDir()
+		run := func(judged facts) []Change {
+			m := NewFingerprintManager(nil)
+			defer m.Close()
+			m.Reload("start", Plan{Sources: []Source{fixed("a", facts{"k": "1"})}, Judge: func(node *Node, _ []string) time.Time {
+				maps.Copy(node.Attributes, judged)
+				return time.Time{}
+			}})
+			testenv.Must(t, m.Persist(dir))
+			events, _ := m.Store().Since(0)
+			return events[len(events)-1].Changes
+		}
+		run(facts{"rule.same": "1", "rule.changed": "1", "rule.gone": "1"})
+		want := []Change{{"rule.changed", new("1"), new("2")}, {"rule.gone", new("1"), nil}}
+		if diff := cmp.Diff(want, run(facts{"rule.same": "1", "rule.changed": "2"})); diff != "" {
+			t.Error(diff)
+		}
 	})
 }
 
