@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"unicode"
 
 	"golang.org/x/sys/unix"
@@ -21,6 +22,7 @@ type Tree struct {
 	exhausted  error
 	unreadable error // the first
 	failures   int
+	transient  error // the first
 }
 
 // NewTree returns a Tree under root.
@@ -40,24 +42,80 @@ func (t *Tree) Value(elem ...string) string {
 // Lookup is [Tree.Value] for a caller that must tell a missing file from an unreadable
 // one. Only the latter gives false.
 func (t *Tree) Lookup(elem ...string) (value string, known bool) {
-	path := t.Path(elem...)
+	value, _, known = t.value(t.Path(elem...))
+	return value, known
+}
+
+// Find is [Tree.Value] for a caller that must tell an empty file from one that was not read.
+func (t *Tree) Find(elem ...string) (value string, found bool) {
+	value, found, _ = t.value(t.Path(elem...))
+	return value, found
+}
+
+func (t *Tree) value(path string) (value string, found, known bool) {
 	data, err := read(path, MaxSize)
 	if err != nil {
-		return "", !t.failed(path, err)
+		return "", false, !t.failed(path, err)
 	}
 	// Device tree values end in a NUL, and so do some of sysfs on older kernels.
-	return string(bytes.TrimFunc(data, func(r rune) bool { return r == 0 || unicode.IsSpace(r) })), true
+	return string(bytes.TrimFunc(data, func(r rune) bool { return r == 0 || unicode.IsSpace(r) })), true, true
 }
 
 // Names lists a directory in byte order, or returns nil.
 func (t *Tree) Names(elem ...string) []string {
+	names, _ := t.List(elem...)
+	return names
+}
+
+// List is [Tree.Names] for a caller that must tell an empty directory from one that was not read.
+func (t *Tree) List(elem ...string) (names []string, found bool) {
 	entries, err := ReadDir(t.Path(elem...))
-	t.note(err)
-	var names []string
+	t.Note(err)
 	for _, entry := range entries {
 		names = append(names, entry.Name())
 	}
-	return names
+	return names, err == nil
+}
+
+// Resolve follows the links in a path as if the tree were the root directory, and returns a
+// path in the tree. Otherwise an absolute link in a mounted host would lead to the
+// container's own file.
+func (t *Tree) Resolve(name string) (string, error) {
+	const maxLinks = 40 // the kernel's limit
+	resolved, links := "/", 0
+	for rest := name; rest != ""; {
+		var element string
+		element, rest, _ = strings.Cut(rest, "/")
+		next := filepath.Join(resolved, element)
+		target, err := os.Readlink(t.Path(next))
+		if err != nil {
+			resolved = next
+			continue
+		}
+		if links++; links > maxLinks {
+			return "", fmt.Errorf("%s: %w; fix the link", t.Path(name), unix.ELOOP)
+		}
+		if filepath.IsAbs(target) {
+			resolved = "/"
+		}
+		rest = strings.TrimPrefix(target, "/") + "/" + rest
+	}
+	return resolved, nil
+}
+
+// Stat finds a file by way of [Tree.Resolve], and returns its full path. The info is nil
+// if there is none.
+func (t *Tree) Stat(name string) (path string, info fs.FileInfo) {
+	resolved, err := t.Resolve(name)
+	if t.Note(err) {
+		return "", nil
+	}
+	path = t.Path(resolved)
+	if info, err = os.Stat(path); err != nil {
+		t.failed(path, err)
+		return "", nil
+	}
+	return path, info
 }
 
 // LinkName returns the last element of a link's target, or "".
@@ -90,6 +148,10 @@ func (t *Tree) finds(stat func(string) (fs.FileInfo, error), elem []string) bool
 // A fingerprinter returns it, so that its facts go stale instead of vanishing.
 func (t *Tree) Err() error { return t.exhausted }
 
+// Transient returns the first read that failed for a cause that may pass by itself, such as
+// an I/O error. A lack of permission does not.
+func (t *Tree) Transient() error { return t.transient }
+
 // Failures counts the reads so far that [Tree.Unreadable] describes.
 func (t *Tree) Failures() int { return t.failures }
 
@@ -106,13 +168,16 @@ func (t *Tree) Unreadable() error {
 	return fmt.Errorf("%w (the first of %d failed reads); %s", t.unreadable, t.failures, remedy)
 }
 
-// failed is note for an error that lacks its path.
+// failed is Note for an error that lacks its path.
 func (t *Tree) failed(path string, err error) bool {
-	return !notThere(err) && t.note(fmt.Errorf("%s: %w", path, Cause(err)))
+	return !notThere(err) && t.Note(fmt.Errorf("%s: %w", path, Cause(err)))
 }
 
-// note keeps an error, and reports whether it is more than a missing file.
-func (t *Tree) note(err error) bool {
+// Note keeps the error of a read, and reports whether it is more than a missing file.
+func (t *Tree) Note(err error) bool {
+	if t.transient == nil && isTransient(err) {
+		t.transient = err
+	}
 	switch {
 	case err == nil || notThere(err):
 		return false
@@ -134,4 +199,10 @@ func notThere(err error) bool {
 	errno, _ := errors.AsType[unix.Errno](err)
 	return errors.Is(err, ErrDanglingLink) ||
 		slices.Contains([]unix.Errno{unix.ENOENT, unix.ENOTDIR, unix.EINVAL, unix.ENODATA, unix.EOPNOTSUPP, unix.ENODEV, unix.ENXIO}, errno)
+}
+
+func isTransient(err error) bool {
+	errno, _ := errors.AsType[unix.Errno](err)
+	return Exhausted(err) ||
+		slices.Contains([]unix.Errno{unix.EIO, unix.EAGAIN, unix.EBUSY, unix.ESTALE, unix.ETIMEDOUT, unix.ENOTCONN, unix.EHOSTDOWN}, errno)
 }

@@ -1,0 +1,45 @@
+package machine
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/whorl-agent/whorl/internal/files"
+)
+
+// CPUDir has the CPUs, and what concerns all of them.
+const CPUDir = "sys/devices/system/cpu"
+
+// A CPU is a logical one.
+type CPU struct{ Device }
+
+// CPUs lists them, offline ones too.
+func CPUs(tree *files.Tree) (cpus []CPU, found bool) { return list[CPU](tree, "sys/bus/cpu/devices") }
+
+// CPUNumbered returns one CPU, which need not exist.
+func CPUNumbered(tree *files.Tree, id int) CPU {
+	return CPU{Device{"cpu" + strconv.Itoa(id), tree, CPUDir}}
+}
+
+// BaseMHz is the speed that the CPU keeps under any load, or 0.
+func (c CPU) BaseMHz() int { return c.mhz("cpufreq/base_frequency") }
+
+// MaxMHz is its top speed, or 0.
+func (c CPU) MaxMHz() int { return c.mhz("cpufreq/cpuinfo_max_freq") }
+
+func (c CPU) mhz(file string) int {
+	khz, err := strconv.Atoi(c.Value(file))
+	if err != nil {
+		return 0
+	}
+	return khz / 1000
+}
+
+// Topology returns the CPU's socket, and whether it shares its core. An offline CPU has none.
+func (c CPU) Topology() (socket string, sharesCore, found bool) {
+	siblings, found := c.Find("topology/thread_siblings_list")
+	if found {
+		socket, found = c.Find("topology/physical_package_id")
+	}
+	return socket, strings.ContainsAny(siblings, ",-"), found
+}

@@ -1,0 +1,34 @@
+package machine
+
+import (
+	"strings"
+
+	"github.com/whorl-agent/whorl/internal/files"
+)
+
+// A PCIFunction is named by its address.
+type PCIFunction struct{ Device }
+
+// PCIFunctions lists them in the order of their addresses.
+func PCIFunctions(tree *files.Tree) (functions []PCIFunction, found bool) {
+	return list[PCIFunction](tree, "sys/bus/pci/devices")
+}
+
+// ID returns the hex digits in a file such as "vendor". For "class" they are the four of the
+// class and subclass.
+func (f PCIFunction) ID(file string) string {
+	id := strings.TrimPrefix(f.Value(file), "0x")
+	if file == "class" {
+		return id[:min(len(id), 4)]
+	}
+	return id
+}
+
+// IsVirtual reports whether this is an SR-IOV virtual function. One lacks the link to its
+// device while it is added or removed, but since Linux 5.13 it has a file of its own too.
+func (f PCIFunction) IsVirtual() bool {
+	return f.tree.HasEntry(f.dir, f.Name, "physfn") || f.tree.HasEntry(f.dir, f.Name, "sriov_vf_msix_count")
+}
+
+// HasIOMMU reports whether the kernel has an IOMMU in use.
+func HasIOMMU(tree *files.Tree) bool { return len(tree.Names("sys/class/iommu")) > 0 }
