@@ -60,6 +60,7 @@ func TestKubernetes(t *testing.T) {
 	s.labelsChangedByHand()
 	s.theNodeIsMadeAgain()
 	s.theTokenIsRotated()
+	s.aPluginGivesTheToken()
 	s.theServerGoesAndReturns()
 	s.theBlockIsRemoved()
 	s.inAPod()
@@ -278,6 +279,27 @@ func (s *kubeScenario) theTokenIsRotated() {
 	s.reload()
 	s.expectState("failing", "401")
 	s.machine.write("token", kubeNextToken)
+	s.expectState("ok", "")
+}
+
+// aPluginGivesTheToken leaves the plugin in use for the next steps.
+func (s *kubeScenario) aPluginGivesTheToken() {
+	const version = "client.authentication.k8s.io/v1"
+	login := func(token string) {
+		s.machine.script("login", `echo '{"apiVersion": "`+version+`", "kind": "ExecCredential", "status": {"token": "`+token+`"}}'`)
+	}
+	s.machine.script("login", "echo $$ >$DIR/login.new; mv $DIR/login.new $DIR/login.pid; exec sleep 600")
+	s.machine.write("kubeconfig", strings.Replace(s.machine.read("kubeconfig"),
+		"tokenFile: token", "exec: {command: ./login, interactiveMode: IfAvailable, apiVersion: "+version+"}", 1))
+	s.reload()
+	testenv.Eventually(s.t, "the plugin hangs", func() bool { _, err := os.Stat(s.machine.path("login.pid")); return err == nil })
+	s.agent.stop()
+	testenv.Eventually(s.t, "the plugin has gone with the agent", func() bool { return !testenv.Alive(s.machine.read("login.pid")) })
+
+	login("secret-revoked")
+	s.agent = s.machine.start()
+	s.expectState("failing", "401")
+	login(kubeToken)
 	s.expectState("ok", "")
 }
 

@@ -25,6 +25,17 @@ type clusterAccess struct {
 	// config names no files. client-go would cache them, read them without bounds,
 	// and log its failures to standard error.
 	config *rest.Config
+	// plugin is nil where the credentials are in files.
+	plugin *execPlugin
+}
+
+// with returns the access with a plugin's credential.
+func (a clusterAccess) with(c *credential) clusterAccess {
+	if a.plugin != nil && c != nil {
+		a.config = rest.CopyConfig(a.config)
+		a.config.BearerToken, a.config.CertData, a.config.KeyData = c.token, []byte(c.cert), []byte(c.key)
+	}
+	return a
 }
 
 func (a clusterAccess) same(b clusterAccess) bool {
@@ -45,7 +56,10 @@ func loadClusterAccess(kubeconfig string) (access clusterAccess, err error) {
 		return access, err
 	}
 	access.config.UserAgent = fieldManager
-	if err := inlineCredentials(access.config); err != nil {
+	if err = inlineCredentials(access.config); err == nil {
+		access.plugin, err = takeExecPlugin(access.config)
+	}
+	if err != nil {
 		return access, fmt.Errorf("%s: %w", access.source, err)
 	}
 	return access, nil
@@ -97,9 +111,8 @@ func parseKubeconfig(path string, text []byte) (*rest.Config, error) {
 		return nil, fmt.Errorf("%s: selects no cluster; set its current-context", path)
 	case err != nil:
 		return nil, fmt.Errorf("%s: %w", path, err)
-	case config.ExecProvider != nil || config.AuthProvider != nil:
-		// client-go would run the plugin with no deadline.
-		return nil, fmt.Errorf("%s: whorl does not run credential plugins; give its user a token, a tokenFile or a client certificate", path)
+	case config.AuthProvider != nil:
+		return nil, fmt.Errorf("%s: whorl does not support auth-provider; give its user an exec plugin, a token, a tokenFile or a client certificate", path)
 	}
 	return config, nil
 }

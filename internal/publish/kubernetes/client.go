@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -32,6 +33,8 @@ type apiClient struct {
 	access clusterAccess
 	server *url.URL
 	http   *http.Client
+	// credential is the last that the kubeconfig's plugin gave, if it has one.
+	credential *credential
 }
 
 type request struct {
@@ -48,8 +51,15 @@ type request struct {
 // applies at once. It keeps the connection for as long as they stay the same.
 func (c *apiClient) connect() error {
 	access, err := loadClusterAccess(c.kubeconfig)
-	if err != nil || c.http != nil && access.same(c.access) {
+	if err != nil {
 		return err
+	}
+	return c.use(access.with(c.credential))
+}
+
+func (c *apiClient) use(access clusterAccess) error {
+	if c.http != nil && access.same(c.access) {
+		return nil
 	}
 	server, _, err := rest.DefaultServerUrlFor(access.config)
 	if err != nil {
@@ -77,6 +87,34 @@ func (c *apiClient) Close() {
 
 // open returns the body of a reply that tells of success. It follows connect.
 func (c *apiClient) open(ctx context.Context, r request) (io.ReadCloser, error) {
+	if c.access.plugin == nil {
+		return c.do(ctx, r)
+	}
+	if err := c.authenticate(ctx, nil); err != nil {
+		return nil, err
+	}
+	body, err := c.do(ctx, r)
+	if refused, _ := errors.AsType[refusedError](err); refused.code != http.StatusUnauthorized {
+		return body, err
+	}
+	// A credential can be revoked, or expire early by the server's clock.
+	if err := c.authenticate(ctx, c.credential); err != nil {
+		return nil, err
+	}
+	return c.do(ctx, r)
+}
+
+// authenticate uses the plugin's current credential, and never the one that was refused.
+func (c *apiClient) authenticate(ctx context.Context, refused *credential) error {
+	current, err := credentialCacheOf(c.kubeconfig).get(ctx, c.access, refused)
+	if err != nil {
+		return err
+	}
+	c.credential = current
+	return c.use(c.access.with(current))
+}
+
+func (c *apiClient) do(ctx context.Context, r request) (io.ReadCloser, error) {
 	address := c.server.JoinPath(r.path)
 	address.RawQuery = r.query.Encode()
 	sent, err := http.NewRequestWithContext(ctx, r.method, address.String(), bytes.NewReader(r.body))

@@ -84,6 +84,8 @@ func (c *apiClient) refusal(response *http.Response, reply []byte, right string)
 	err := errors.New(detailed)
 	says := func(words string) bool { return strings.Contains(status.Message, words) }
 	switch code := response.StatusCode; {
+	case code == http.StatusUnauthorized && c.access.plugin != nil:
+		err = fmt.Errorf("%s; give the identity that %s logs in with access to the cluster", cause, c.access.plugin.argv[0])
 	case code == http.StatusUnauthorized:
 		err = fmt.Errorf("%s; renew the token or certificate of %s", cause, c.access.source)
 	// A 403 also comes from the limits on a kubelet and from admission policies, which no role lifts.

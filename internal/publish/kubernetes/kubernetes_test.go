@@ -132,9 +132,11 @@ func TestBadKubeconfigsNeverShowTheToken(t *testing.T) {
 		"":                              "selects no cluster",
 		"users:\n- token: hunter2\n\tx": "kubeconfig:",
 		"token: *hunter2":               "is not a valid kubeconfig",
-		"users: [{name: u, user: {token: hunter2}}, {name: u}]":                              "is not a valid kubeconfig",
-		kubeconfigText(cluster, "tokenFile: missing"):                                        "missing: no such file",
-		kubeconfigText(cluster, "exec: {command: x, apiVersion: v, interactiveMode: Never}"): "does not run credential plugins",
+		"users: [{name: u, user: {token: hunter2}}, {name: u}]":                                        "is not a valid kubeconfig",
+		kubeconfigText(cluster, "tokenFile: missing"):                                                  "missing: no such file",
+		kubeconfigText(cluster, "exec: {command: x, apiVersion: v, interactiveMode: Never}"):           `has the apiVersion "v"`,
+		kubeconfigText(cluster, "exec: {command: x, interactiveMode: Always, apiVersion: "+execV1+"}"): "needs a terminal",
+		kubeconfigText(cluster, "auth-provider: {name: oidc, config: {id-token: hunter2}}"):            "does not support auth-provider",
 	} {
 		path := testenv.Write(t, filepath.Join(t.TempDir(), "kubeconfig"), text)
 		_, err := loadClusterAccess(path)
