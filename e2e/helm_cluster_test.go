@@ -152,7 +152,7 @@ func (c helmCluster) theTokenCanDoNoMore(token string) {
 		}
 	}
 
-	if diff := cmp.Diff([]string{"nodes: get patch"}, c.rights(token, "default")); diff != "" {
+	if diff := cmp.Diff([]string{"nodes: get patch watch"}, c.rights(token, "default")); diff != "" {
 		c.t.Errorf("rights (-want +got):\n%s", diff)
 	}
 }

@@ -17,10 +17,11 @@ func TestHelmGrantsEachRightOnlyWithItsValue(t *testing.T) {
 	t.Parallel()
 	const cordon = "[events] [create], [leases] [get create patch delete], [nodes] [get patch watch list]"
 	for set, want := range map[string]string{
-		"conditions=null,kernelLog=null": "[nodes] [get patch]",
-		"conditions.enabled=true":        "[events] [create], [nodes/status] [patch], [nodes] [get patch watch]",
-		"conditions.cordon=true":         cordon,
-		"conditions.evict=true":          cordon + ", [pods/eviction] [create], [pods] [list]",
+		"conditions=null,kernelLog=null,nfd=null": "[nodes] [get patch watch]",
+		"nfd.enabled=true,labels.enabled=false":   "[nodefeaturerules] [list watch], [nodes/status] [patch], [nodes] [get patch watch]",
+		"conditions.enabled=true":                 "[events] [create], [nodes/status] [patch], [nodes] [get patch watch]",
+		"conditions.cordon=true":                  cordon,
+		"conditions.evict=true":                   cordon + ", [pods/eviction] [create], [pods] [list]",
 	} {
 		release := renderChart(t, "--set", set)
 		var rules []string
@@ -44,6 +45,10 @@ func TestHelmToleratesWhorlsOwnTaints(t *testing.T) {
 	if got := fmt.Sprint(release.daemonSet(t).Template.Spec.Tolerations); got != "[{mine } {a/b Exists} {c/unhealthy Exists}]" {
 		t.Error(got)
 	}
+	release = renderChart(t, "--set", "tolerations[0].key=mine,nfd.enabled=true")
+	if got := fmt.Sprint(release.daemonSet(t).Template.Spec.Tolerations); got != "[{mine } { Exists}]" {
+		t.Error(got)
+	}
 }
 
 // attempt tries a change with the node's token, and stores nothing.
@@ -56,6 +61,21 @@ func (n *kubeNode) attempt(method, path, body string) string {
 func (n *kubeNode) awaitRefusal(path, patch, cause string) {
 	n.t.Helper()
 	testenv.Eventually(n.t, "the policy refuses "+patch, func() bool { return strings.Contains(n.attempt(http.MethodPatch, path, patch), cause) })
+}
+
+// kubeAttempt is a request, and a part of the answer that it must get.
+type kubeAttempt struct{ method, path, body, want string }
+
+func (n *kubeNode) expectAnswers(attempts []kubeAttempt) {
+	n.t.Helper()
+	for _, c := range attempts {
+		n.await(fmt.Sprint("answer to ", c), c.want, func(kubeNodeObject) string {
+			if got := n.attempt(c.method, c.path, c.body); !strings.Contains(got, c.want) {
+				return got
+			}
+			return c.want
+		})
+	}
 }
 
 func thePoliciesConfineAPod(r kubeRelease) {
@@ -80,7 +100,7 @@ func thePoliciesConfineAPod(r kubeRelease) {
 	event := func(name string) string {
 		return `{"metadata": {"name": "e"}, "involvedObject": {"kind": "Node", "name": "` + name + `"}}`
 	}
-	for _, c := range []struct{ method, path, body, want string }{
+	n.expectAnswers([]kubeAttempt{
 		{patch, "/api/v1/nodes/neighbour", withTaints(`{"key": "whorl.node/unhealthy", "effect": "NoSchedule"}`), node},
 		{patch, "/api/v1/nodes/neighbour/status", withConditions(ready + `, {"type": "A", "reason": "WhorlFailing"}`), node},
 		{patch, own, withTaints(other + `, {"key": "whorl.node/unhealthy", "effect": "NoSchedule"}`), accepted},
@@ -91,6 +111,8 @@ func thePoliciesConfineAPod(r kubeRelease) {
 		{patch, own, `{"metadata": {"annotations": {"whorl.node/silence": "A"}}}`, rest},
 		{patch, own, `{"metadata": {"labels": {"example.com/tier": "a"}}}`, accepted},
 		{patch, own, `{"metadata": {"labels": {"example.com/tiers": "a"}}}`, labels},
+		{patch, own, `{"metadata": {"labels": {"feature.node.kubernetes.io/a": "b"}}}`, "need nfd.enabled"},
+		{patch, status, `{"status": {"capacity": {"example.com/a": "1"}}}`, "need nfd.enabled"},
 		{patch, status, `{"metadata": {"labels": {"team": "a"}}}`, labels},
 		{patch, status, `{"metadata": {"annotations": {"a": "b"}}}`, rest},
 		{patch, status, `{"status": {"capacity": {"cpu": "1000"}}}`, rest},
@@ -106,14 +128,7 @@ func thePoliciesConfineAPod(r kubeRelease) {
 		{post, leases, `{"metadata": {"name": "leader"}}`, "only its own Leases"},
 		{patch, leases + "/someone", `{"spec": {"holderIdentity": "whorl"}}`, "only its own Leases"},
 		{http.MethodDelete, leases + "/someone", "", "only its own Leases"},
-	} {
-		n.await(fmt.Sprint("answer to ", c), c.want, func(kubeNodeObject) string {
-			if got := n.attempt(c.method, c.path, c.body); !strings.Contains(got, c.want) {
-				return got
-			}
-			return c.want
-		})
-	}
+	})
 	// The policy on evictions binds nobody else.
 	r.server.do(post, "/api/v1/namespaces/whorl/pods/neighbour/eviction?dryRun=All", eviction("neighbour"))
 

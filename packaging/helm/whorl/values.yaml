@@ -15,8 +15,8 @@ seamlessUpgrades:
 #   maxSurge: 1, maxUnavailable: 0   with it
 updateStrategy: {}
 
-# Publish facts as Node labels. With this and all of conditions off, the pod gets
-# no token and no rights.
+# Publish facts as Node labels. With this, nfd and all of conditions off, the pod
+# gets no token and no rights.
 labels:
   enabled: true
   domain: whorl.node
@@ -40,6 +40,18 @@ kernelLog:
   # Read the host's kernel log, for Xids and kernel_log checks. This makes the
   # container privileged, since it opens /dev/kmsg.
   enabled: false
+
+nfd:
+  # Stand in for Node Feature Discovery: its labels, feature files and the cluster's
+  # NodeFeatureRules. The pod may then change most of its Node's labels, annotations,
+  # taints and extended resources, and tolerates every taint.
+  enabled: false
+  # Install the NodeFeatureRule CRD, if the cluster has none. The chart never changes or deletes it.
+  installCRD: false
+  # NFD's worker config, as worker.config in NFD's chart has it, or as the file's text.
+  workerConfig: null
+  # Where the host has its kernel's config and modules. Missing ones are created.
+  kernelDirs: [/boot, /lib/modules]
 
 # More of whorl's config, as HCL. It wins over the chart's, except for
 # state_dir and run_dir.

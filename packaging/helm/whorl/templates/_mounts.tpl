@@ -21,6 +21,18 @@ in which the host mounts and unmounts things while the pod runs.
     {{- $_ := set $mounts (clean .) (dict "type" "DirectoryOrCreate" "follow" true) }}
   {{- end }}
 {{- end }}
+{{- if (.Values.nfd).enabled }}
+  {{- $nfd := "/etc/kubernetes/node-feature-discovery" }}
+  {{- /* After --reuse-values from a release without nfd, there is no default to read. */}}
+  {{- $kernelDirs := dig "kernelDirs" (list "/boot" "/lib/modules") .Values.nfd }}
+  {{- range concat $kernelDirs (list (print $nfd "/features.d") (print $nfd "/custom.d")) }}
+    {{- $_ := merge $mounts (dict (clean .) (dict "type" "DirectoryOrCreate")) }}
+  {{- end }}
+  {{- /* Fedora's kernel config is looked for here. Other hosts lack the directory, and may not let it be made. */}}
+  {{- if and (hasKey $mounts "/lib/modules") (not (or (hasKey $mounts "/usr") (hasKey $mounts "/usr/lib"))) }}
+    {{- $_ := merge $mounts (dict "/usr/lib/modules" (dict "type" "DirectoryOrCreate" "from" "/lib/modules")) }}
+  {{- end }}
+{{- end }}
 {{- toYaml $mounts }}
 {{- end }}
 

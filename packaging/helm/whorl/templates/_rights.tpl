@@ -1,6 +1,6 @@
 {{/*
 What the values let whorl do. An upgrade with --reuse-values from the first release has
-no conditions at all.
+no conditions and no nfd at all.
 */}}
 {{- define "whorl.rights" -}}
 {{- $conditions := .Values.conditions | default dict }}
@@ -14,12 +14,27 @@ no conditions at all.
   {{- $labelKeys = append $labelKeys "whorl.node/cordon-group" }}
   {{- $annotationKeys = list "whorl.node/cordon" }}
 {{- end }}
-{{- $watch := or $conditions.enabled $cordon (not (empty $taintKeys)) }}
+{{- $nfd := (.Values.nfd).enabled | default false }}
+{{- if $nfd }}
+  {{- /* NFD's lists of what it has written. */}}
+  {{- range list "feature-labels" "feature-annotations" "extended-resources" "taints" }}
+    {{- $annotationKeys = append $annotationKeys (print "nfd.node.kubernetes.io/" .) }}
+  {{- end }}
+{{- end }}
 {{- dict
-  "any" (or .Values.labels.enabled $watch) "watch" $watch
+  "any" (or .Values.labels.enabled $nfd $conditions.enabled $cordon (not (empty $taintKeys))) "nfd" $nfd
   "report" ($conditions.enabled | default false) "cordon" $cordon "evict" ($conditions.evict | default false)
   "domains" $domains "taintKeys" (uniq $taintKeys) "labelKeys" $labelKeys "annotationKeys" $annotationKeys
   | toYaml }}
+{{- end }}
+
+{{/*
+A CEL test of whether NFD's namespace rules allow a name. It takes a dict of key, which is an
+expression, and under, the domains below node.kubernetes.io that are allowed. A name has at most one slash.
+*/}}
+{{- define "whorl.nfdAllows" -}}
+{{ .key }}.contains("/") && (!("." + {{ .key }}).contains(".kubernetes.io/")
+{{- range .under }} || ("." + {{ $.key }}).contains(".{{ . }}.node.kubernetes.io/"){{ end }})
 {{- end }}
 
 {{/* Binds the role of a name to whorl. It takes a dict of root, name, and namespace for a Role. */}}

@@ -2,8 +2,12 @@
 {{- $rights := include "whorl.rights" . | fromYaml }}
 {{- $tolerations := .Values.tolerations | default list }}
 {{- if not (has (dict "operator" "Exists") $tolerations) }}
-  {{- /* Or a pod that is replaced on a tainted node could never lift the taint. */}}
-  {{- range $rights.taintKeys }}{{ $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}{{ end }}
+  {{- /* Or a pod that is replaced on a tainted node could never lift the taint. A rule's can have any key. */}}
+  {{- if $rights.nfd }}
+    {{- $tolerations = append $tolerations (dict "operator" "Exists") }}
+  {{- else }}
+    {{- range $rights.taintKeys }}{{ $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}{{ end }}
+  {{- end }}
 {{- end }}
 {{- $security := deepCopy (.Values.securityContext | default dict) }}
 {{- if or .Values.nvidia.enabled (.Values.kernelLog).enabled }}

@@ -9,11 +9,16 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, patch{{ if $rights.watch }}, watch{{ end }}{{ if $rights.cordon }}, list{{ end }}]
-  {{- if $rights.report }}
+    verbs: [get, patch, watch{{ if $rights.cordon }}, list{{ end }}]
+  {{- if or $rights.report $rights.nfd }}
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
+  {{- end }}
+  {{- if $rights.nfd }}
+  - apiGroups: [nfd.k8s-sigs.io]
+    resources: [nodefeaturerules]
+    verbs: [list, watch]
   {{- end }}
   {{- if $rights.evict }}
   - apiGroups: [""]
