@@ -82,7 +82,12 @@ func (p settingsProbe) complaints(blocks, names []string) map[string]string {
 		fmt.Fprintf(&text, "\n%q = [[\"${no_function()}\"]]", name)
 	}
 	path := p.write("probe.hcl", text.String()+"\n"+strings.Repeat("}", len(blocks)))
-	output := p.spawn(append(slices.Clone(p.check), path)...).exits(1).stderr.String()
+	check := p.spawn(append(slices.Clone(p.check), path)...)
+	// A few names that are all unknown get only warnings.
+	if <-check.exited; !check.cmd.ProcessState.Success() {
+		check.exits(1)
+	}
+	output := check.stderr.String()
 	if strings.Contains(output, "to see the rest") {
 		p.t.Fatalf("some complaints about %q were left out; try fewer names at once", blocks)
 	}
