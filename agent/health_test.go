@@ -17,7 +17,7 @@ type stuckPublisher struct {
 
 func (s stuckPublisher) statuses() map[string]client.PublisherStatus {
 	<-s.release
-	return nil
+	return map[string]client.PublisherStatus{}
 }
 
 func TestHealthFailsWhileALoopIsStuck(t *testing.T) {

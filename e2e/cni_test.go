@@ -51,7 +51,7 @@ func TestANetworkFollowsItsLinkAndItsDaemon(t *testing.T) {
 func attachTraces(m *machine) []string {
 	leases, _ := filepath.Glob("/var/lib/cni/networks/*/10.*")
 	records, _ := filepath.Glob(m.path("state/cni-attach/*"))
-	traces := append(leases, records...)
+	traces := slices.Concat(leases, records)
 	links, err := net.Interfaces()
 	testenv.Must(m.t, err)
 	for _, link := range links {

@@ -93,7 +93,7 @@ func isMissing(err error) bool {
 func (s *spec) reaches(at location) error {
 	table := filepath.Join(at.root, hostTable)
 	var stat unix.Statfs_t
-	if at.root == "/" || unix.Statfs(table, &stat) != nil || stat.Type != unix.PROC_SUPER_MAGIC {
+	if isProcfs := at.root != "/" && unix.Statfs(table, &stat) == nil && stat.Type == unix.PROC_SUPER_MAGIC; !isProcfs {
 		return nil
 	}
 	host, hostErr := readTable(table)

@@ -42,7 +42,7 @@ func TestAgreesWithCRIO(t *testing.T) {
 		logrus.SetOutput(io.Discard)
 		runtime, err := ocicni.InitCNINoInotify("", conf, "", bin)
 		testenv.Must(t, err)
-		defer runtime.Shutdown()
+		defer func() { testenv.Must(t, runtime.Shutdown()) }()
 		_, err = runtime.SetUpPod(ocicni.PodNetwork{Name: "pod", Namespace: "default", ID: "pod", NetNS: ownNetns})
 		return runtime.GetDefaultNetworkName(), errors.Join(runtime.Status(), err)
 	})

@@ -154,7 +154,7 @@ func (r addressRange) bounds() (first, last netip.Addr, err error) {
 		}
 		*setting.into = address.Unmap()
 	}
-	if first == last && first == gateway {
+	if first == last && last == gateway {
 		return first, last, fmt.Errorf("has a range that holds only its gateway, %s", gateway)
 	}
 	if last.Less(first) {

@@ -16,7 +16,7 @@ import (
 // MiB is the unit of the settings that end in _mb.
 const MiB = 1 << 20
 
-// MountTable, as one of the paths of [fingerprint.Hints], stands for any mount or unmount.
+// MountTable stands for any mount or unmount, among the paths of [fingerprint.Hints].
 const MountTable = "/proc/self/mountinfo"
 
 // HereAndUnder returns a path of whorl's own procfs, and the same path under root. The

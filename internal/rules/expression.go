@@ -154,7 +154,7 @@ func (e *Expression) inspectCall(call *hclsyntax.FunctionCallExpr) error {
 	case !known:
 		return fmt.Errorf("there is no function %q; %s", call.Name, hclfile.Suggest(call.Name, functionNames()))
 	case call.ExpandFinal && (isSpecial(call.Name) || most >= 0):
-		return fmt.Errorf("%s takes no list that is expanded; remove the ...", call.Name)
+		return fmt.Errorf("%s takes no list that is expanded; remove the three dots", call.Name)
 	case count < least || most >= 0 && count > most:
 		return fmt.Errorf("%s cannot take %d arguments; give it %d", call.Name, count, max(least, min(count, most)))
 	}
