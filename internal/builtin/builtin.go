@@ -8,6 +8,7 @@ import (
 	"github.com/whorl-agent/whorl/fingerprint/cni"
 	"github.com/whorl-agent/whorl/fingerprint/cpu"
 	"github.com/whorl-agent/whorl/fingerprint/dra"
+	"github.com/whorl-agent/whorl/fingerprint/gfd"
 	"github.com/whorl-agent/whorl/fingerprint/gpu"
 	"github.com/whorl-agent/whorl/fingerprint/host"
 	"github.com/whorl-agent/whorl/fingerprint/imex"
@@ -46,6 +47,7 @@ func Sources(nvmlHelper []string) []fingerprint.Plugin {
 		meta.Plugin(),
 		whorl.Plugin(),
 		check.Plugin(),
+		gfd.Plugin(driver),
 	}
 }
 

@@ -176,8 +176,10 @@ func (a *app) nvmlHelperCommand() *cli.Command {
 		Usage:       "ask NVML about the GPUs; the agent runs this as its child",
 		Description: examples("whorl nvml-helper"),
 		Hidden:      true,
-		Flags:       []cli.Flag{rootFlag()},
-		Action:      func(_ context.Context, cmd *cli.Command) error { return nvidia.RunHelper(a.out.w, cmd.String("root")) },
+		Flags:       []cli.Flag{rootFlag(), &cli.BoolFlag{Name: "details", Usage: "also ask for what only the source gfd needs"}},
+		Action: func(_ context.Context, cmd *cli.Command) error {
+			return nvidia.RunHelper(a.out.w, cmd.String("root"), cmd.Bool("details"))
+		},
 	}
 }
 

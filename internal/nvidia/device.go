@@ -26,10 +26,21 @@ type device struct {
 
 	degradations []string
 	doubt        string // the first gap that its health rests on
+
+	// These are for [Details].
+	failures      map[string]string // by what was asked
+	migCapable    bool
+	migAttributes []Reply[MIGAttributes]
 }
 
 // require records a query that a working GPU answers, and reports whether it did.
 func (d *device) require(what string, status queryStatus, cause string) bool {
+	if status == queryFailed || status == queryDenied {
+		if d.failures == nil {
+			d.failures = map[string]string{}
+		}
+		d.failures[what] = d.cannotRead(what, cause)
+	}
 	if status == queryFailed {
 		d.gpu.Problem = cmp.Or(d.gpu.Problem, d.cannotRead(what, cause))
 		return false
@@ -94,7 +105,7 @@ func (d *device) cannotRead(what, cause string) string {
 func (d *device) finish(index int) (gpu GPU, warnings []string) {
 	gpu = d.gpu
 	if gpu.Problem != "" {
-		gpu = GPU{Problem: gpu.Problem, Unreachable: gpu.Unreachable, PCI: gpu.PCI, Model: gpu.Model, UUID: gpu.UUID}
+		gpu = GPU{Problem: gpu.Problem, Unreachable: gpu.Unreachable, PCI: gpu.PCI, Model: gpu.Model, UUID: gpu.UUID, Details: gpu.Details}
 		if !gpu.Unreachable {
 			gpu.Fabric = d.gpu.Fabric
 		}

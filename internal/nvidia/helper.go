@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/whorl-agent/whorl/internal/subprocess"
 )
@@ -21,10 +22,10 @@ type helperReply struct {
 
 // RunHelper loads NVML from under root and writes what it says for a [Query] to
 // read. NVML can crash or hang its process, so call this only in a child that
-// exits afterwards.
-func RunHelper(stdout io.Writer, root string) error {
+// exits afterwards. details is whether its arguments end in -details.
+func RunHelper(stdout io.Writer, root string, details bool) error {
 	var reply helperReply
-	reply.Answer, reply.Failure = askNVML(root)
+	reply.Answer, reply.Failure = askNVML(root, details)
 	line, err := json.Marshal(reply)
 	if err != nil {
 		return err
@@ -37,7 +38,11 @@ func (m machine) askHelper(ctx context.Context) (answer, *failure) {
 	if len(m.helper) == 0 {
 		return answer{}, fail(unavailable, "this build does not use NVML")
 	}
-	out, err := subprocess.Run(ctx, subprocess.Command{Argv: m.helper, Timeout: m.helperTimeout})
+	argv := m.helper
+	if m.details {
+		argv = append(slices.Clip(argv), "-details")
+	}
+	out, err := subprocess.Run(ctx, subprocess.Command{Argv: argv, Timeout: m.helperTimeout})
 	if err != nil {
 		// The Go runtime names a crash first and ends with a dump of registers.
 		if first, _, _ := bytes.Cut(out.Stderr, []byte("\n")); bytes.HasPrefix(first, []byte("SIG")) {

@@ -52,6 +52,7 @@ type machine struct {
 	root          string
 	helper        []string
 	helperTimeout time.Duration
+	details       bool
 }
 
 func (m machine) read(ctx context.Context) (Report, error) {
@@ -76,9 +77,14 @@ func (m machine) read(ctx context.Context) (Report, error) {
 	if nvmlFailure == nil {
 		return merge(k, a, SourceNVML), nil
 	}
-	a, smiFailure := askSMI(ctx, smi, k)
+	a, smiFailure := askSMI(ctx, smiProgram{smi, m.details}, k)
 	if smiFailure != nil {
-		return withoutAnswer(k, max(nvmlFailure.Kind, smiFailure.Kind), nvmlFailure.Message+"; "+smiFailure.Message)
+		kind, causes := max(nvmlFailure.Kind, smiFailure.Kind), nvmlFailure.Message+"; "+smiFailure.Message
+		report, err := withoutAnswer(k, kind, causes)
+		if m.details && kind == driverDown && k.onBus == nil && len(report.GPUs) == 0 {
+			report.Doubt = "the PCI bus is hidden, and the NVIDIA driver does not answer (" + causes + ")"
+		}
+		return report, err
 	}
 	if nvmlFailure.Kind == undecided {
 		a.Warnings = append(a.Warnings, nvmlFailure.Message+"; used nvidia-smi instead")

@@ -16,7 +16,7 @@ import (
 // TestMain lets the test binary be the NVML helper.
 func TestMain(m *testing.M) {
 	if len(os.Args) == 3 && os.Args[1] == "nvml-helper" {
-		if err := RunHelper(os.Stdout, os.Args[2]); err != nil {
+		if err := RunHelper(os.Stdout, os.Args[2], false); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)
 		}

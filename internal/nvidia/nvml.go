@@ -19,7 +19,7 @@ type library struct{ nvml.Interface }
 
 // askNVML never calls Shutdown: the process is about to end, which frees the
 // same things and cannot hang on a failed card.
-func askNVML(root string) (answer, *failure) {
+func askNVML(root string, details bool) (answer, *failure) {
 	lib, failed := openLibrary(root)
 	if failed != nil {
 		return answer{}, failed
@@ -35,7 +35,7 @@ func askNVML(root string) (answer, *failure) {
 
 	a := lib.versions()
 	for index := range count {
-		gpu, warnings := readDevice(lib, index)
+		gpu, warnings := readDevice(lib, index, details)
 		a.GPUs, a.Warnings = append(a.GPUs, gpu), append(a.Warnings, warnings...)
 	}
 	return a, nil

@@ -14,11 +14,12 @@ import (
 // deviceReader fills in one GPU from NVML.
 type deviceReader struct {
 	device
-	lib    library
-	handle nvml.Device
+	lib     library
+	handle  nvml.Device
+	details bool
 }
 
-func readDevice(lib library, index int) (gpu GPU, warnings []string) {
+func readDevice(lib library, index int, details bool) (gpu GPU, warnings []string) {
 	handle, ret := lib.DeviceGetHandleByIndex(index)
 	if ret == nvml.ERROR_NO_PERMISSION {
 		return GPU{Problem: lib.describe(ret), Unreachable: true, Health: HealthUnknown, Reason: "NVML may not ask it: " + lib.describe(ret)}, nil
@@ -26,13 +27,16 @@ func readDevice(lib library, index int) (gpu GPU, warnings []string) {
 	if ret != nvml.SUCCESS {
 		return GPU{Problem: lib.describe(ret), Unreachable: true}, nil
 	}
-	r := deviceReader{device: device{source: SourceNVML}, lib: lib, handle: handle}
+	r := deviceReader{device: device{source: SourceNVML}, lib: lib, handle: handle, details: details}
 	r.readIdentity()
 	r.readCapacity()
 	r.readMIG()
 	r.readFabric()
 	r.readRecoveryAction()
 	r.readHealth()
+	if details {
+		r.recordDetails(r.readVGPU())
+	}
 	return r.finish(index)
 }
 
@@ -132,7 +136,9 @@ func (r *deviceReader) readMIG() {
 	if !r.lib.has("nvmlDeviceGetMigMode") {
 		return
 	}
-	switch mode, _, ret := r.handle.GetMigMode(); {
+	mode, _, ret := r.handle.GetMigMode()
+	r.migCapable = ret == nvml.SUCCESS
+	switch {
 	case ret == nvml.ERROR_NOT_SUPPORTED, ret == nvml.SUCCESS && mode == nvml.DEVICE_MIG_DISABLE:
 		r.gpu.MIGEnabled = new(false)
 	case !r.ok("MIG mode", ret):
@@ -162,6 +168,9 @@ func (r *deviceReader) readMIGDevices() bool {
 			return false
 		}
 		r.gpu.MIGProfiles = append(r.gpu.MIGProfiles, r.migProfile(mig, index))
+		if r.details {
+			r.migAttributes = append(r.migAttributes, r.readMIGAttributes(mig))
+		}
 	}
 	return true
 }

@@ -16,8 +16,9 @@ const shareWindow = 50 * time.Millisecond
 
 // Query reads a machine on behalf of several fingerprinters.
 type Query struct {
-	root string
-	read func(context.Context) (Report, error)
+	root    string
+	read    func(context.Context) (Report, error)
+	details bool
 
 	mu      sync.Mutex
 	current *call
@@ -40,8 +41,16 @@ func NewQuery(root string, nvmlHelper []string) *Query {
 	if HasNVML {
 		m.helper = nvmlHelper
 	}
-	return &Query{root: root, read: m.read}
+	q := &Query{root: root}
+	q.read = func(ctx context.Context) (Report, error) {
+		m.details = q.details
+		return m.read(ctx)
+	}
+	return q
 }
+
+// WantDetails adds [Details] to every report. Call it before the first run.
+func (q *Query) WantDetails() { q.details = true }
 
 // Shared returns a function that gives the sources of one config the same Query.
 func Shared(nvmlHelper []string) func(root string) *Query {

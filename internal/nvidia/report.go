@@ -37,6 +37,8 @@ type Report struct {
 	OnBus         *int  // how many GPUs the PCI bus lists
 	GPUs          []GPU // in PCI order
 	Warnings      []string
+	// Doubt says why an empty report proves nothing. It is set only with [Query.WantDetails].
+	Doubt string
 }
 
 // GPU is one card.
@@ -61,6 +63,9 @@ type GPU struct {
 	MIGProfiles       []string // one for each MIG device
 	MIGUnlisted       bool     // MIGProfiles may lack some devices
 	Fabric            Fabric
+
+	// Details is nil without [Query.WantDetails], and for a GPU that the driver does not list or cannot reach.
+	Details *Details `json:",omitempty"`
 }
 
 // UnknownProfile stands for a MIG device that the driver lists but does not name.

@@ -15,14 +15,16 @@ import (
 // smiMaxOutput is generous: eight H100s print 200 kB with no process running.
 const smiMaxOutput = 16 << 20
 
-// smiProgram is the path of nvidia-smi.
-type smiProgram string
+// smiProgram is the path of nvidia-smi, and whether to read [Details] from it.
+type smiProgram struct {
+	path    string
+	details bool
+}
 
-func askSMI(ctx context.Context, path string, k kernel) (answer, *failure) {
-	if path == "" {
+func askSMI(ctx context.Context, smi smiProgram, k kernel) (answer, *failure) {
+	if smi.path == "" {
 		return answer{}, fail(unavailable, "nvidia-smi is not on PATH")
 	}
-	smi := smiProgram(path)
 	a, failed := smi.query(ctx)
 	if failed != nil {
 		return answer{}, failed
@@ -39,7 +41,7 @@ func askSMI(ctx context.Context, path string, k kernel) (answer, *failure) {
 }
 
 func (p smiProgram) run(ctx context.Context, args ...string) (subprocess.Output, error) {
-	return subprocess.Run(ctx, subprocess.Command{Argv: append([]string{string(p)}, args...), MaxOutput: smiMaxOutput})
+	return subprocess.Run(ctx, subprocess.Command{Argv: append([]string{p.path}, args...), MaxOutput: smiMaxOutput})
 }
 
 // query runs "nvidia-smi -q -x". A whole report counts whatever the exit status,
@@ -50,7 +52,7 @@ func (p smiProgram) query(ctx context.Context, args ...string) (answer, *failure
 	if runErr != nil && !exited {
 		return answer{}, fail(undecided, "nvidia-smi: %v", runErr)
 	}
-	a, parseErr := parseSMI(out.Stdout)
+	a, parseErr := parseSMI(out.Stdout, p.details)
 	text := string(out.Stdout) + "\n" + string(out.Stderr)
 	for _, lost := range lostGPUs(text) {
 		a.GPUs = append(slices.DeleteFunc(a.GPUs, func(gpu GPU) bool { return gpu.PCI == lost.PCI }), lost)
@@ -124,6 +126,7 @@ func (p smiProgram) addSkippedCards(ctx context.Context, a answer, k kernel) ans
 func (p smiProgram) addComputeCapabilities(ctx context.Context, gpus []GPU) {
 	out, _ := p.run(ctx, "--query-gpu=pci.bus_id,compute_cap", "--format=csv,noheader")
 	readComputeCapabilities(string(out.Stdout), gpus)
+	readDetailedCapabilities(string(out.Stdout)+"\n"+string(out.Stderr), gpus)
 }
 
 func readComputeCapabilities(text string, gpus []GPU) {
@@ -144,7 +147,9 @@ func readComputeCapabilities(text string, gpus []GPU) {
 //	GPU 0: NVIDIA A100-SXM4-40GB (UUID: GPU-…)
 //	  MIG 1g.5gb      Device  0: (UUID: MIG-…)
 func (p smiProgram) nameMIGDevices(ctx context.Context, gpus []GPU) {
-	if !slices.ContainsFunc(gpus, func(gpu GPU) bool { return len(gpu.MIGProfiles) > 0 }) {
+	if !slices.ContainsFunc(gpus, func(gpu GPU) bool {
+		return len(gpu.MIGProfiles) > 0 || gpu.Details != nil && len(gpu.Details.MIGDevices.Value) > 0
+	}) {
 		return
 	}
 	out, _ := p.run(ctx, "-L")
@@ -152,19 +157,28 @@ func (p smiProgram) nameMIGDevices(ctx context.Context, gpus []GPU) {
 }
 
 func readMIGProfiles(text string, gpus []GPU) {
-	var unnamed []string // the rest of the current GPU's MIGProfiles
+	var unnamed []string    // the rest of the current GPU's MIGProfiles
+	var devices []MIGDevice // and of its Details
 	for line := range strings.Lines(text) {
 		switch words := strings.Fields(line); {
 		case len(words) < 2:
 		case words[0] == "GPU":
-			unnamed = nil
+			unnamed, devices = nil, nil
 			for _, gpu := range gpus {
 				if strings.Contains(line, "(UUID: "+gpu.UUID+")") {
-					unnamed = gpu.MIGProfiles
+					if unnamed = gpu.MIGProfiles; gpu.Details != nil {
+						devices = gpu.Details.MIGDevices.Value
+					}
 				}
 			}
-		case words[0] == "MIG" && len(unnamed) > 0:
-			unnamed[0], unnamed = words[1], unnamed[1:]
+		case words[0] == "MIG":
+			if len(unnamed) > 0 {
+				unnamed[0], unnamed = words[1], unnamed[1:]
+			}
+			if len(devices) > 0 {
+				devices[0].setProfile(words[1])
+				devices = devices[1:]
+			}
 		}
 	}
 }

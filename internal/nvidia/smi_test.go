@@ -81,8 +81,8 @@ func TestSMIPlaceholdersAreNotValues(t *testing.T) {
 		<nvidia_smi_log><driver_version>N/A</driver_version><cuda_version>Not Found</cuda_version>
 		<gpu id="00010000:01:00.0"><product_name>Unknown Error</product_name><uuid>[N/A]</uuid>
 			<fb_memory_usage><total>N/A</total></fb_memory_usage>
-			<processes><process_name>a & b ` + "\xff\x01" + `</process_name></processes></gpu>
-		<gpu id="00000000:02:00.0"><product_name>A100</product_name><uuid>GPU is lost</uuid></gpu></nvidia_smi_log>`))
+			<processes><process_name>a & b `+"\xff\x01"+`</process_name></processes></gpu>
+		<gpu id="00000000:02:00.0"><product_name>A100</product_name><uuid>GPU is lost</uuid></gpu></nvidia_smi_log>`), false)
 	testenv.Must(t, err)
 	same(t, a, answer{GPUs: []GPU{
 		{Problem: "nvidia-smi cannot read its name: Unknown Error", PCI: "10000:01:00.0"},
@@ -96,7 +96,7 @@ func smiGPUWith(t *testing.T, path, text string) (GPU, []string) {
 	for _, name := range slices.Backward(strings.Split(path, ">")) {
 		text = "<" + name + ">" + text + "</" + name + ">"
 	}
-	a, err := parseSMI([]byte("<nvidia_smi_log><gpu><product_name>A100</product_name><uuid>GPU-1</uuid>" + text + "</gpu></nvidia_smi_log>"))
+	a, err := parseSMI([]byte("<nvidia_smi_log><gpu><product_name>A100</product_name><uuid>GPU-1</uuid>"+text+"</gpu></nvidia_smi_log>"), false)
 	testenv.Must(t, err)
 	return a.GPUs[0], a.Warnings
 }
@@ -125,7 +125,7 @@ func TestSMIRecoveryAction(t *testing.T) {
 		"None": "usable", "N/A": "usable", "Drain P2P": "usable",
 		"Reset": "unusable " + needsReset, "Drain and Reset": "unusable " + needsReset, "Reboot": "unusable " + needsReboot,
 	} {
-		a, err := parseSMI([]byte("<nvidia_smi_log><gpu><uuid>GPU-1</uuid><gpu_recovery_action>" + action + "</gpu_recovery_action></gpu></nvidia_smi_log>"))
+		a, err := parseSMI([]byte("<nvidia_smi_log><gpu><uuid>GPU-1</uuid><gpu_recovery_action>"+action+"</gpu_recovery_action></gpu></nvidia_smi_log>"), false)
 		testenv.Must(t, err)
 		same(t, summarize(a.GPUs), []string{want})
 	}
@@ -133,7 +133,7 @@ func TestSMIRecoveryAction(t *testing.T) {
 
 func TestSMIVersionsThatAreMarkedDeprecated(t *testing.T) {
 	a, err := parseSMI([]byte(`<nvidia_smi_log><driver_version>610.47 [Deprecated; will be removed in CUDA 14.0]</driver_version>
-		<cuda_version>13.3 [Deprecated; will be removed in CUDA 14.0]</cuda_version></nvidia_smi_log>`))
+		<cuda_version>13.3 [Deprecated; will be removed in CUDA 14.0]</cuda_version></nvidia_smi_log>`), false)
 	testenv.Must(t, err)
 	same(t, a, answer{DriverVersion: "610.47", CUDAVersion: "13.3"})
 }
@@ -141,7 +141,7 @@ func TestSMIVersionsThatAreMarkedDeprecated(t *testing.T) {
 func FuzzParseSMI(f *testing.F) {
 	f.Add(smiXML("0000:01:00.0", "0000:01:00.0", "", "0000:00:01.0"))
 	f.Fuzz(func(t *testing.T, text string) {
-		a, _ := parseSMI([]byte(text))
+		a, _ := parseSMI([]byte(text), false)
 		answered := 0
 		for _, s := range place([]card{{pci: "0000:01:00.0"}}, a.GPUs) {
 			if s.answer != nil {

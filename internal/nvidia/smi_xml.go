@@ -18,23 +18,24 @@ type smiLog struct {
 }
 
 type smiGPU struct {
-	ID            string `xml:"id,attr"`
-	BusID         string `xml:"pci>pci_bus_id"`
-	Name          string `xml:"product_name"`
-	UUID          string `xml:"uuid"`
-	Recovery      string `xml:"gpu_recovery_action"`
-	ResetRequired string `xml:"gpu_reset_status>reset_required"` // older drivers have this instead
-	Memory        string `xml:"fb_memory_usage>total"`
-	MIGMode       string `xml:"mig_mode>current_mig"`
-	MIG           struct {
-		Text    string     `xml:",chardata"`
-		Devices []struct{} `xml:"mig_device"`
+	ID             string `xml:"id,attr"`
+	BusID          string `xml:"pci>pci_bus_id"`
+	Name           string `xml:"product_name"`
+	UUID           string `xml:"uuid"`
+	Recovery       string `xml:"gpu_recovery_action"`
+	ResetRequired  string `xml:"gpu_reset_status>reset_required"` // older drivers have this instead
+	Memory         string `xml:"fb_memory_usage>total"`
+	MIGMode        string `xml:"mig_mode>current_mig"`
+	Virtualization string `xml:"gpu_virtualization_mode>virtualization_mode"`
+	MIG            struct {
+		Text    string         `xml:",chardata"`
+		Devices []smiMIGDevice `xml:"mig_device"`
 	} `xml:"mig_devices"`
 	Fabric smiFabric `xml:"fabric"`
 	smiFaults
 }
 
-func parseSMI(output []byte) (answer, error) {
+func parseSMI(output []byte, details bool) (answer, error) {
 	start := bytes.Index(output, []byte("<nvidia_smi_log"))
 	if start < 0 {
 		return answer{}, errors.New("it has no nvidia_smi_log element")
@@ -54,7 +55,11 @@ func parseSMI(output []byte) (answer, error) {
 	}
 	a := answer{DriverVersion: versionIn(log.DriverVersion), CUDAVersion: versionIn(log.CUDAVersion)}
 	for i, g := range log.GPUs {
-		gpu, warnings := g.read().finish(i)
+		d := g.read()
+		if details {
+			d.readDetails(g)
+		}
+		gpu, warnings := d.finish(i)
 		a.GPUs, a.Warnings = append(a.GPUs, gpu), append(a.Warnings, warnings...)
 	}
 	return a, nil
@@ -104,7 +109,7 @@ func (d *smiDevice) readMIG(g smiGPU) {
 	// N/A is a GPU that has no MIG. With no such field, the driver is too old to say.
 	text, status := smiStatus(g.MIGMode, validMode)
 	if mode := d.field("MIG mode", g.MIGMode, validMode); mode != "" || status == queryUnsupported && text != "" {
-		d.gpu.MIGEnabled = new(snakeCase(mode) == "enabled")
+		d.gpu.MIGEnabled, d.migCapable = new(snakeCase(mode) == "enabled"), mode != ""
 	}
 	if len(g.MIG.Devices) > 0 {
 		d.gpu.MIGProfiles = slices.Repeat([]string{UnknownProfile}, len(g.MIG.Devices))

@@ -116,6 +116,24 @@ nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t d, unsigned i, nvm
   return i % 3 == 0 ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
 }
 
+// STUB_ATTRIBUTES is its return code.
+nvmlReturn_t nvmlDeviceGetAttributes_v2(nvmlDevice_t d, nvmlDeviceAttributes_t *a) {
+  if (setting("STUB_NO_DETAILS", 0)) abort();
+  unsigned n = number(d) ? 1 : 3;
+  a->gpuInstanceSliceCount = a->computeInstanceSliceCount = n;
+  a->memorySizeMB = n == 1 ? 9984 : 40448, a->multiprocessorCount = 16 * n;
+  a->sharedCopyEngineCount = n + 1, a->sharedDecoderCount = n + 2, a->sharedEncoderCount = n + 3;
+  a->sharedJpegCount = n + 4, a->sharedOfaCount = n + 5;
+  return setting("STUB_ATTRIBUTES", NVML_SUCCESS);
+}
+
+nvmlReturn_t nvmlDeviceGetVirtualizationMode(nvmlDevice_t d, nvmlGpuVirtualizationMode_t *mode) {
+  if (setting("STUB_NO_DETAILS", 0)) abort();
+  MAY_FAIL(d);
+  *mode = setting("STUB_VIRTUALIZATION", NVML_GPU_VIRTUALIZATION_MODE_NONE);
+  return NVML_SUCCESS;
+}
+
 #define FILL_FABRIC(info)                                                  \
   for (int i = 0; i < NVML_GPU_FABRIC_UUID_LEN; i++)                       \
     info->clusterUuid[i] = setting("STUB_ZERO_CLUSTER", 0) ? 0 : 0x11 * i; \
