@@ -64,6 +64,9 @@ func newPublisher(settings Settings, log hclog.Logger) *publisher {
 		},
 		Apply: p.apply, Damp: damp, Resync: resync, Log: log.Named("publish." + settings.Name),
 	}
+	if expiring, ok := p.target.(interface{ MaxPause() time.Duration }); ok {
+		p.loop.MaxPause = expiring.MaxPause()
+	}
 	return p
 }
 

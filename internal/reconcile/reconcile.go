@@ -50,6 +50,8 @@ type Loop[T any] struct {
 	Damp time.Duration
 	// Resync is the time between checks while nothing changes; 0 is never.
 	Resync time.Duration
+	// MaxPause, if set, caps Resync and the backoff, for a target that must be renewed in time.
+	MaxPause time.Duration
 	// Timeout bounds one Apply. The default is 15 s.
 	Timeout time.Duration
 	// Log names the target.
@@ -122,6 +124,9 @@ func (l *Loop[T]) Run(ctx context.Context) {
 			// Changes and reloads add tries, which must not turn a short outage into a long wait.
 			pause = max(min(backoff.Next(), firstRetry+time.Since(l.Status().BehindSince)), asked.Wait)
 			notBefore = time.Now().Add(max(min(pause, l.Damp), asked.Wait))
+		}
+		if l.MaxPause > 0 {
+			pause = min(pause, l.MaxPause)
 		}
 		if l.awaitChange(ctx, want, pause, triggered) {
 			l.fallBehind()

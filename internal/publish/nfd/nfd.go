@@ -26,18 +26,19 @@ const (
 // nfdTarget is a feature file of Node Feature Discovery.
 type nfdTarget struct {
 	label.Mapping
-	path string
+	path   string
+	expiry expiry
 	// foreign is whether held found a file that whorl did not write.
 	foreign  bool
 	reminder reminder
 }
 
 func newNFD(settings block) publish.Target {
-	return &nfdTarget{Mapping: label.Mapping{Domain: settings.LabelDomain}, path: settings.Path}
+	return &nfdTarget{Mapping: label.Mapping{Domain: settings.LabelDomain}, path: settings.Path, expiry: settings.ExpireAfter}
 }
 
-func (*nfdTarget) Prune(want map[string]string) map[string]string {
-	return publish.PruneToFit(want, nfdMaxSize-len(nfdHeader), "Node Feature Discovery ignores a file of more than 65,536 bytes; narrow include")
+func (n *nfdTarget) Prune(want map[string]string) map[string]string {
+	return publish.PruneToFit(want, nfdMaxSize-len(nfdHeader)-len(n.expiry.line()), "Node Feature Discovery ignores a file of more than 65,536 bytes; narrow include")
 }
 
 func (n *nfdTarget) Held(context.Context) (map[string]string, error) {
@@ -49,6 +50,11 @@ func (n *nfdTarget) Held(context.Context) (map[string]string, error) {
 	first, lines, _ := strings.Cut(strings.TrimSpace(string(text)), "\n")
 	if n.foreign = first != "" && strings.TrimSpace(first)+"\n" != nfdHeader; n.foreign {
 		return held, nil
+	}
+	// No label has this name, so a file that is due for renewal differs from what is wanted.
+	lines, current := n.expiry.cut(lines)
+	if !current && lines != "" {
+		held[expiryDirective] = ""
 	}
 	// An added comment counts as a difference too, since it may be a directive.
 	for line := range strings.Lines(lines) {
@@ -77,7 +83,7 @@ func (n *nfdTarget) Write(_ context.Context, _, want map[string]string) error {
 	if err := n.ignored(); err != nil {
 		return err
 	}
-	text := []byte(nfdHeader)
+	text := []byte(nfdHeader + n.expiry.line())
 	for _, name := range slices.Sorted(maps.Keys(want)) {
 		text = append(text, name+"="+want[name]+"\n"...)
 	}

@@ -16,12 +16,14 @@ func Kind() publish.Kind {
 type block struct {
 	LabelDomain string `json:"label_domain,omitzero"`
 	Path        string `json:"path,omitzero"`
+	ExpireAfter expiry `json:"expire_after,omitzero"`
 }
 
 func (b *block) Fields() hclfile.Fields {
 	return hclfile.Fields{
 		"path":         setting.UnlessZero(&b.Path, setting.Path),
 		"label_domain": hclfile.Parsed(&b.LabelDomain, label.ParseDomain),
+		"expire_after": hclfile.Parsed(&b.ExpireAfter, parseExpiry),
 	}
 }
 
