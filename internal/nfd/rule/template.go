@@ -19,7 +19,8 @@ type lineTemplate struct {
 	err error
 }
 
-const mainTemplate = "rule"
+// mainTemplate is a name that no define is likely to use.
+const mainTemplate = "(rule)"
 
 // compileTemplate returns nil for no text. It pays from b for the memory that the result keeps.
 func compileTemplate(b *budget, text string, funcs func() template.FuncMap) *lineTemplate {

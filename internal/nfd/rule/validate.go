@@ -85,10 +85,11 @@ func canonicalQuantity(name, value string) (string, error) {
 		return "", fmt.Errorf("%s is not a quantity; write one such as 4 or 16Gi", quote(value))
 	}
 	q.RoundUp(resource.Milli)
-	// The API server takes fractions only of resources under kubernetes.io.
+	// The API server takes fractions only of resources under kubernetes.io. This is its own
+	// test, which overflows for some values above 8Pi.
 	fraction := q.MilliValue()%1000 != 0 && !strings.Contains(name, "kubernetes.io/")
 	if q.Sign() < 0 || fraction {
-		return "", fmt.Errorf("the API server would refuse %s; give a whole number, 0 or more", quote(value))
+		return "", fmt.Errorf("the API server would refuse %s; give a whole number from 0 to 8Pi", quote(value))
 	}
 	return q.String(), nil
 }
