@@ -7,6 +7,7 @@ import (
 
 	"github.com/whorl-agent/whorl/internal/builtin"
 	"github.com/whorl-agent/whorl/internal/hclfile"
+	"github.com/whorl-agent/whorl/internal/nfd"
 	"github.com/whorl-agent/whorl/internal/publish"
 )
 
@@ -55,13 +56,28 @@ func (l *loader) finishPublishers() {
 		}
 		if p.Include = slices.Concat(p.Include, extra); len(p.Include) == 0 {
 			p.Include = []string{}
-			at.Warnf("publish %q includes no facts; add a glob to include, or leave it out for the default", name)
+			if namer, ok := p.Block.(publish.Namer); !ok || !namer.NamesFacts() {
+				at.Warnf("publish %q includes no facts; add a glob to include, or leave it out for the default", name)
+			}
+		}
+		if kind.Labels {
+			p.Exclude = slices.Concat(p.Exclude, outputGlobs(l.config.OutputSources))
 		}
 		if len(l.rules.ConditionNames()) > 0 {
 			p.Always = kind.Always
 		}
 		l.config.Publishers = append(l.config.Publishers, p)
 	}
+}
+
+// outputGlobs match the facts that have names of their own on a Node.
+func outputGlobs(sources []string) (globs []string) {
+	for _, source := range sources {
+		for _, kind := range []string{nfd.LabelKind, nfd.AnnotationKind, nfd.TaintKind, nfd.ResourceKind} {
+			globs = append(globs, source+"."+kind+".*")
+		}
+	}
+	return globs
 }
 
 // isEmbeddedGlob keeps the facts of [Options.Fingerprinters] out of the default, whatever their names.

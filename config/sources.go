@@ -9,6 +9,7 @@ import (
 
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/hclfile"
+	"github.com/whorl-agent/whorl/internal/nfd"
 	"github.com/whorl-agent/whorl/internal/setting"
 )
 
@@ -150,6 +151,9 @@ func (l *loader) addSource(plugin fingerprint.Plugin, users bool) {
 		if users || !slices.ContainsFunc(l.opts.Plugins, func(p fingerprint.Plugin) bool { return slices.Contains(p.Blocks, name) }) {
 			source.Blocks = append(source.Blocks, l.blocks[name]...)
 		}
+	}
+	if !users && len(source.Blocks) > 0 && (plugin.Name == nfd.Source || plugin.Name == nfd.GFDSource) {
+		l.config.OutputSources = append(l.config.OutputSources, plugin.Name)
 	}
 	var at hclfile.Value
 	if draft := l.fingerprinters[plugin.Name]; draft != nil && users {

@@ -15,6 +15,9 @@ type Kind struct {
 	Include []string
 	// Always are globs that are published whatever include says. Only exclude holds them back.
 	Always []string
+	// Labels is set where the names end up as the labels of the machine's Node. Such
+	// publishers hand their labels to each other, and make none of NFD's outputs.
+	Labels bool
 	// New returns a pointer to the block's defaults.
 	New func() Block
 }
@@ -32,6 +35,11 @@ type Block interface {
 	Destination() (node, path string)
 	// Target returns where the facts go.
 	Target() Target
+}
+
+// A Namer is a [Block] that can publish facts whatever include says.
+type Namer interface {
+	NamesFacts() bool
 }
 
 // Settings are one publish block.

@@ -11,7 +11,6 @@
 package publish
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"reflect"
@@ -97,13 +96,17 @@ func (ps *Publishers) start(destination string, settings Settings, withdrawing b
 		return p.selectFrom(node), changed
 	}
 	if provider, ok := settings.Block.(cordon.Provider); ok && !withdrawing {
+		if shared, ok := p.target.(cordon.Provider); ok { // so that both use one watch
+			provider = shared
+		}
 		p.cordons = cordon.New(settings.Name, provider, ps.agent, p.loop.Log)
 	}
 	if withdrawing {
-		p.loop.Want = func() (wanted, <-chan struct{}) { return wanted{}, nil }
-		p.loop.Apply = func(ctx context.Context, nothing wanted) error {
-			err := cmp.Or(p.apply(ctx, nothing), p.withdrawCordons(ctx))
-			if err == nil {
+		h := &handover{publisher: p, all: ps, deadline: time.Now().Add(handoverLimit)}
+		p.loop.Want = h.want
+		p.loop.Apply = func(ctx context.Context, want wanted) error {
+			done, err := h.withdraw(ctx, want)
+			if done {
 				ps.forget(destination, p)
 			}
 			return err
@@ -120,15 +123,18 @@ func (ps *Publishers) start(destination string, settings Settings, withdrawing b
 			case <-time.After(files.HangLimit):
 			}
 		}
-		var cordons sync.WaitGroup
+		var loops sync.WaitGroup
+		if p.node != nil && !withdrawing {
+			loops.Go(func() { p.watch(ctx) })
+		}
 		if p.cordons != nil {
-			cordons.Go(func() {
+			loops.Go(func() {
 				ps.save()
 				p.cordons.Run(ctx)
 			})
 		}
 		p.loop.Run(ctx)
-		cordons.Wait()
+		loops.Wait()
 	}()
 }
 

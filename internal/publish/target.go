@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/whorl-agent/whorl/api"
 )
@@ -30,11 +31,20 @@ type Target interface {
 
 // PartialWrite is the error of a write that put all but some names right.
 type PartialWrite struct {
-	Err     error
-	Refused []string
+	// Err is nil if the publisher is not to fail for it.
+	Err      error
+	Refused  []string
+	Warnings []string
 }
 
-func (p PartialWrite) Error() string { return p.Err.Error() }
+func (p PartialWrite) Error() string {
+	if p.Err == nil {
+		return strings.Join(p.Warnings, "; ")
+	}
+	return p.Err.Error()
+}
+
+func (p PartialWrite) Unwrap() error { return p.Err }
 
 // A pruner has rules about the set of names as a whole.
 type pruner interface {

@@ -49,7 +49,7 @@ func withdraw(ctx context.Context, p *publisher) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	if len(held) > 0 {
+	if len(held) > 0 || p.node != nil {
 		err = p.target.Write(ctx, held, map[string]string{})
 	}
 	return len(held), cmp.Or(err, p.withdrawCordons(ctx))

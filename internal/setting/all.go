@@ -24,6 +24,8 @@ type All struct {
 	StaleAfter time.Duration `change:"reload"` // 0 is for ever
 	// BesideNomad is set by client.enabled or publish "nomad".
 	BesideNomad bool `change:"reload"`
+	// OutputSources are those of whorl's own sources "nfd" and "gfd" that have a block.
+	OutputSources []string `change:"reload"`
 
 	StateDir         string `change:"restart,state_dir"`
 	RunDir           string `change:"restart,run_dir"`

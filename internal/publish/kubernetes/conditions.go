@@ -110,7 +110,7 @@ func (s *scheduler) Report(ctx context.Context, conditions []rules.Status) error
 	if err := s.reporter.report(ctx, conditions); err != nil || len(conditions) == 0 {
 		return err
 	}
-	return cmp.Or(s.reporter.eventRight, *cmp.Or(s.watchRight.Load(), new(error)))
+	return cmp.Or(s.reporter.eventRight, s.watch.missingRight())
 }
 
 func (r *reporter) report(ctx context.Context, conditions []rules.Status) error {
@@ -132,7 +132,7 @@ func (r *reporter) report(ctx context.Context, conditions []rules.Status) error 
 		// The server merges these by type, so the kubelet's are neither sent nor lost.
 		patch := r.client.patchRequest(strategicPatch, conditionManager)
 		patch.path, patch.right = patch.path+"/status", `the verb "patch" on "nodes/status", to show conditions`
-		if _, err := sendObject(ctx, &r.client.apiClient, patch, nodeObject{Status: nodeStatus{changes.patch}}); err != nil {
+		if _, err := sendObject(ctx, &r.client.apiClient, patch, nodeObject{Status: nodeStatus{Conditions: changes.patch}}); err != nil {
 			return err
 		}
 	}

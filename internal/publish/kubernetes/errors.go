@@ -25,6 +25,8 @@ type refusedError struct {
 	kind string
 	// budget says which disruption budget holds an eviction back, if one does.
 	budget string
+	// byRole is set where no request of the kind would pass, whatever it holds.
+	byRole bool
 }
 
 func (r refusedError) Unwrap() error { return r.error }
@@ -104,7 +106,7 @@ func (c *apiClient) refusal(response *http.Response, reply []byte, right string)
 	case code == http.StatusNotFound:
 		err = fmt.Errorf("%s; check that it is a Kubernetes API server", cause)
 	case code == http.StatusConflict, code == http.StatusUnprocessableEntity && says("metadata.uid"):
-		err = fmt.Errorf("%s; the Node changed while whorl was writing, and will be read again", cause)
+		err = fmt.Errorf("%s; %w, and will be read again", cause, publish.ErrConflict)
 	case code == http.StatusTooManyRequests:
 		err = fmt.Errorf("%s; the API server is busy, and whorl waits as long as it asks", cause)
 	case code == http.StatusRequestEntityTooLarge, says("request is too large"), says("message larger than max"):
@@ -122,6 +124,7 @@ func (c *apiClient) refusal(response *http.Response, reply []byte, right string)
 		error:  publish.WithRetryAfter(err, response.Header.Get("Retry-After")),
 		code:   response.StatusCode,
 		kind:   status.Details.Kind,
+		byRole: response.StatusCode == http.StatusForbidden && says(` resource "`),
 		budget: budget,
 	}
 }

@@ -26,6 +26,9 @@ type nodeObject struct {
 	Metadata   nodeMetadata `json:"metadata,omitzero"`
 	Spec       nodeSpec     `json:"spec,omitzero"`
 	Status     nodeStatus   `json:"status,omitzero"`
+
+	// These are parsed at their first use, which only the goroutine that read the Node makes.
+	recordedNames, listedNames map[string]bool
 }
 
 type nodeMetadata struct {
@@ -43,7 +46,8 @@ type nodeSpec struct {
 }
 
 type nodeStatus struct {
-	Conditions []nodeCondition `json:"conditions"`
+	Conditions []nodeCondition   `json:"conditions"`
+	Capacity   map[string]string `json:"capacity,omitzero"`
 }
 
 // metadataPatch is a part of a merge patch, where null removes a key.
@@ -51,6 +55,7 @@ type metadataPatch struct {
 	ResourceVersion string             `json:"resourceVersion"`
 	Labels          map[string]*string `json:"labels,omitzero"`
 	Annotations     map[string]*string `json:"annotations,omitzero"`
+	ManagedFields   []managedFields    `json:"managedFields,omitzero"`
 }
 
 func nullIfEmpty(text string) *string {

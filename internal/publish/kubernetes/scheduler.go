@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"github.com/whorl-agent/whorl/internal/cordon"
 	"github.com/whorl-agent/whorl/internal/publish/label"
@@ -32,8 +31,8 @@ type scheduler struct {
 	node     *nodeObject // as of the last Read or Write
 
 	reporter reporter
-	// watchRight is the error of a watch that is forbidden.
-	watchRight atomic.Pointer[error]
+	// watch is the target's, which runs it.
+	watch *nodeWatch
 }
 
 var (
@@ -43,7 +42,7 @@ var (
 )
 
 func newScheduler(settings block) *scheduler {
-	return &scheduler{settings: settings, client: newNodeClient(settings), reporter: reporter{client: newNodeClient(settings)}}
+	return &scheduler{settings: settings, client: newNodeClient(settings), reporter: reporter{client: newNodeClient(settings)}, watch: new(nodeWatch)}
 }
 
 func (s *scheduler) Close() {

@@ -1,5 +1,5 @@
-// Package kubernetes publishes facts as the labels of a Node, and conditions as its
-// conditions, events and taints.
+// Package kubernetes publishes facts as the labels of a Node, conditions as its conditions,
+// events and taints, and the outputs of the sources nfd and gfd under their own names.
 package kubernetes
 
 import (
@@ -21,7 +21,7 @@ import (
 
 // Kind declares publish "kubernetes".
 func Kind() publish.Kind {
-	return publish.Kind{Name: "kubernetes", New: func() publish.Block { return &block{LabelDomain: label.DefaultDomain} }}
+	return publish.Kind{Name: "kubernetes", Labels: true, New: func() publish.Block { return &block{LabelDomain: label.DefaultDomain} }}
 }
 
 type block struct {
@@ -30,6 +30,11 @@ type block struct {
 	LabelDomain  string `json:"label_domain,omitzero"`
 	StartupTaint string `json:"startup_taint,omitzero"`
 	cordon.Settings
+
+	// A withdrawal needs none of these.
+	Labels  map[string]string `json:"-"` // a fact's key, by label
+	Adopt   bool              `json:"-"`
+	Sources []string          `json:"-"` // those whose facts are outputs
 }
 
 func (b *block) Fields() hclfile.Fields {
@@ -40,8 +45,37 @@ func (b *block) Fields() hclfile.Fields {
 		"label_domain":  hclfile.Parsed(&b.LabelDomain, label.ParseDomain),
 		"namespace":     hclfile.Parsed(&b.Namespace, parseNamespace),
 		"startup_taint": hclfile.Parsed(&b.StartupTaint, parseTaintKey),
+		"labels":        hclfile.Flattened(b.decodeLabel),
+		"adopt":         hclfile.Bool(&b.Adopt),
 	})
 	return fields
+}
+
+// maxLabels bounds the setting labels, each of which can cost a request of its own.
+const maxLabels = 256
+
+func (b *block) decodeLabel(v hclfile.Value) {
+	var key string
+	switch {
+	case len(validation.IsQualifiedName(v.Key)) > 0:
+		v.Errorf(`%q is not a label's name; write up to 63 letters, digits and inner "-_." after any prefix, such as "example.com/tier"`, v.Key)
+	case v.Key == memberLabel:
+		v.Errorf("the label %s is that of whorl's cordons; choose another", v.Key)
+	case len(b.Labels) == maxLabels && b.Labels[v.Key] == "":
+		v.Errorf("labels has more than %d entries; publish the rest by include", maxLabels)
+	case v.Valid(hclfile.Parsed(&key, parseFactKey)):
+		if b.Labels == nil {
+			b.Labels = map[string]string{}
+		}
+		b.Labels[v.Key] = key
+	}
+}
+
+func parseFactKey(text string) (string, error) {
+	if text == "" || strings.Contains(text, "*") || text != strings.TrimSpace(text) {
+		return "", fmt.Errorf(`cannot be %q; write the key of one fact, such as "rule.size"`, text)
+	}
+	return text, nil
 }
 
 func parseNamespace(text string) (string, error) {
@@ -67,6 +101,7 @@ func DefaultNodeName(all *setting.All) string {
 func (b *block) Finish(at hclfile.Value, all *setting.All) {
 	b.NodeName = cmp.Or(b.NodeName, DefaultNodeName(all))
 	all.Kubernetes = setting.Kubernetes{Kubeconfig: b.Kubeconfig, NodeName: b.NodeName}
+	b.Sources = all.OutputSources
 	if b.Namespace == "" {
 		// Outside a pod there is no such file.
 		text, _ := files.ReadText(serviceAccountDir + "/namespace")
@@ -78,6 +113,8 @@ func (b *block) Finish(at hclfile.Value, all *setting.All) {
 }
 
 func (b *block) defaultTaint() string { return b.LabelDomain + "/unhealthy" }
+
+func (b *block) NamesFacts() bool { return len(b.Labels)+len(b.Sources) > 0 }
 
 func (b *block) Destination() (node, path string) { return b.NodeName, "" }
 

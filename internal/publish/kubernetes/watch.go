@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"reflect"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/whorl-agent/whorl/internal/cordon"
@@ -21,21 +22,71 @@ import (
 // minWatch is the least time after which a watch is renewed, with new credentials.
 const minWatch = 5 * time.Minute
 
+// nodeWatch is the one watch of the Node, for the labels and the cordons.
+type nodeWatch struct {
+	mu      sync.Mutex
+	node    *nodeObject // the newest; nil while there is no watch
+	right   error       // of a watch that is forbidden
+	changed reconcile.Notifier
+}
+
+func (w *nodeWatch) run(ctx context.Context, settings block) {
+	client := newNodeClient(settings)
+	defer client.Close()
+	client.watch(ctx, func(node *nodeObject) { w.set(node, nil) }, func(err error) { w.set(nil, err) })
+}
+
+func (w *nodeWatch) set(node *nodeObject, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	// Any other fault also shows in the reads.
+	if err == nil || isMissingRight(err) {
+		w.right = err
+	}
+	if node != w.node {
+		w.node = node
+		w.changed.Broadcast()
+	}
+}
+
+func (w *nodeWatch) newest() (*nodeObject, <-chan struct{}) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.node, w.changed.Wait()
+}
+
+func (w *nodeWatch) missingRight() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.right
+}
+
+// follow hands over the newest Node after each change, or nil when the watch is lost, until ctx ends.
+func (w *nodeWatch) follow(ctx context.Context, saw func(*nodeObject)) {
+	for last := (*nodeObject)(nil); ; {
+		node, changed := w.newest()
+		if node != last {
+			last = node
+			saw(node)
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
 // Watch leaves out what a cordon does not depend on, such as heartbeats and labels.
 func (s *scheduler) Watch(ctx context.Context, changed func()) {
-	client := newNodeClient(s.settings)
-	defer client.Close()
 	var last cordon.Node
-	client.watch(ctx, func(node *nodeObject) {
-		s.watchRight.Store(nil)
+	s.watch.follow(ctx, func(node *nodeObject) {
+		if node == nil {
+			return
+		}
 		if described := s.describe(node); !reflect.DeepEqual(described, last) {
 			last = described
 			changed()
-		}
-	}, func(err error) {
-		// Any other fault also shows in the reads.
-		if isMissingRight(err) {
-			s.watchRight.Store(&err)
 		}
 	})
 }

@@ -10,7 +10,7 @@ import (
 
 // Kind declares publish "nfd".
 func Kind() publish.Kind {
-	return publish.Kind{Name: "nfd", New: func() publish.Block { return &block{LabelDomain: label.DefaultDomain, Path: defaultPath} }}
+	return publish.Kind{Name: "nfd", Labels: true, New: func() publish.Block { return &block{LabelDomain: label.DefaultDomain, Path: defaultPath} }}
 }
 
 type block struct {
