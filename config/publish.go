@@ -61,7 +61,7 @@ func (l *loader) finishPublishers() {
 			}
 		}
 		if kind.Labels {
-			p.Exclude = slices.Concat(p.Exclude, outputGlobs(l.config.OutputSources))
+			p.Outputs = outputGlobs(l.config.OutputSources)
 		}
 		if len(l.rules.ConditionNames()) > 0 {
 			p.Always = kind.Always

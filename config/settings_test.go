@@ -59,6 +59,7 @@ func TestEverySetting(t *testing.T) {
 	equal(t, c.All, setting.All{
 		Root: "/", Name: "gpu-07", Datacenter: "dc2", LogLevel: "warn", LogJSON: true,
 		StateDir: "/state", RunDir: "/run/w", DataDir: "/data", BesideNomad: true,
+		Kubernetes: setting.Kubernetes{Kubeconfig: "/kc", NodeName: "n1"},
 		Client: setting.Client{
 			CNIConfigDirs: []string{"/a", "/b"}, CNIPath: []string{"/c", "/d"},
 			NetworkInterface: `{{ GetDefaultInterfaces | attr "name" }}`, PreferredAddressFamily: "ipv6",

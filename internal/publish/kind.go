@@ -16,7 +16,7 @@ type Kind struct {
 	// Always are globs that are published whatever include says. Only exclude holds them back.
 	Always []string
 	// Labels is set where the names end up as the labels of the machine's Node. Such
-	// publishers hand their labels to each other, and make none of NFD's outputs.
+	// publishers hand their labels to each other, and name no label after an output's key.
 	Labels bool
 	// New returns a pointer to the block's defaults.
 	New func() Block
@@ -51,6 +51,8 @@ type Settings struct {
 	// Omitted are globs that the default of Include leaves out, unless one of Written matches too.
 	Omitted []string
 	Always  []string // as in its [Kind]
+	// Outputs are globs of the facts that are never published under a name made from their key.
+	Outputs []string
 	Block   Block
 }
 
@@ -66,5 +68,7 @@ func FindKind(kinds []Kind, name string) (Kind, bool) {
 // selects reports whether a fact is published.
 func (s Settings) selects(key string) bool {
 	included := glob.Any(s.Include, key) && (!glob.Any(s.Omitted, key) || glob.Any(s.Written, key))
-	return (included || glob.Any(s.Always, key)) && !glob.Any(s.Exclude, key)
+	return (included || glob.Any(s.Always, key)) && !s.excludes(key) && !glob.Any(s.Outputs, key)
 }
+
+func (s Settings) excludes(key string) bool { return glob.Any(s.Exclude, key) }

@@ -32,7 +32,7 @@ var ErrConflict = errors.New("the Node changed while whorl was writing")
 type NodeTarget interface {
 	Target
 	// Select returns those facts, whatever include says. Any goroutine may call it.
-	Select(node *client.Node) Named
+	Select(node *client.Node, excludes func(key string) bool) Named
 	// Keeps reports whether a name that Held returned must stay as it is, for want of an answer.
 	Keeps(named Named, name string) bool
 	// Listed reports whether Node Feature Discovery counts a name as its own, as of the last read or write.

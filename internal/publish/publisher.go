@@ -104,7 +104,7 @@ func (p *publisher) selectFrom(node *client.Node) wanted {
 		}
 	}
 	if p.node != nil {
-		want.named = p.node.Select(node)
+		want.named = p.node.Select(node, p.settings.excludes)
 	}
 	want.unmatched = slices.DeleteFunc(slices.Clone(p.settings.Written), func(pattern string) bool { return mayMatch(node, pattern) })
 	return want

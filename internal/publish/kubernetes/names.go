@@ -63,8 +63,8 @@ func outputName(o nfd.Output) string {
 	return joinName(o.Kind, o.Name)
 }
 
-// Select returns the outputs, and the facts of the setting labels, which win.
-func (k *kubernetesTarget) Select(node *client.Node) publish.Named {
+// Select returns the outputs that are not excluded, and the facts of the setting labels, which win.
+func (k *kubernetesTarget) Select(node *client.Node, excludes func(key string) bool) publish.Named {
 	named := publish.Named{Values: map[string]string{}, Facts: map[string]string{}}
 	for _, source := range k.settings.Sources {
 		// Around a reload, the snapshot may be that of a config without the block.
@@ -74,7 +74,7 @@ func (k *kubernetesTarget) Select(node *client.Node) publish.Named {
 	}
 	for key, value := range node.Attributes {
 		o, ok := nfd.ParseKey(key)
-		if !ok || !slices.Contains(k.settings.Sources, o.Source) {
+		if !ok || !slices.Contains(k.settings.Sources, o.Source) || excludes(key) {
 			continue
 		}
 		// A rule's label wins over GFD's, as it does in NFD.
