@@ -32,8 +32,8 @@ func (licence) Fingerprint(context.Context) (fingerprint.Result, error) {
 	return fingerprint.Result{}, nil
 }
 
-func licencePlugin(name string) fingerprint.Plugin {
-	return fingerprint.Plugin{Name: name, New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
+func licencePlugin(name string, blocks ...string) fingerprint.Plugin {
+	return fingerprint.Plugin{Name: name, Blocks: blocks, New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
 		l := licence{Seats: 1}
 		err := s.Decode(&l)
 		switch {
