@@ -186,7 +186,7 @@ func TestWarnings(t *testing.T) {
 		`api { token_file = "/t" }`:                               "api has no listen address",
 		`publish "nfd" { include = [] }`:                          `publish "nfd" includes no facts`,
 		`client "options" { fingerprint.allowlist = "networks" }`: `fingerprint.allowlist names the unknown fingerprinter "networks"; did you mean "network"?`,
-		`client "options" { fingerprint.denylist = "disk" }`:      `fingerprint.denylist names the unknown fingerprinter "disk"; use one of: cgroup,`,
+		`client "options" { fingerprint.denylist = "disk" }`:      `fingerprint.denylist names the unknown fingerprinter "disk"; use one of: block, cgroup,`,
 	} {
 		if got := mustLoad(t, "\n"+text).Warnings; len(got) != 1 || !strings.HasPrefix(got[0], "1.hcl:2: "+want) {
 			t.Errorf("%s: got %q; want %s", text, got, want)

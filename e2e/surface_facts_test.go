@@ -50,9 +50,11 @@ func wellEquipped(t *testing.T) *machine {
 	m.withIMEXStandIn()
 	m.configure(`name = "solo", fleet { allow_rollouts = true }, dra { kubelet_dir = "$DIR/kubelet" }, publish "file" { path = "$DIR/facts" }
 		check "a" { command = ["/bin/sh", "-c", "echo value; exit 1"] }
+		kernel { options = ["HZ"] }, block { devices = ["*"] }
 		rules { a = 1 }, condition "C" { require = false }
 		client { network_interface = "lo", node_class = "c", meta { a = 1 }, host_network "a" { interface = "lo" } }`)
 	const gpu, rdma, link = "sys/bus/pci/devices/0000:29:00.0/", "sys/class/infiniband/mlx5_0/", "sys/class/net/ib0/"
+	const usb, disk = "sys/bus/usb/devices/1-1/", "sys/block/nvme0n1/"
 	m.fillRoot(map[string]string{
 		"proc/cpuinfo": corpusFile(t, "cpuinfo/x86-xeon-2-socket"), "etc/os-release": corpusFile(t, "os-release/rhel-9"),
 		"proc/meminfo": "MemTotal: 1 kB", "proc/self/mountinfo": "1 0 8:1 / / rw - ext4 /dev/sda1 rw",
@@ -64,6 +66,11 @@ func wellEquipped(t *testing.T) *machine {
 		rdma + "fw_ver": "28.39.1002", rdma + "node_guid": "0001:0002:0003:0004", rdma + "device/numa_node": "0", rdma + "device/net/ib0/mtu": "",
 		rdma + "ports/1/state": "4: ACTIVE", rdma + "ports/1/link_layer": "InfiniBand", rdma + "ports/1/rate": "400 Gb/sec (4X NDR)",
 		link + "operstate": "up", link + "mtu": "4092", link + "speed": "400000", link + "address": "02:00:00:00:00:01", link + "uevent": "DEVTYPE=bond",
+
+		gpu + "sriov_totalvfs": "16", gpu + "sriov_numvfs": "0", "sys/class/iommu/dmar0/uevent": "",
+		"proc/modules": "nvidia 1 0 - Live 0x0", "usr/src/linux/.config": "CONFIG_HZ=250", "sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages": "8",
+		usb + "idVendor": "1a6e", usb + "idProduct": "089a", usb + "bDeviceClass": "fe",
+		disk + "device/model": "a", disk + "size": "8", disk + "queue/rotational": "0", disk + "queue/dax": "0", disk + "queue/zoned": "none",
 	})
 	testenv.Must(t, os.Symlink("mlx5_core", m.path("root/"+rdma+"device/driver")))
 	return m

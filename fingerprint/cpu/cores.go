@@ -2,13 +2,13 @@ package cpu
 
 import (
 	"slices"
-	"strconv"
 
 	"github.com/whorl-agent/whorl/internal/collect"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/machine"
 )
 
-const cpuDir = "sys/devices/system/cpu"
+const cpuDir = machine.CPUDir
 
 // core is one logical CPU that is online.
 type core struct {
@@ -23,7 +23,7 @@ func readCores(tree *files.Tree, online []int, info cpuInfo) []core {
 	nominalByMax := map[int]int{}
 	cores := make([]core, len(online))
 	for i, id := range online {
-		mhz := sysfsMHz(tree, "cpu"+strconv.Itoa(id), nominalByMax)
+		mhz := sysfsMHz(machine.CPUNumbered(tree, id), nominalByMax)
 		if mhz <= 0 {
 			mhz = estimate
 		}
@@ -35,14 +35,14 @@ func readCores(tree *files.Tree, online []int, info cpuInfo) []core {
 // sysfsMHz returns a CPU's base speed, else its maximum, else 0. Reading
 // nominal_freq can be a slow call to firmware, so CPUs with the same maximum
 // share one reading.
-func sysfsMHz(tree *files.Tree, cpu string, nominalByMax map[int]int) int {
-	if base := collect.Number(tree.Value(cpuDir, cpu, "cpufreq/base_frequency")); base > 0 {
-		return base / 1000
+func sysfsMHz(cpu machine.CPU, nominalByMax map[int]int) int {
+	if base := cpu.BaseMHz(); base > 0 {
+		return base
 	}
-	maximum := collect.Number(tree.Value(cpuDir, cpu, "cpufreq/cpuinfo_max_freq")) / 1000
+	maximum := cpu.MaxMHz()
 	nominal, known := nominalByMax[maximum]
 	if !known {
-		nominal = collect.Number(tree.Value(cpuDir, cpu, "acpi_cppc/nominal_freq"))
+		nominal = collect.Number(cpu.Value("acpi_cppc/nominal_freq"))
 		nominalByMax[maximum] = nominal
 	}
 	if nominal > 0 {
@@ -58,7 +58,7 @@ func efficiencyCores(tree *files.Tree, online []int) []int {
 	}
 	capacities := make([]int, len(online))
 	for i, id := range online {
-		if capacities[i] = collect.Number(tree.Value(cpuDir, "cpu"+strconv.Itoa(id), "cpu_capacity")); capacities[i] <= 0 {
+		if capacities[i] = collect.Number(machine.CPUNumbered(tree, id).Value("cpu_capacity")); capacities[i] <= 0 {
 			return nil
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/collect"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/machine"
 	"github.com/whorl-agent/whorl/internal/setting"
 )
 
@@ -25,7 +26,7 @@ func Plugin() fingerprint.Plugin {
 		Prefixes: []string{"os.", "kernel.", "hostname"},
 		New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
 			paths := collect.HereAndUnder(s.Root(), "/proc/sys/kernel/hostname")
-			for _, path := range []string{"etc/os-release", "usr/lib/os-release", "etc/hostname"} {
+			for _, path := range append(machine.OSReleaseFiles(), "etc/hostname") {
 				paths = append(paths, filepath.Join(s.Root(), path))
 			}
 			return fingerprint.WithHints(newFingerprinter(setting.Of(s)), fingerprint.Hints{Paths: paths}), nil
@@ -44,12 +45,12 @@ func newFingerprinter(cfg *setting.All) fingerprint.Fingerprinter {
 		}
 		r.Set("kernel.name", runtime.GOOS)
 		r.Set("kernel.arch", kernel("arch", uname.Machine[:]))
-		r.Set("kernel.version", kernel("osrelease", uname.Release[:]))
+		r.Set("kernel.version", cmp.Or(machine.KernelRelease(tree), unix.ByteSliceToString(uname.Release[:])))
 		r.Set("unique.hostname", kernel("hostname", uname.Nodename[:]))
 		reportLandlock(r)
 		r.Set("os.signals", signalNames())
 
-		release, err := readOSRelease(tree)
+		release, err := machine.OSRelease(tree)
 		if files.Exhausted(err) {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/machine"
 	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
@@ -66,7 +67,7 @@ func FuzzOSRelease(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		read := func(text string) (map[string]string, error) {
 			testenv.Write(t, filepath.Join(root, "etc/os-release"), text)
-			return readOSRelease(files.NewTree(root))
+			return machine.OSRelease(files.NewTree(root))
 		}
 		want, err := read("\n" + text)
 		if err != nil {

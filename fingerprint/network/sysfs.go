@@ -9,9 +9,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/whorl-agent/whorl/internal/files"
+	sysfs "github.com/whorl-agent/whorl/internal/machine"
 )
 
-const netDir = "sys/class/net"
+const netDir = sysfs.NetDir
 
 // speed is in Mbit/s. A link with no carrier has none, and is not asked: the
 // question goes to the driver, and can be slow.
@@ -20,7 +21,7 @@ func (l *link) speed(tree *files.Tree) string {
 		return ""
 	}
 	// Drivers say "unknown" with -1, which some print as an unsigned number.
-	speed := tree.Value(netDir, l.name, "speed")
+	speed := sysfs.LinkNamed(tree, l.name).Value("speed")
 	if mbps, err := strconv.ParseInt(speed, 10, 32); err != nil || mbps <= 0 || mbps == 0xffff {
 		return ""
 	}
@@ -29,36 +30,33 @@ func (l *link) speed(tree *files.Tree) string {
 
 // driver is the kernel driver of hardware, and the kind of any other link.
 func (l *link) driver(tree *files.Tree) string {
-	return cmp.Or(tree.LinkName(netDir, l.name, "device/driver"), l.kind)
+	return cmp.Or(sysfs.LinkNamed(tree, l.name).Driver(), l.kind)
 }
 
 // addFixtureLinks lets a tree of plain files describe links that this kernel
 // does not have. A real sysfs has nothing to add to netlink.
 func (m *machine) addFixtureLinks(tree *files.Tree) {
-	var volume unix.Statfs_t
-	if unix.Statfs(tree.Path(netDir), &volume) != nil || volume.Type == unix.SYSFS_MAGIC {
+	if sysfs.IsSysfs(tree, netDir) {
 		return
 	}
 	byName := make(map[string]*link, len(m.links))
 	for _, l := range m.links {
 		byName[l.name] = l
 	}
-	for _, name := range tree.Names(netDir) {
-		if name == "bonding_masters" { // a file among the links
-			continue
-		}
-		l := byName[name]
+	described, _ := sysfs.Links(tree)
+	for _, fixture := range described {
+		l := byName[fixture.Name]
 		if l == nil {
-			l = &link{name: name, fromFixture: true}
+			l = &link{name: fixture.Name, fromFixture: true}
 			m.links = append(m.links, l)
 		}
-		l.readFixture(tree)
+		l.readFixture(fixture)
 	}
 }
 
 // readFixture replaces only what the tree describes.
-func (l *link) readFixture(tree *files.Tree) {
-	value := func(file string) string { return tree.Value(netDir, l.name, file) }
+func (l *link) readFixture(fixture sysfs.Link) {
+	value := fixture.Value
 	if mtu, err := strconv.Atoi(value("mtu")); err == nil {
 		l.mtu = mtu
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/collect"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/machine"
 	"github.com/whorl-agent/whorl/internal/setting"
 )
 
@@ -42,7 +43,7 @@ func newFingerprinter(cfg *setting.All) fingerprint.Fingerprinter {
 
 // dmi returns a field, unless the board's maker left a placeholder in it.
 func dmi(tree *files.Tree, field string) string {
-	value := strings.ToValidUTF8(tree.Value("sys/class/dmi/id", field), "")
+	value, _ := machine.DMI(tree, field)
 	switch strings.ToLower(value) {
 	case "to be filled by o.e.m.", "default string", "system manufacturer", "system product name",
 		"not specified", "not applicable", "none", "unknown":

@@ -3,6 +3,7 @@ package builtin
 
 import (
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/fingerprint/block"
 	"github.com/whorl-agent/whorl/fingerprint/cgroup"
 	"github.com/whorl-agent/whorl/fingerprint/check"
 	"github.com/whorl-agent/whorl/fingerprint/cni"
@@ -11,13 +12,18 @@ import (
 	"github.com/whorl-agent/whorl/fingerprint/gfd"
 	"github.com/whorl-agent/whorl/fingerprint/gpu"
 	"github.com/whorl-agent/whorl/fingerprint/host"
+	"github.com/whorl-agent/whorl/fingerprint/hugepages"
 	"github.com/whorl-agent/whorl/fingerprint/imex"
+	"github.com/whorl-agent/whorl/fingerprint/iommu"
+	"github.com/whorl-agent/whorl/fingerprint/kernel"
 	"github.com/whorl-agent/whorl/fingerprint/memory"
 	"github.com/whorl-agent/whorl/fingerprint/meta"
 	"github.com/whorl-agent/whorl/fingerprint/network"
 	"github.com/whorl-agent/whorl/fingerprint/pci"
 	"github.com/whorl-agent/whorl/fingerprint/platform"
+	"github.com/whorl-agent/whorl/fingerprint/sriov"
 	"github.com/whorl-agent/whorl/fingerprint/storage"
+	"github.com/whorl-agent/whorl/fingerprint/usb"
 	"github.com/whorl-agent/whorl/fingerprint/whorl"
 	"github.com/whorl-agent/whorl/internal/nvidia"
 	"github.com/whorl-agent/whorl/internal/publish"
@@ -48,6 +54,12 @@ func Sources(nvmlHelper []string) []fingerprint.Plugin {
 		whorl.Plugin(),
 		check.Plugin(),
 		gfd.Plugin(driver),
+		block.Plugin(),
+		hugepages.Plugin(),
+		iommu.Plugin(),
+		kernel.Plugin(),
+		sriov.Plugin(),
+		usb.Plugin(),
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 // machine to read. A * is a name, and the first may have dots. A test holds the list to the
 // facts that the agent gives.
 const knownKeys = `
+	block.*.present block.device.*.dax block.device.*.kind block.device.*.model block.device.*.totalbytes block.device.*.zoned
 	check.*.ok check.*.reason check.*.value
 	cni.default_network cni.invalid_files cni.ready cni.reason cni.plugin.*.protocols plugins.cni.version.*
 	cni.network.*.delegates cni.network.*.digest cni.network.*.file cni.network.*.plugins cni.network.*.ready
@@ -20,6 +21,7 @@ const knownKeys = `
 	daemon.*.state dra.driver.*.healthy dra.driver.*.instances dra.driver.*.reason
 	gpu.count gpu.cuda_version gpu.detected gpu.driver_version gpu.healthy gpu.mig.*.count gpu.model gpu.source
 	gpu.*.compute_capability gpu.*.health gpu.*.memory_mib gpu.*.mig_enabled gpu.*.model gpu.*.numa_node gpu.*.pci gpu.*.reason gpu.*.usable
+	hugepages.totalbytes hugepages.*.count iommu.enabled iommu.type kernel.config.* kernel.module.*.loaded
 	imex.channels imex.clique imex.fabric_health imex.fabric_state imex.peers imex.ready
 	kernel.arch kernel.landlock kernel.name kernel.version memory.totalbytes meta.*
 	network.interface network.link.*.driver network.link.*.mtu network.link.*.speed_mbps network.link.*.up
@@ -30,6 +32,7 @@ const knownKeys = `
 	platform.aws.instance-type platform.cloud platform.product platform.vendor
 	rdma.count rdma.*.driver rdma.*.firmware rdma.*.links rdma.*.numa_node
 	rdma.*.port.*.link_layer rdma.*.port.*.rate_gbps rdma.*.port.*.state
+	sriov.numvfs sriov.totalvfs sriov.*.*.numvfs sriov.*.*.totalvfs usb.count usb.*.count usb.*.devices
 	unique.gpu.*.uuid unique.hostname unique.network.host_network.*.address unique.network.ip-address
 	unique.network.link.*.addresses unique.network.link.*.mac unique.rdma.*.guid unique.storage.bytestotal unique.storage.volume
 	whorl.version`

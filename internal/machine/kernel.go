@@ -18,11 +18,12 @@ import (
 // KernelRelease returns what "uname -r" prints, or "".
 func KernelRelease(tree *files.Tree) string { return tree.Value("proc/sys/kernel/osrelease") }
 
-// LoadedModules returns their names, in which the kernel has turned - into _.
+// LoadedModules returns their names, in which the kernel has turned - into _. It leaves out
+// one that is being unloaded, since its last uevent comes while it is still listed.
 func LoadedModules(tree *files.Tree) (names []string, found bool) {
 	text, found := tree.Find("proc/modules")
 	for line := range strings.Lines(text) {
-		if name, _, _ := strings.Cut(strings.TrimSpace(line), " "); name != "" {
+		if name, _, _ := strings.Cut(strings.TrimSpace(line), " "); name != "" && !strings.Contains(line, " Unloading ") {
 			names = append(names, name)
 		}
 	}

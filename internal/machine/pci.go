@@ -30,5 +30,21 @@ func (f PCIFunction) IsVirtual() bool {
 	return f.tree.HasEntry(f.dir, f.Name, "physfn") || f.tree.HasEntry(f.dir, f.Name, "sriov_vf_msix_count")
 }
 
-// HasIOMMU reports whether the kernel has an IOMMU in use.
-func HasIOMMU(tree *files.Tree) bool { return len(tree.Names("sys/class/iommu")) > 0 }
+// Kind returns "" for bridges and the other chipset functions, of which a
+// server has hundreds.
+func (f PCIFunction) Kind() string {
+	switch class := f.ID("class"); {
+	case strings.HasPrefix(class, "01"):
+		return "storage"
+	case strings.HasPrefix(class, "02"), strings.HasPrefix(class, "0c06"): // the latter is older InfiniBand
+		return "network"
+	case strings.HasPrefix(class, "03"):
+		return "display"
+	case strings.HasPrefix(class, "12"), strings.HasPrefix(class, "0b40"): // the latter is co-processors
+		return "accelerator"
+	}
+	return ""
+}
+
+// IOMMUs names the units that the kernel has in use, such as "dmar0".
+func IOMMUs(tree *files.Tree) []string { return tree.Names("sys/class/iommu") }

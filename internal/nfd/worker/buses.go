@@ -20,7 +20,7 @@ func readPCI(r *reading) {
 	if !found {
 		return
 	}
-	hasIOMMU := machine.HasIOMMU(r.tree)
+	hasIOMMU := len(machine.IOMMUs(r.tree)) > 0
 	var instances []nfd.Instance
 	kept := make(map[pciKey]nfd.Instance, len(functions))
 	for _, function := range functions {

@@ -8,8 +8,8 @@ import (
 	"github.com/whorl-agent/whorl/internal/nfd/rule"
 )
 
-// maxAge bounds how long a change that has no event, such as a new CPU governor, is hidden.
-const maxAge = 10 * time.Second
+// maxAge bounds how long a change that has no event, such as an IOMMU group's type, is hidden.
+const maxAge = 10 * time.Minute
 
 // A cache spares a read most of its files. A server has thousands for its CPUs and PCI
 // functions, and every container's link causes a read.

@@ -17,8 +17,8 @@ import (
 
 // A cpuScan is what takes a read of every CPU. It holds while the same ones are online.
 type cpuScan struct {
-	online                string
-	topology, pstate, sst map[string]string
+	online        string
+	topology, sst map[string]string
 }
 
 func readCPU(r *reading) {
@@ -27,7 +27,8 @@ func readCPU(r *reading) {
 		c.processor = thisProcessor()
 	}
 	p := c.processor
-	if online := r.tree.Value(machine.CPUDir, "online"); c.cpus == nil || c.cpus.online != online {
+	// A CPU is online a moment before it has a topology.
+	if online := r.tree.Value(machine.CPUDir, "online"); c.cpus == nil || c.cpus.online != online || len(c.cpus.topology) == 0 {
 		c.cpus = scanCPUs(r.tree, p)
 		c.cpus.online = online
 	}
@@ -35,26 +36,25 @@ func readCPU(r *reading) {
 	r.setAttributes("cpu.cpuid", p.attributes)
 	r.setAttributes("cpu.model", p.model)
 	r.setAttributes("cpu.topology", c.cpus.topology)
-	r.setAttributes("cpu.pstate", c.cpus.pstate)
 	r.setAttributes("cpu.sst", c.cpus.sst)
 	r.setAttributes("cpu.coprocessor", map[string]string{})
-	cstate, rdt, security := map[string]string{}, map[string]string{}, map[string]string{}
+	cstate, pstate, rdt, security := map[string]string{}, map[string]string{}, map[string]string{}, map[string]string{}
 	if p.x86 {
-		cstate, rdt, security = readCState(r.tree), readRDT(r.tree, p), readSecurity(r.tree, p)
+		cstate, pstate, rdt, security = readCState(r.tree), readPState(r.tree), readRDT(r.tree, p), readSecurity(r.tree, p)
 	}
 	r.setAttributes("cpu.cstate", cstate)
+	r.setAttributes("cpu.pstate", pstate)
 	r.setAttributes("cpu.rdt", rdt)
 	r.setAttributes("cpu.security", security)
 }
 
 func scanCPUs(tree *files.Tree, p *processor) *cpuScan {
-	scan := &cpuScan{topology: map[string]string{}, pstate: map[string]string{}, sst: map[string]string{}}
+	scan := &cpuScan{topology: map[string]string{}, sst: map[string]string{}}
 	cpus, found := machine.CPUs(tree)
 	if found {
 		scan.topology = readTopology(cpus)
 	}
 	if p.x86 {
-		scan.pstate = readPState(tree)
 		// Speed Select gives some cores a base speed above the rated one.
 		setIf(scan.sst, "bf.enabled", p.nominalMHz > 0 &&
 			slices.ContainsFunc(cpus, func(c machine.CPU) bool { return c.BaseMHz() > p.nominalMHz }))
@@ -102,21 +102,32 @@ func readPState(tree *files.Tree) map[string]string {
 	if status != "active" {
 		return pstate
 	}
-	var governors []string
-	for _, policy := range tree.Names(machine.CPUDir, "cpufreq") {
-		cpus, err := files.Read(tree.Path(machine.CPUDir, "cpufreq", policy, "affected_cpus"))
-		// A policy whose CPUs are offline answers EBUSY, or on older kernels nothing.
-		if errors.Is(err, unix.EBUSY) || tree.Note(err) || len(bytes.TrimSpace(cpus)) == 0 {
-			continue
-		}
-		if governor := tree.Value(machine.CPUDir, "cpufreq", policy, "scaling_governor"); governor != "" {
-			governors = append(governors, governor)
-		}
-	}
-	if governors = collect.SortedSet(governors); len(governors) == 1 {
-		pstate["scaling_governor"] = governors[0]
+	if governor := commonGovernor(tree); governor != "" {
+		pstate["scaling_governor"] = governor
 	}
 	return pstate
+}
+
+// commonGovernor returns that of all the policies that have CPUs, or "".
+func commonGovernor(tree *files.Tree) (common string) {
+	value := func(policy, file string) string {
+		data, err := files.Read(tree.Path(machine.CPUDir, "cpufreq", policy, file))
+		// A policy whose CPUs are offline answers EBUSY, or on older kernels lists none.
+		if errors.Is(err, unix.EBUSY) || tree.Note(err) {
+			return ""
+		}
+		return string(bytes.TrimSpace(data))
+	}
+	for _, policy := range tree.Names(machine.CPUDir, "cpufreq") {
+		switch governor := value(policy, "scaling_governor"); {
+		case governor == "" || governor == common || value(policy, "affected_cpus") == "":
+		case common != "":
+			return ""
+		default:
+			common = governor
+		}
+	}
+	return common
 }
 
 func readRDT(tree *files.Tree, p *processor) map[string]string {

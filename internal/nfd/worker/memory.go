@@ -24,8 +24,9 @@ func readMemory(r *reading) {
 
 	pages := enabled(false)
 	for _, pool := range machine.HugePagePools(r.tree) {
-		pages["hugepages-"+pool.Size] = pool.Pages
-		setIf(pages, "enabled", collect.Number(pool.Pages) > 0)
+		count := pool.Pages()
+		pages["hugepages-"+pool.Size] = count
+		setIf(pages, "enabled", collect.Number(count) > 0)
 	}
 	r.setAttributes("memory.hugepages", pages)
 }

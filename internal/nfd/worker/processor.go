@@ -23,7 +23,7 @@ type processor struct {
 func describeModel(cpu *cpuid.CPUInfo) map[string]string {
 	hypervisor := strings.ToLower(cpu.HypervisorVendorID.String())
 	switch {
-	case !cpu.VM():
+	case !cpu.Has(cpuid.HYPERVISOR):
 		hypervisor = "none"
 	case cpu.HypervisorVendorID == cpuid.VendorUnknown:
 		hypervisor = cmp.Or(regexp.MustCompile(`[^\w.-]+`).ReplaceAllString(cpu.HypervisorVendorString, "_"), "unknown")

@@ -124,7 +124,7 @@ func withhold[T any](features map[string]T, patterns []string) {
 	}
 }
 
-// Hints say when to read again. Swap, huge pages, SELinux and the CPUs' power settings
+// Hints say when to read again. Swap, SELinux's mode and the CPUs' power settings
 // change with no event, and wait for the poll.
 func Hints(root string, config Config) fingerprint.Hints {
 	if config.cache == nil {
@@ -148,6 +148,7 @@ func Hints(root string, config Config) fingerprint.Hints {
 	watch(config.featureSources["local"], featuresDir)
 	watch(config.labelSources["custom"], customDir)
 	watch(config.featureSources["system"], machine.OSReleaseFiles()...)
+	watch(config.featureSources["memory"], machine.HugePageSettings()...)
 	watch(config.featureSources["kernel"], config.kconfigFile)
 	return hints
 }
