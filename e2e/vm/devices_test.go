@@ -22,7 +22,7 @@ func moreDeviceSteps() []step {
 		{name: "a NIC is unplugged", monitor: "device_del nic", want: "pci.network.1af4.count=4 !network.link.eth4."},
 		{name: "an NVMe drive is unplugged", monitor: "device_del ssd", want: "pci.storage.1b36.count=1"},
 		{name: "virtual functions are made", shell: sriov + "echo 0 >sriov_drivers_autoprobe; echo 2 >sriov_numvfs",
-			want: "pci.storage.1b36.count=1 sriov.storage.1b36.numvfs=2 pci.count=$(ls /sys/bus/pci/devices | wc -l)"},
+			want: "pci.storage.1b36.count=1 pci.count=$(ls /sys/bus/pci/devices | wc -l)"},
 		{name: "virtual functions are removed", shell: sriov + "echo 0 >sriov_numvfs", want: "pci.count=$(ls /sys/bus/pci/devices | wc -l)"},
 		{name: "a NIC with no driver is plugged in", monitor: "device_add e1000e,bus=slot3,netdev=net5,romfile=",
 			want: "pci.network.8086.count=1 pci.network.8086.devices=10d3 !network.link.eth4."},

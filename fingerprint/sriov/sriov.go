@@ -30,10 +30,13 @@ func read(tree *files.Tree, r *collect.Report) error {
 		if vendor == "" { // it is being removed
 			continue
 		}
-		made := collect.Number(function.Value("sriov_numvfs"))
+		made := function.Value("sriov_numvfs")
+		if function.IsLosingVFs(".", made) {
+			r.RecheckAfter = machine.VFRecheck
+		}
 		for _, prefix := range []string{"sriov.", "sriov." + cmp.Or(function.Kind(), "other") + "." + vendor + "."} {
 			sums[prefix+"totalvfs"] += possible
-			sums[prefix+"numvfs"] += made
+			sums[prefix+"numvfs"] += collect.Number(made)
 		}
 	}
 	for key, sum := range sums {

@@ -2,6 +2,7 @@ package machine
 
 import (
 	"strings"
+	"time"
 
 	"github.com/whorl-agent/whorl/internal/files"
 )
@@ -28,6 +29,15 @@ func (f PCIFunction) ID(file string) string {
 // device while it is added or removed, but since Linux 5.13 it has a file of its own too.
 func (f PCIFunction) IsVirtual() bool {
 	return f.tree.HasEntry(f.dir, f.Name, "physfn") || f.tree.HasEntry(f.dir, f.Name, "sriov_vf_msix_count")
+}
+
+// VFRecheck is when to read sriov_numvfs again while [Device.IsLosingVFs].
+const VFRecheck = time.Second
+
+// IsLosingVFs reports whether the PCI function in a subdirectory, or in ".", still counts virtual
+// functions that are gone. The kernel lowers the number a second after their last uevent.
+func (d Device) IsLosingVFs(function, numVFs string) bool {
+	return numVFs != "" && numVFs != "0" && !d.tree.HasEntry(d.dir, d.Name, function, "virtfn0")
 }
 
 // Kind returns "" for bridges and the other chipset functions, of which a

@@ -28,9 +28,13 @@ func readNetwork(r *reading) {
 	for _, link := range links {
 		if link.IsVirtual() {
 			virtual = append(virtual, namedInstance(link.Device, "operstate", "speed", "mtu"))
-		} else {
-			hardware = append(hardware, namedInstance(link.Device, "operstate", "speed", "mtu", "device/sriov_numvfs", "device/sriov_totalvfs"))
+			continue
 		}
+		instance := namedInstance(link.Device, "operstate", "speed", "mtu", "device/sriov_numvfs", "device/sriov_totalvfs")
+		if link.IsLosingVFs("device", instance.Attributes["sriov_numvfs"]) {
+			r.recheckAt(r.now.Add(machine.VFRecheck))
+		}
+		hardware = append(hardware, instance)
 	}
 	r.setInstances("network.device", hardware)
 	r.setInstances("network.virtual", virtual)

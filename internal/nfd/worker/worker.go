@@ -30,7 +30,8 @@ type Machine struct {
 	// label loses to one that has the same name with the default prefix.
 	Labels   map[string]string
 	Warnings []string
-	// RecheckAfter, if not zero, is when a feature file's lines next expire.
+	// RecheckAfter, if not zero, is when a feature file's lines next expire, or when a change
+	// that is under way will be over.
 	RecheckAfter time.Duration
 }
 
