@@ -60,6 +60,14 @@ func (d *drift) end(node *nodeObject, names []string) {
 	d.check()
 }
 
+// watched calls changed, now or after the write that is under way, if a Node needs another.
+func (d *drift) watched(node *nodeObject, changed func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.changed, d.pending = changed, node
+	d.check()
+}
+
 func (d *drift) check() {
 	node := d.pending
 	if d.busy || node == nil {
@@ -79,10 +87,7 @@ func (k *kubernetesTarget) Watch(ctx context.Context, changed func()) {
 			changed() // so that polling begins
 			return
 		}
-		k.drift.mu.Lock()
-		defer k.drift.mu.Unlock()
-		k.drift.changed, k.drift.pending = changed, node
-		k.drift.check()
+		k.drift.watched(node, changed)
 	})
 }
 

@@ -117,7 +117,7 @@ func (k *kubernetesTarget) isReserved(name string) bool {
 }
 
 // isOutput reports whether a name that is wanted or held is an output's. It does not rely on
-// the record for a label outside label_domain, since the record is written later and may be refused.
+// the record for a label outside label_domain, since the record may be refused.
 func (k *kubernetesTarget) isOutput(named publish.Named, name string) bool {
 	if len(k.settings.Sources) == 0 || k.settings.Labels[name] != "" {
 		return false

@@ -26,12 +26,13 @@ func (w *write) newPatch() outputsPatch {
 	return outputsPatch{Metadata: metadataPatch{ResourceVersion: w.node.Metadata.ResourceVersion, Annotations: map[string]*string{}}}
 }
 
-// recordLabels notes which of whorl's labels are outputs. Who owns them is in managedFields.
+// recordLabels notes which labels are outputs. Who owns them is in managedFields. It comes before
+// they are set, or after a stop between the two they could be taken for labels whose facts have gone.
 func (w *write) recordLabels(ctx context.Context) error {
 	record := maps.Clone(w.node.recorded())
 	maps.DeleteFunc(record, func(name string, _ bool) bool { return isLabel(name) })
-	for name := range w.node.Metadata.ownLabels() {
-		if _, given := w.named.Values[name]; given && w.isOutput(w.named, name) || w.node.recorded()[name] && w.Keeps(w.named, name) {
+	for name := range w.want {
+		if _, given := w.named.Values[name]; isLabel(name) && (given && w.isOutput(w.named, name) || w.node.recorded()[name] && w.Keeps(w.named, name)) {
 			record[name] = true
 		}
 	}

@@ -108,7 +108,7 @@ func (k *kubernetesTarget) WriteNamed(ctx context.Context, want map[string]strin
 		return k.client.missing()
 	}
 	w := &write{kubernetesTarget: k, want: want, named: named, inherited: inherited}
-	for _, step := range []func(context.Context) error{w.releaseLabels, w.applyLabels, w.adoptLabels, w.recordLabels, w.patchOutputs} {
+	for _, step := range []func(context.Context) error{w.recordLabels, w.releaseLabels, w.applyLabels, w.adoptLabels, w.patchOutputs} {
 		if err := step(ctx); err != nil {
 			return err
 		}
