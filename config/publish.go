@@ -9,6 +9,7 @@ import (
 	"github.com/whorl-agent/whorl/internal/hclfile"
 	"github.com/whorl-agent/whorl/internal/nfd"
 	"github.com/whorl-agent/whorl/internal/publish"
+	"github.com/whorl-agent/whorl/internal/publish/kubernetes"
 )
 
 // defaultInclude is the facts that schedulers need.
@@ -67,6 +68,9 @@ func (l *loader) finishPublishers() {
 			p.Always = kind.Always
 		}
 		l.config.Publishers = append(l.config.Publishers, p)
+	}
+	if node := &l.config.Kubernetes; node.NodeName == "" {
+		node.NodeName = kubernetes.DefaultNodeName(&l.config.All)
 	}
 }
 

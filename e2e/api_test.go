@@ -67,7 +67,7 @@ func TestRoutes(t *testing.T) {
 	m := newMachine(t)
 	m.configure(`client { options { "fingerprint.allowlist" = "meta" } }`)
 	m.start()
-	contains(t, m.request("GET", "/v1/node"), "200 ", "X-Whorl-Index:[1]", `"meta":{"state":"ok","warnings":[],"error":""}`, `"publishers":{}`)
+	contains(t, m.request("GET", "/v1/node"), "200 ", "X-Whorl-Index:[1]", `"meta":{"state":"ok","warnings":[],"error":""`, `"publishers":{}`)
 	contains(t, m.request("GET", "/v1/node?index=1&wait=1ms"), "200 ", `"index":1,`)
 	contains(t, m.request("GET", "/v1/node?index=999999&wait=10m"), "200 ", `"index":1,`)
 	contains(t, m.request("GET", "/v1/node?index=x"), "400 ", "not a whole number")

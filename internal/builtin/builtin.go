@@ -19,6 +19,7 @@ import (
 	"github.com/whorl-agent/whorl/fingerprint/memory"
 	"github.com/whorl-agent/whorl/fingerprint/meta"
 	"github.com/whorl-agent/whorl/fingerprint/network"
+	"github.com/whorl-agent/whorl/fingerprint/nfd"
 	"github.com/whorl-agent/whorl/fingerprint/pci"
 	"github.com/whorl-agent/whorl/fingerprint/platform"
 	"github.com/whorl-agent/whorl/fingerprint/sriov"
@@ -29,7 +30,7 @@ import (
 	"github.com/whorl-agent/whorl/internal/publish"
 	"github.com/whorl-agent/whorl/internal/publish/file"
 	"github.com/whorl-agent/whorl/internal/publish/kubernetes"
-	"github.com/whorl-agent/whorl/internal/publish/nfd"
+	featurefile "github.com/whorl-agent/whorl/internal/publish/nfd"
 	"github.com/whorl-agent/whorl/internal/publish/nomad"
 )
 
@@ -60,6 +61,7 @@ func Sources(nvmlHelper []string) []fingerprint.Plugin {
 		kernel.Plugin(),
 		sriov.Plugin(),
 		usb.Plugin(),
+		nfd.Plugin(kubernetes.WatchRules),
 	}
 }
 
@@ -68,7 +70,7 @@ func Publishers() []publish.Kind {
 	return []publish.Kind{
 		file.Kind(),
 		kubernetes.Kind(),
-		nfd.Kind(),
+		featurefile.Kind(),
 		nomad.Kind(),
 	}
 }

@@ -62,7 +62,7 @@ func (a *app) root() *cli.Command {
 		Usage:       "keep this machine's description true while the machine changes",
 		Description: examples("whorl fingerprint", "whorl agent -config /etc/whorl.d", "whorl status cni"),
 		Commands: []*cli.Command{
-			a.fingerprintCommand(), a.agentCommand(), a.validateCommand(),
+			a.fingerprintCommand(), a.agentCommand(), a.validateCommand(), a.nfdCommand(),
 			a.statusCommand(), a.explainCommand(), a.getCommand(), a.evalCommand(), a.silenceCommand(), a.clearCommand(),
 			a.reloadCommand(), a.watchCommand(), a.waitCommand(),
 			a.historyCommand(), a.healthCommand(), a.unpublishCommand(), a.daemonCommand(), a.fleetCommand(), a.rolloutCommand(), a.upgradeCommand(),

@@ -43,7 +43,7 @@ type All struct {
 	Kubernetes Kubernetes `change:"reload"`
 }
 
-// Kubernetes is the Node that publish "kubernetes" names. It is empty without that block.
+// Kubernetes is the Node that publish "kubernetes" names. Without that block it has the default name.
 type Kubernetes struct {
 	Kubeconfig string // empty in a pod
 	NodeName   string

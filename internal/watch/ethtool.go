@@ -2,9 +2,10 @@ package watch
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 
-	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
 
@@ -51,17 +52,35 @@ func openEthtoolEvents() (int, error) {
 }
 
 // ethtoolGroup lists every family, because asking for a missing one by name runs modprobe.
+// netlink.GenlFamilyList would send two bytes from beyond its header's memory.
 func ethtoolGroup() (int, error) {
-	families, err := netlink.GenlFamilyList()
+	request := nl.NewNetlinkRequest(unix.GENL_ID_CTRL, unix.NLM_F_DUMP)
+	request.AddRawData([]byte{unix.CTRL_CMD_GETFAMILY, nl.GENL_CTRL_VERSION, 0, 0})
+	families, err := request.Execute(unix.NETLINK_GENERIC, 0)
 	if err != nil {
 		return 0, err
 	}
-	for _, family := range families {
-		for _, group := range family.Groups {
-			if family.Name == unix.ETHTOOL_GENL_NAME && group.Name == unix.ETHTOOL_MCGRP_MONITOR_NAME {
-				return int(group.ID), nil
+	for _, message := range families {
+		family := attributes(message[min(unix.GENL_HDRLEN, len(message)):])
+		if unix.ByteSliceToString(family[unix.CTRL_ATTR_FAMILY_NAME]) != unix.ETHTOOL_GENL_NAME {
+			continue
+		}
+		for _, nested := range attributes(family[unix.CTRL_ATTR_MCAST_GROUPS]) {
+			group := attributes(nested)
+			if id := group[unix.CTRL_ATTR_MCAST_GRP_ID]; len(id) == 4 && unix.ByteSliceToString(group[unix.CTRL_ATTR_MCAST_GRP_NAME]) == unix.ETHTOOL_MCGRP_MONITOR_NAME {
+				return int(binary.NativeEndian.Uint32(id)), nil
 			}
 		}
 	}
 	return 0, errNoEthtool
+}
+
+// attributes returns netlink's by type, and none of bytes that are malformed.
+func attributes(data []byte) map[uint16][]byte {
+	parsed, _ := nl.ParseRouteAttr(data)
+	byType := map[uint16][]byte{}
+	for _, attribute := range parsed {
+		byType[attribute.Attr.Type&nl.NLA_TYPE_MASK] = attribute.Value
+	}
+	return byType
 }
