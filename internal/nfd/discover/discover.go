@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/nfd"
 	"github.com/whorl-agent/whorl/internal/nfd/rule"
 	"github.com/whorl-agent/whorl/internal/nfd/worker"
@@ -32,7 +33,9 @@ type Discoverer struct {
 	Settings
 	agent *setting.All
 
-	workerConfig worker.Config // as of the last run, for the hints
+	// workerConfig carries the worker's caches, so it is kept while its text is the same.
+	workerConfig worker.Config
+	workerText   *string
 	files        ruleFiles
 	cluster      *clusterRules
 }
@@ -48,7 +51,7 @@ func (d *Discoverer) Reload(s fingerprint.Settings) error {
 	if !next.ClusterRules || next.agent.Kubernetes.Kubeconfig != d.agent.Kubernetes.Kubeconfig {
 		d.cluster.stop()
 	}
-	d.Settings, d.agent = next.Settings, next.agent
+	d.Settings, d.agent, d.workerText = next.Settings, next.agent, nil
 	return nil
 }
 
@@ -70,12 +73,19 @@ func (d *Discoverer) Watch() fingerprint.Hints {
 
 // Machine reads the features and the default labels.
 func (d *Discoverer) Machine(ctx context.Context) (worker.Machine, error) {
-	config, err := worker.LoadConfig(d.WorkerConfig)
-	if err != nil {
-		return worker.Machine{}, err
+	var text []byte
+	var err error
+	if d.WorkerConfig != "" {
+		text, err = files.Read(d.WorkerConfig)
 	}
-	d.workerConfig = config
-	return worker.Read(ctx, d.agent.Root, d.agent.Kubernetes.NodeName, config)
+	if err != nil || d.workerText == nil || *d.workerText != string(text) {
+		config, err := worker.LoadConfig(d.WorkerConfig)
+		if err != nil {
+			return worker.Machine{}, err
+		}
+		d.workerConfig, d.workerText = config, new(string(text))
+	}
+	return worker.Read(ctx, d.agent.Root, d.agent.Kubernetes.NodeName, d.workerConfig)
 }
 
 // ruleSet is the rules from one place.
