@@ -95,7 +95,10 @@ type kubeNodeObject struct {
 		Taints        []kubeTaint
 		Unschedulable bool
 	}
-	Status struct{ Conditions []kubeCondition }
+	Status struct {
+		Conditions []kubeCondition
+		Capacity   map[string]string
+	}
 }
 
 func (o kubeNodeObject) taints() string {

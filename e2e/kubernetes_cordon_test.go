@@ -28,6 +28,7 @@ func TestKubernetesCordons(t *testing.T) {
 	c.createNamespace("work")
 	testenv.Must(t, syscall.Mount("tmpfs", "/var/run", "tmpfs", 0, ""))
 	testenv.Write(t, "/var/run/secrets/kubernetes.io/serviceaccount/namespace", "whorl")
+	withNFD := c.installIn("nfd", "nfd.enabled=true")
 	full := c.installIn("whorl", "conditions.enabled=true,conditions.evict=true,conditions.taintKeys={"+kubeStarting+",example.com/gpu},"+
 		"rbac.formerLabelDomains={example.org},rbac.extraLabelKeys={example.com/tier}")
 	released := c.installIn("released", "conditions.enabled=false")
@@ -35,14 +36,19 @@ func TestKubernetesCordons(t *testing.T) {
 	thePoliciesConfineAPod(full)
 
 	for name, scenario := range map[string]func(kubeRelease){
-		"scheduler": aPodAvoidsABrokenNode,
-		"writers":   otherWritersLoseNoTaint,
-		"cap":       theCapHoldsAcrossAgents,
-		"startup":   theStartupTaintWaitsForConditions,
-		"eviction":  evictionKeepsToABudget,
-		"restart":   aRestartNeverOpensAFailingNode,
-		"seeded":    seededFaultsBreakNoPromise,
-		"rights":    func(r kubeRelease) { aMissingRightCostsOnlyItsFeature(released.in(r.t)) },
+		"scheduler":    aPodAvoidsABrokenNode,
+		"writers":      otherWritersLoseNoTaint,
+		"cap":          theCapHoldsAcrossAgents,
+		"startup":      theStartupTaintWaitsForConditions,
+		"eviction":     evictionKeepsToABudget,
+		"restart":      aRestartNeverOpensAFailingNode,
+		"nfd-switch":   func(r kubeRelease) { theSwitchFromNFDAndBackHasNoGap(withNFD.in(r.t)) },
+		"nfd-steady":   func(r kubeRelease) { nothingLapsesWhileWhorlCannotTell(withNFD.in(r.t)) },
+		"nfd-handover": func(r kubeRelease) { thePublishersHandOverWithNoGap(withNFD.in(r.t)) },
+		"nfd-refused":  func(r kubeRelease) { aRefusedOutputCostsOnlyItself(withNFD.in(r.t)) },
+		"nfd-namesake": func(r kubeRelease) { aUsersSourceNamedNFDGainsNothing(withNFD.in(r.t)) },
+		"seeded":       seededFaultsBreakNoPromise,
+		"rights":       func(r kubeRelease) { aMissingRightCostsOnlyItsFeature(released.in(r.t)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
