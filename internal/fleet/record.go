@@ -22,7 +22,12 @@ type Record struct {
 	Name          string            `json:"name"`
 	AllowRollouts bool              `json:"allow_rollouts"`
 	Facts         map[string]string `json:"facts"`
+	// RolloutFormat is the newest format of rollouts that the agent runs. The first release left it out.
+	RolloutFormat int `json:"rollout_format,omitempty"`
 }
+
+// RolloutFormat is this whorl's.
+const RolloutFormat = 2
 
 func nodeKey(name string) string { return nodesPrefix + url.PathEscape(name) }
 
@@ -68,9 +73,27 @@ func Nodes(ctx context.Context, store kv.Store) ([]Record, error) {
 	return records, nil
 }
 
+// Each visits the live nodes until visit returns false, and holds one page of them at a time.
+// It is for a caller that must know every node's facts, so one bad record fails it.
+func Each(ctx context.Context, store kv.Store, visit func(Record) bool) error {
+	var bad error
+	_, err := store.Scan(ctx, nodesPrefix, "", func(entry kv.Entry) bool {
+		var record Record
+		record, bad = kv.Decode[Record](entry)
+		return bad == nil && visit(record)
+	})
+	return cmp.Or(err, bad)
+}
+
+// Find returns a live node's record, or one with no name.
+func Find(ctx context.Context, store kv.Store, name string) (Record, error) {
+	record, _, err := kv.Read[Record](ctx, store, nodeKey(name))
+	return record, err
+}
+
 // IsLive reports whether a node has a record, which it has until its lease expires.
 func IsLive(ctx context.Context, store kv.Store, name string) (bool, error) {
-	entry, err := store.Get(ctx, nodeKey(name))
+	entry, err := store.Stat(ctx, nodeKey(name))
 	return entry.Revision != 0, err
 }
 

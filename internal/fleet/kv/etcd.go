@@ -1,9 +1,11 @@
 package kv
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,8 +17,11 @@ import (
 	"github.com/whorl-agent/whorl/internal/setting"
 )
 
-// pageSize keeps a reply to a few megabytes, for records of the usual size.
-const pageSize = 500
+const (
+	firstPage = 32
+	// pageSize keeps a reply to a megabyte or two, for records of the usual size.
+	pageSize = 256
+)
 
 // Etcd is a [Store] in an etcd cluster. It connects on first use, and every request
 // is bounded in time.
@@ -45,27 +50,48 @@ func (e *Etcd) Get(ctx context.Context, key string) (Entry, error) {
 	return e.entry(reply.Kvs[0]), nil
 }
 
-// List implements [Store].
-func (e *Etcd) List(ctx context.Context, prefix string) ([]Entry, int64, error) {
+// Stat implements [Store].
+func (e *Etcd) Stat(ctx context.Context, key string) (Entry, error) {
+	reply, err := e.read(ctx, &pb.RangeRequest{Key: []byte(e.prefix + key), KeysOnly: true})
+	if err != nil || len(reply.Kvs) == 0 {
+		return Entry{Key: key}, err
+	}
+	return e.entry(reply.Kvs[0]), nil
+}
+
+// Scan implements [Store]. Its pages start small, since many scans end early.
+func (e *Etcd) Scan(ctx context.Context, prefix, after string, visit func(Entry) bool) (revision int64, err error) {
 	from, end := e.span(prefix, true)
-	var entries []Entry
-	var revision int64
-	for {
-		page, err := e.read(ctx, &pb.RangeRequest{Key: from, RangeEnd: end, Limit: pageSize, Revision: revision})
+	if after != "" {
+		from = append(from, after+"\x00"...)
+	}
+	for limit := int64(firstPage); ; limit = min(2*limit, pageSize) {
+		page, err := e.read(ctx, &pb.RangeRequest{Key: from, RangeEnd: end, Limit: limit, Revision: revision})
 		if err != nil {
-			return nil, 0, err
+			return 0, err
 		}
-		if revision == 0 {
-			revision = page.Header.Revision
-		}
+		revision = cmp.Or(revision, page.Header.Revision)
 		for _, pair := range page.Kvs {
-			entries = append(entries, e.entry(pair))
+			if from = append(slices.Clip(pair.Key), 0); !visit(e.entry(pair)) {
+				return revision, nil
+			}
 		}
 		if !page.More {
-			return entries, revision, nil
+			return revision, nil
 		}
-		from = []byte(e.prefix + entries[len(entries)-1].Key + "\x00")
 	}
+}
+
+// List implements [Store].
+func (e *Etcd) List(ctx context.Context, prefix string) (entries []Entry, revision int64, err error) {
+	revision, err = e.Scan(ctx, prefix, "", func(entry Entry) bool {
+		entries = append(entries, entry)
+		return true
+	})
+	if err != nil {
+		return nil, 0, err
+	}
+	return entries, revision, nil
 }
 
 // Head implements [Store].

@@ -15,6 +15,11 @@ import (
 type Store interface {
 	// Get returns an Entry with revision 0 for a missing key.
 	Get(ctx context.Context, key string) (Entry, error)
+	// Stat is Get without the value.
+	Stat(ctx context.Context, key string) (Entry, error)
+	// Scan visits the entries under a prefix in key order, as of one revision, until visit
+	// returns false. It starts after prefix+after, if after is set, and holds one page at a time.
+	Scan(ctx context.Context, prefix, after string, visit func(Entry) bool) (revision int64, err error)
 	// List returns the entries under a prefix in key order, as of one revision.
 	List(ctx context.Context, prefix string) ([]Entry, int64, error)
 	// Head returns the first few of those entries. The limit is 1 or more.

@@ -73,6 +73,24 @@ func (l *Local) List(ctx context.Context, prefix string) ([]Entry, int64, error)
 	return l.under(prefix), l.revision, ctx.Err()
 }
 
+// Stat implements [Store].
+func (l *Local) Stat(ctx context.Context, key string) (Entry, error) {
+	entry, err := l.Get(ctx, key)
+	entry.Value = nil
+	return entry, err
+}
+
+// Scan implements [Store].
+func (l *Local) Scan(ctx context.Context, prefix, after string, visit func(Entry) bool) (int64, error) {
+	entries, revision, err := l.List(ctx, prefix)
+	for _, entry := range entries {
+		if err != nil || (after == "" || entry.Key > prefix+after) && !visit(entry) {
+			break
+		}
+	}
+	return revision, err
+}
+
 // Head implements [Store].
 func (l *Local) Head(ctx context.Context, prefix string, limit int) ([]Entry, error) {
 	entries, _, err := l.List(ctx, prefix)
