@@ -15,12 +15,6 @@ no conditions and no nfd at all.
   {{- $annotationKeys = list "whorl.node/cordon" }}
 {{- end }}
 {{- $nfd := (.Values.nfd).enabled | default false }}
-{{- if $nfd }}
-  {{- /* NFD's lists of what it has written. */}}
-  {{- range list "feature-labels" "feature-annotations" "extended-resources" "taints" }}
-    {{- $annotationKeys = append $annotationKeys (print "nfd.node.kubernetes.io/" .) }}
-  {{- end }}
-{{- end }}
 {{- dict
   "any" (or .Values.labels.enabled $nfd $conditions.enabled $cordon (not (empty $taintKeys))) "nfd" $nfd
   "report" ($conditions.enabled | default false) "cordon" $cordon "evict" ($conditions.evict | default false)

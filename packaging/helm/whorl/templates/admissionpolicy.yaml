@@ -7,7 +7,8 @@
 {{- $nfdHint := "; NFD's outputs need nfd.enabled" }}
 {{- if $rights.nfd }}
   {{- $nfdLabel = print " || " (include "whorl.nfdAllows" (dict "key" "key" "under" (list "feature" "profile"))) }}
-  {{- $nfdAnnotation = print " || " $nfdResource }}
+  {{- /* These are NFD's lists of what it has written. A master with -instance puts that name in front. */}}
+  {{- $nfdAnnotation = print " || " $nfdResource ` || key.matches("(^|[.])nfd[.]node[.]kubernetes[.]io/(feature-labels|feature-annotations|extended-resources|taints)$")` }}
   {{- $nfdTaint = print " || " (include "whorl.nfdAllows" (dict "key" "taint.key" "under" (list "feature"))) }}
   {{- $nfdHint = "; with nfd.enabled it may also change what NFD's namespace rules allow" }}
 {{- end }}
