@@ -1,17 +1,11 @@
 package main
 
 import (
-	"bufio"
-	"cmp"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -50,15 +44,11 @@ func measureCordon(b *bench) error {
 // creates its Lease, and none is damped as a flapping condition would be.
 func (b *bench) timeCordon(k *kubeAPIServer, s *site) (time.Duration, error) {
 	name := s.newName()
-	if err := k.send(http.MethodPost, "/api/v1/nodes", fmt.Sprintf(`{"metadata": {"name": %q}}`, name)); err != nil {
-		return 0, err
-	}
-	changes, err := k.open(http.MethodGet, "/api/v1/nodes?watch=true&fieldSelector=metadata.name="+name, "")
+	node, err := k.addNode(name)
 	if err != nil {
 		return 0, err
 	}
-	defer changes.Close()
-	versions := bufio.NewScanner(changes)
+	defer node.Close()
 
 	dir := filepath.Join(s.dir, name)
 	log, err := makeGPURoot(dir + "/root")
@@ -81,15 +71,7 @@ condition "GPUsHealthy" {
 		return 0, err
 	}
 	defer w.kill()
-	awaitVersion := func(texts ...string) error {
-		for versions.Scan() {
-			if !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(versions.Text(), text) }) {
-				return nil
-			}
-		}
-		return w.explain(fmt.Errorf("waiting for %q on the Node: %w", texts, cmp.Or(versions.Err(), io.EOF)))
-	}
-	if err := errors.Join(awaitVersion("WhorlPassing", "whorl.node/cordon-group", "whorl.node/gpu.healthy"), w.settle()); err != nil {
+	if err := errors.Join(node.await(w, "WhorlPassing", "whorl.node/cordon-group", "whorl.node/gpu.healthy"), w.settle()); err != nil {
 		return 0, err
 	}
 	time.Sleep(changeGap)
@@ -98,7 +80,7 @@ condition "GPUsHealthy" {
 	if _, err := log.WriteString("3,1,1,-;NVRM: Xid (PCI:0000:01:00): 79, GPU has fallen off the bus.\n"); err != nil {
 		return 0, err
 	}
-	err = awaitVersion(`"key":"whorl.node/unhealthy"`)
+	err = node.await(w, `"key":"whorl.node/unhealthy"`)
 	return time.Since(began), err
 }
 

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bufio"
+	"cmp"
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/tls"
@@ -11,6 +13,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"time"
 )
@@ -85,6 +88,9 @@ func (k *kubeAPIServer) open(method, path, body string) (io.ReadCloser, error) {
 		return nil, err
 	}
 	request.Header.Set("Authorization", "Bearer "+kubeToken)
+	if method == http.MethodPatch {
+		request.Header.Set("Content-Type", "application/merge-patch+json")
+	}
 	response, err := k.web.Do(request)
 	if err != nil {
 		return nil, err
@@ -101,4 +107,36 @@ func (k *kubeAPIServer) send(method, path, body string) error {
 		return err
 	}
 	return reply.Close()
+}
+
+// nodeWatch is the versions of one Node.
+type nodeWatch struct {
+	io.Closer
+	versions *bufio.Scanner
+}
+
+// addNode registers a Node, and watches it.
+func (k *kubeAPIServer) addNode(name string) (*nodeWatch, error) {
+	if err := k.send(http.MethodPost, "/api/v1/nodes", fmt.Sprintf(`{"metadata": {"name": %q}}`, name)); err != nil {
+		return nil, err
+	}
+	// Version 0 starts from the server's cache as it is, and does not wait for that to catch up with etcd.
+	changes, err := k.open(http.MethodGet, "/api/v1/nodes?watch=true&resourceVersion=0&fieldSelector=metadata.name="+name, "")
+	if err != nil {
+		return nil, err
+	}
+	return &nodeWatch{changes, bufio.NewScanner(changes)}, nil
+}
+
+// await waits for a version, written by the agent, whose JSON has all the texts.
+func (n *nodeWatch) await(agent *process, texts ...string) error {
+	for n.versions.Scan() {
+		if strings.HasPrefix(n.versions.Text(), `{"type":"ERROR"`) {
+			return fmt.Errorf("the watch on the Node failed: %s", n.versions.Text())
+		}
+		if !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(n.versions.Text(), text) }) {
+			return nil
+		}
+	}
+	return agent.explain(fmt.Errorf("waiting for %q on the Node: %w", texts, cmp.Or(n.versions.Err(), io.EOF)))
 }

@@ -28,6 +28,7 @@ func sections() []section {
 		{"reload", "Reload", measureReload},
 		{"watch", "Changes with no signal", measureWatch},
 		{"cordon", "Cordons", measureCordon},
+		{"nfd", "In place of NFD", measureNFD},
 		{"start", "Start", measureStart},
 		{"idle", "Idle", measureIdle},
 		{"growth", "Growth", measureGrowth},
