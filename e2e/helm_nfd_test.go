@@ -15,6 +15,7 @@ import (
 )
 
 const (
+	nfdValues   = "nfd.enabled=true,labels.enabled=false,nfd.workerConfig.sources.custom[0].name=w,nfd.workerConfig.sources.custom[0].labels.worker=read,config=nfd { taints = true }"
 	kubeRuleCRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/nodefeaturerules.nfd.k8s-sigs.io"
 	kubeRules   = "/apis/nfd.k8s-sigs.io/v1alpha1/nodefeaturerules"
 )
@@ -26,10 +27,13 @@ func TestHelmInPlaceOfNFD(t *testing.T) {
 		return
 	}
 	c := helmCluster{t, startKubeAPIServer(t, startEtcd(t, 1))}
-	r := c.installIn("whorl", "nfd.enabled=true")
+	release := renderChart(t, "--set", nfdValues)
+	c.install(release)
+	c.server.do(http.MethodPost, helmNamespace+"serviceaccounts", `{"metadata": {"name": "default"}}`)
+	r := kubeRelease{c, "default"}
 	thePolicyFollowsNFDsNamespaceRules(r)
 	c.helm("install")
-	c.helm("upgrade", "--set", "nfd.installCRD=true")
+	aRuleReachesTheNodeAndStays(c, release, func() { c.helm("upgrade", "--set", "nfd.installCRD=true") })
 	t.Run("corpus", func(t *testing.T) { theCRDTakesRealRules(r.in(t)) })
 	theChartLeavesACRDAlone(c)
 }
@@ -77,6 +81,7 @@ func thePolicyFollowsNFDsNamespaceRules(r kubeRelease) {
 		"mykubernetes.io/a":                     all,
 		"profile.node.kubernetes.io/a":          "label",
 		"nfd.node.kubernetes.io/feature-labels": "annotation",
+		"a.nfd.node.kubernetes.io/taints":       "annotation",
 		"nfd.node.kubernetes.io/other":          "",
 		"myfeature.node.kubernetes.io/a":        "",
 		"node-restriction.kubernetes.io/a":      "",
@@ -92,6 +97,81 @@ func thePolicyFollowsNFDsNamespaceRules(r kubeRelease) {
 		}
 	}
 	n.expectAnswers(attempts)
+}
+
+// aRuleReachesTheNodeAndStays runs the chart's pod, in a cluster that has no CRD at first.
+func aRuleReachesTheNodeAndStays(c helmCluster, release helmRelease, installCRD func()) {
+	t := c.t
+	n := &kubeNode{kubeRelease: kubeRelease{c, "default"}, t: t, name: "gpu-07"}
+	c.server.do(http.MethodPost, "/api/v1/nodes", `{"metadata": {"name": "gpu-07"}, "status": {"capacity": {"cpu": "2"}}}`)
+	n.patch(`{"spec": {"taints": null}}`)
+	c.prepareHost()
+	const nfdDir = helmScratch + "/host/etc/kubernetes/node-feature-discovery"
+	testenv.Write(t, nfdDir+"/features.d/site", "rack=r12\n")
+	testenv.Write(t, nfdDir+"/custom.d/site.yaml", "- {name: site, labels: {custom: 'yes'}}")
+	kernel := strings.TrimSpace(testenv.Read(t, "/proc/sys/kernel/osrelease"))
+	testenv.Write(t, helmScratch+"/host/lib/modules/"+kernel+"/modules.builtin", "kernel/fs/whorlfs.ko\n")
+	pod := c.schedule(release, "first")
+	agent := pod.start()
+
+	const prefix = "feature.node.kubernetes.io/"
+	outputs := func(o kubeNodeObject) string {
+		labels := o.Metadata.Labels
+		return strings.Join(strings.Fields(fmt.Sprintln(labels[prefix+"system-os_release.ID"], labels[prefix+"worker"], labels[prefix+"custom"], labels[prefix+"rack"], labels["whorl.node/cpu.arch"],
+			labels["example.com/fs"], o.Metadata.Annotations[prefix+"note"], o.taints(), o.Status.Capacity["example.com/slots"])), " ")
+	}
+	const without, with = "hostos read yes r12", "hostos read yes r12 built-in hello example.com/special=true:NoExecute 4"
+	n.await("outputs", without, outputs)
+	installCRD()
+	testenv.Eventually(t, "the rule is stored", func() bool {
+		status, _ := c.server.try(http.MethodPost, kubeRules, `{"apiVersion": "nfd.k8s-sigs.io/v1alpha1", "kind": "NodeFeatureRule", "metadata": {"name": "fs"}, "spec": {"rules": [{
+			"name": "fs", "matchFeatures": [{"feature": "kernel.enabledmodule", "matchExpressions": {"whorlfs": {"op": "Exists"}}}],
+			"labels": {"example.com/fs": "built-in"}, "annotations": {"note": "hello"}, "extendedResources": {"example.com/slots": "4"},
+			"taints": [{"key": "example.com/special", "value": "true", "effect": "NoExecute"}]}]}}`)
+		return status == http.StatusCreated
+	})
+	n.await("outputs", with, outputs)
+	start := n.object()
+	says := func(text string, want bool) {
+		t.Helper()
+		testenv.Eventually(t, fmt.Sprintf("whorl status says %q: %t", text, want), func() bool {
+			status := pod.run("whorl", "status")
+			<-status.exited
+			return strings.Contains(status.stdout.String(), "os.name") && strings.Contains(status.stdout.String(), text) == want
+		})
+	}
+
+	// The server restarts, and then whorl does, without the right to read rules.
+	const unread = "cannot read the cluster's NodeFeatureRules"
+	c.server.kill()
+	says(unread, true)
+	c.server.start()
+	says(unread, false)
+	const role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/" + helmName + ".default"
+	granted := string(release["ClusterRole"])
+	c.server.do(http.MethodPatch, role, strings.Replace(granted, "nodefeaturerules", "others", 1))
+	testenv.Eventually(t, "the right is gone", func() bool {
+		status, _ := c.as(pod.token, http.MethodGet, kubeRules, "")
+		return status == "403 Forbidden"
+	})
+	agent.stop()
+	agent = pod.start()
+	says(`"list" and "watch" on "nodefeaturerules"`, true)
+	c.server.do(http.MethodPatch, role, granted)
+	says(unread, false)
+	for _, version := range append(n.versionsSince(start), n.object()) {
+		if got := outputs(version); got != with {
+			t.Errorf("the Node had %q while the rules could not be read", got)
+		}
+	}
+
+	c.server.do(http.MethodDelete, kubeRules+"/fs", "")
+	n.await("outputs", without, outputs)
+
+	// The guide's step before nfd.enabled is turned off.
+	agent.stop()
+	c.schedule(renderChart(t, "--set", nfdValues, "--set", "labels.exclude={nfd.*,gfd.*}"), "second").start()
+	n.await("outputs", "", outputs)
 }
 
 // theCRDTakesRealRules has the server refuse any field that the schema lacks.
