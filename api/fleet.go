@@ -2,9 +2,17 @@ package api
 
 import (
 	"context"
+	"errors"
+	"io"
+	"iter"
 	"net/http"
 	"net/url"
+	"slices"
+	"strconv"
 )
+
+// fleetPage keeps a reply under maxReply, even if every record is as large as it may be.
+const fleetPage = 1000
 
 // FleetNode is a live member of the agent's fleet.
 type FleetNode struct {
@@ -21,9 +29,43 @@ type Forgotten struct {
 	Released []string `json:"released"`
 }
 
-// FleetNodes returns the live members in name order.
+// FleetNodes returns the live members in name order. For a large fleet, use [Client.EachFleetNode].
 func (c *Client) FleetNodes(ctx context.Context) ([]FleetNode, error) {
 	return call[[]FleetNode](ctx, c, http.MethodGet, "/v1/fleet/nodes")
+}
+
+// EachFleetNode yields the live members in name order, and holds one page of them at a time.
+// A node that is live throughout comes once. An error comes last, and means that the list is not whole.
+func (c *Client) EachFleetNode(ctx context.Context) iter.Seq2[FleetNode, error] {
+	return func(yield func(FleetNode, error) bool) {
+		for after := ""; ; {
+			page, err := c.fleetNodesAfter(ctx, after)
+			if err != nil {
+				yield(FleetNode{}, err)
+				return
+			}
+			for _, node := range page {
+				if !yield(node, nil) {
+					return
+				}
+			}
+			if len(page) != fleetPage {
+				return
+			}
+			after = page[fleetPage-1].Name
+		}
+	}
+}
+
+func (c *Client) fleetNodesAfter(ctx context.Context, after string) ([]FleetNode, error) {
+	path := "/v1/fleet/nodes?" + url.Values{"limit": {strconv.Itoa(fleetPage)}, "after": {after}}.Encode()
+	page, err := call[[]FleetNode](ctx, c, http.MethodGet, path)
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		// An agent that fails half way can only hang up. If the cause lasts, it gives it now.
+		page, err = call[[]FleetNode](ctx, c, http.MethodGet, path)
+	}
+	// An agent of the first release ignores the query, and sends every node.
+	return slices.DeleteFunc(page, func(node FleetNode) bool { return after != "" && node.Name <= after }), err
 }
 
 // ForgetNode frees a node's IMEX slots and its places in rollouts. The agent

@@ -37,6 +37,7 @@ func sections() []section {
 		{"stop", "Stop", measureStop},
 		{"upgrade", "Upgrade, beside a restart of Nomad", measureUpgrade},
 		{"fleet", "Fleet", measureFleet},
+		{"listing", "Listing a large fleet", measureListing},
 		{"rollout", "Rollouts", measureRollout},
 	}
 }

@@ -131,11 +131,17 @@ func statFields(pid int) ([]string, error) {
 }
 
 func (p *process) residentMB() (float64, error) {
+	size, err := p.memory("VmRSS")
+	return size / 1e6, err
+}
+
+// memory returns a field of /proc/PID/status in bytes.
+func (p *process) memory(field string) (float64, error) {
 	var kibibytes float64
-	if _, err := fmt.Sscan(procField(fmt.Sprintf("/proc/%d/status", p.command.Process.Pid), "VmRSS"), &kibibytes); err != nil {
-		return 0, p.explain(errors.New("it has no VmRSS"))
+	if _, err := fmt.Sscan(procField(fmt.Sprintf("/proc/%d/status", p.command.Process.Pid), field), &kibibytes); err != nil {
+		return 0, p.explain(errors.New("it has no " + field))
 	}
-	return kibibytes * 1024 / 1e6, nil
+	return kibibytes * 1024, nil
 }
 
 // logTap keeps the end of a log, and tells when an awaited text arrives.

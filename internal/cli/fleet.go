@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -34,14 +35,14 @@ func (a *app) fleetCommand() *cli.Command {
 			ArgsUsage:   "[KEY[=VALUE|!=VALUE]...]",
 			Description: examples("whorl fleet nodes", "whorl fleet nodes gpu.count=8 gpu.driver_version", "whorl fleet nodes 'os.version!=12'"),
 			Flags:       remoteFlags(),
-			Action:      withAgent(fleetTimeout, a.fleetNodes),
+			Action:      withAgent(0, a.fleetNodes),
 		}, {
 			Name:        "diff",
 			Usage:       "group the nodes by the facts on which they differ; unique.* facts only if named",
 			ArgsUsage:   "[PREFIX...]",
 			Description: examples("whorl fleet diff", "whorl fleet diff gpu kernel", "whorl fleet diff unique.network"),
 			Flags:       remoteFlags(),
-			Action:      withAgent(fleetTimeout, a.fleetDiff),
+			Action:      withAgent(0, a.fleetDiff),
 		}, {
 			Name:        "forget",
 			Usage:       "free the IMEX slot and rollout places of a node that has left",
@@ -64,21 +65,27 @@ func (a *app) fleetNodes(ctx context.Context, cmd *cli.Command, agent *api.Clien
 			header, keys = append(header, cell{t.Key, bold}), append(keys, t.Key)
 		}
 	}
-	nodes, err := agent.FleetNodes(ctx)
+	total, unknown := 0, slices.Clone(keys)
+	rows, list := [][]cell{header}, jsonArray[api.FleetNode]{out: a.out}
+	err = a.eachNode(ctx, agent, func(node api.FleetNode) {
+		total++
+		unknown = slices.DeleteFunc(unknown, func(key string) bool { _, has := node.Facts[key]; return has })
+		switch {
+		case len(term.Unmet(terms, node.Facts)) > 0:
+		case cmd.Bool("json"):
+			list.add(node)
+		default:
+			rows = append(rows, nodeRow(node, keys))
+		}
+	})
 	if err != nil {
 		return err
 	}
-	a.warnOfUnreadable(nodes)
-	total := len(nodes)
-	unknown := slices.DeleteFunc(slices.Clone(keys), func(key string) bool {
-		return slices.ContainsFunc(nodes, func(node api.FleetNode) bool { _, has := node.Facts[key]; return has })
-	})
-	nodes = slices.DeleteFunc(nodes, func(node api.FleetNode) bool { return len(term.Unmet(terms, node.Facts)) > 0 })
 	if cmd.Bool("json") {
-		printJSON(a.out, nodes)
+		list.finish()
 		return nil
 	}
-	if len(nodes) == 0 {
+	if len(rows) == 1 {
 		a.err.line(fmt.Sprintf("No node matches; the fleet has %s.", count(total, "node")))
 		for _, key := range unknown {
 			if catalog.IsControllerFact(key) {
@@ -89,32 +96,44 @@ func (a *app) fleetNodes(ctx context.Context, cmd *cli.Command, agent *api.Clien
 		}
 		return nil
 	}
-	rows := [][]cell{header}
-	for _, node := range nodes {
-		row := []cell{{text: node.Name}, {text: "-"}, {"refused", faint}}
-		if address := node.Facts["unique.network.ip-address"]; address != "" {
-			row[1].text = address
-		}
-		if node.Error != "" {
-			row[2] = cell{"unknown", yellow}
-		} else if node.AllowRollouts {
-			row[2] = cell{text: "allowed"}
-		}
-		for _, key := range keys {
-			row = append(row, cell{text: node.Facts[key]})
-		}
-		rows = append(rows, row)
-	}
 	a.out.table("", rows)
 	return nil
 }
 
-func (a *app) warnOfUnreadable(nodes []api.FleetNode) {
-	for _, node := range nodes {
+func nodeRow(node api.FleetNode, keys []string) []cell {
+	row := []cell{{text: node.Name}, {text: "-"}, {"refused", faint}}
+	if address := node.Facts["unique.network.ip-address"]; address != "" {
+		row[1].text = address
+	}
+	if node.Error != "" {
+		row[2] = cell{"unknown", yellow}
+	} else if node.AllowRollouts {
+		row[2] = cell{text: "allowed"}
+	}
+	for _, key := range keys {
+		row = append(row, cell{text: node.Facts[key]})
+	}
+	return row
+}
+
+// eachNode visits the fleet, and warns of each record that cannot be read. Only the wait
+// for the agent counts toward fleetTimeout, since visit may wait for a pager.
+func (a *app) eachNode(ctx context.Context, agent *api.Client, visit func(api.FleetNode)) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	timer := time.AfterFunc(fleetTimeout, func() { cancel(fmt.Errorf("%w: no answer within %s", api.ErrUnreachable, fleetTimeout)) })
+	defer timer.Stop()
+	for node, err := range agent.EachFleetNode(ctx) {
+		if timer.Stop(); err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
 		if node.Error != "" {
 			a.err.warn(fmt.Sprintf("the facts of node %q are unknown: %s", node.Name, node.Error))
 		}
+		visit(node)
+		timer.Reset(fleetTimeout)
 	}
+	return nil
 }
 
 type fleetDiff struct {
@@ -123,34 +142,30 @@ type fleetDiff struct {
 }
 
 func (a *app) fleetDiff(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
-	nodes, err := agent.FleetNodes(ctx)
+	asked := prefixes(cmd.Args().Slice())
+	askedUnique := slices.DeleteFunc(slices.Clone(asked), func(prefix string) bool { return !strings.HasPrefix(prefix, "unique") })
+	diff := fleet.NewDiff(func(key string) bool {
+		if strings.HasPrefix(key, "unique.") {
+			return len(askedUnique) > 0 && askedUnique.match(key)
+		}
+		return asked.match(key)
+	})
+	err := a.eachNode(ctx, agent, func(node api.FleetNode) {
+		if node.Error == "" {
+			diff.Add(node.Name, node.Facts)
+		}
+	})
 	if err != nil {
 		return err
 	}
-	a.warnOfUnreadable(nodes)
-	nodes = slices.DeleteFunc(nodes, func(node api.FleetNode) bool { return node.Error != "" })
-	records := make([]fleet.Record, len(nodes))
-	for i, node := range nodes {
-		records[i] = fleet.Record{Name: node.Name, Facts: node.Facts}
-	}
-	asked, compared := prefixes(cmd.Args().Slice()), 0
-	askedUnique := slices.DeleteFunc(slices.Clone(asked), func(prefix string) bool { return !strings.HasPrefix(prefix, "unique") })
-	differences := fleet.Diff(records, func(key string) bool {
-		selected := asked.match(key)
-		if strings.HasPrefix(key, "unique.") {
-			selected = len(askedUnique) > 0 && askedUnique.match(key)
-		}
-		if selected {
-			compared++
-		}
-		return selected
-	})
+	differences := diff.Differences()
+	nodes, compared := diff.Compared()
 	if cmd.Bool("json") {
-		printJSON(a.out, fleetDiff{len(nodes), differences})
+		printJSON(a.out, fleetDiff{nodes, differences})
 		return nil
 	}
 	if len(differences) == 0 {
-		a.out.line(fmt.Sprintf("No differences in %s across %s.", count(compared, "fact"), count(len(nodes), "node")))
+		a.out.line(fmt.Sprintf("No differences in %s across %s.", count(compared, "fact"), count(nodes, "node")))
 	}
 	for i, difference := range differences {
 		if i > 0 {

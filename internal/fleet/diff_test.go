@@ -21,12 +21,31 @@ func TestDiffPutsTheStrayNodeFirst(t *testing.T) {
 		{[]string{"c", "d"}, map[string]*string{"bay": new("2")}},
 	}}}
 	notID := func(key string) bool { return key != "id" }
-	if diff := cmp.Diff(want, Diff(nodes, notID)); diff != "" {
+	if diff := cmp.Diff(want, differences(nodes, notID)); diff != "" {
 		t.Error(diff)
 	}
 	for size := range 3 {
-		if got := Diff(nodes[:size], notID); len(got) > 0 {
+		if got := differences(nodes[:size], notID); len(got) > 0 {
 			t.Errorf("%d nodes that agree: %v", size, got)
 		}
+	}
+}
+
+func differences(nodes []Record, selected func(string) bool) []Difference {
+	diff := NewDiff(selected)
+	for _, node := range nodes {
+		diff.Add(node.Name, node.Facts)
+	}
+	return diff.Differences()
+}
+
+func TestDiffOfAFactThatTheFirstNodesLack(t *testing.T) {
+	nodes := []Record{{Name: "a", Facts: facts{"old": "1"}}, {Name: "b", Facts: facts{"old": "1"}}, {Name: "c", Facts: facts{"new": ""}}}
+	want := []Difference{{[]Group{
+		{[]string{"c"}, map[string]*string{"new": new(""), "old": nil}},
+		{[]string{"a", "b"}, map[string]*string{"new": nil, "old": new("1")}},
+	}}}
+	if diff := cmp.Diff(want, differences(nodes, func(string) bool { return true })); diff != "" {
+		t.Error(diff)
 	}
 }

@@ -31,45 +31,17 @@ const RolloutFormat = 2
 
 func nodeKey(name string) string { return nodesPrefix + url.PathEscape(name) }
 
-// Listed is a live node. If its record cannot be read, it has only a name and Err.
-type Listed struct {
-	Record
-	Err error
-}
-
-// List returns the live nodes in name order. A record that cannot be read does not affect the others.
-func List(ctx context.Context, store kv.Store) ([]Listed, error) {
-	entries, _, err := store.List(ctx, nodesPrefix)
-	if err != nil {
-		return nil, err
-	}
-	nodes := make([]Listed, len(entries))
-	for i, entry := range entries {
-		record, err := kv.Decode[Record](entry)
-		if err != nil {
-			escaped := strings.TrimPrefix(entry.Key, nodesPrefix)
-			name, _ := url.PathUnescape(escaped)
-			record = Record{Name: cmp.Or(name, escaped), Facts: map[string]string{}}
-		}
-		nodes[i] = Listed{record, err}
-	}
-	slices.SortFunc(nodes, func(a, b Listed) int { return strings.Compare(a.Name, b.Name) })
-	return nodes, nil
-}
-
-// Nodes is [List] for a caller that must know every node's facts, so one bad record fails it.
+// Nodes returns the live nodes in name order. It is for a caller that must know every node's facts, so one bad record fails it.
 func Nodes(ctx context.Context, store kv.Store) ([]Record, error) {
-	nodes, err := List(ctx, store)
+	records := []Record{}
+	err := Each(ctx, store, func(record Record) bool {
+		records = append(records, record)
+		return true
+	})
 	if err != nil {
 		return nil, err
 	}
-	records := make([]Record, len(nodes))
-	for i, node := range nodes {
-		if node.Err != nil {
-			return nil, node.Err
-		}
-		records[i] = node.Record
-	}
+	slices.SortFunc(records, func(a, b Record) int { return strings.Compare(a.Name, b.Name) })
 	return records, nil
 }
 

@@ -3,7 +3,9 @@ package httpapi
 import (
 	"context"
 	"fmt"
+	"math"
 	"net/http"
+	"strconv"
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/internal/fleet"
@@ -25,19 +27,22 @@ type fleetRoutes struct {
 }
 
 func (f fleetRoutes) nodes(w http.ResponseWriter, r *http.Request) {
-	listed, err := fleet.List(r.Context(), f.member.KV())
-	if err != nil {
-		refuse(w, http.StatusBadGateway, err.Error())
-		return
-	}
-	nodes := make([]api.FleetNode, len(listed))
-	for i, node := range listed {
-		nodes[i] = api.FleetNode{Name: node.Name, AllowRollouts: node.AllowRollouts, Facts: node.Facts}
-		if node.Err != nil {
-			nodes[i].Error = node.Err.Error()
+	query, limit := r.URL.Query(), math.MaxInt
+	if text := query.Get("limit"); text != "" {
+		var err error
+		if limit, err = strconv.Atoi(text); err != nil || limit < 1 {
+			refuse(w, http.StatusBadRequest, fmt.Sprintf("limit cannot be %q; write a whole number, 1 or more", text))
+			return
 		}
 	}
-	send(w, http.StatusOK, encode(nodes))
+	list := arrayWriter[api.FleetNode]{w: w}
+	list.finish(fleet.List(r.Context(), f.member.KV(), query.Get("after"), func(listed fleet.Listed) bool {
+		node := api.FleetNode{Name: listed.Name, AllowRollouts: listed.AllowRollouts, Facts: listed.Facts}
+		if listed.Err != nil {
+			node.Error = listed.Err.Error()
+		}
+		return list.add(node) && list.count < limit
+	}))
 }
 
 func (f fleetRoutes) forget(w http.ResponseWriter, r *http.Request) {

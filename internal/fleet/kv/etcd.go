@@ -21,6 +21,8 @@ const (
 	firstPage = 32
 	// pageSize keeps a reply to a megabyte or two, for records of the usual size.
 	pageSize = 256
+	// keysPageSize is larger, since only etcd itself holds the values.
+	keysPageSize = 2048
 )
 
 // Etcd is a [Store] in an etcd cluster. It connects on first use, and every request
@@ -65,8 +67,28 @@ func (e *Etcd) Scan(ctx context.Context, prefix, after string, visit func(Entry)
 	if after != "" {
 		from = append(from, after+"\x00"...)
 	}
+	return e.scan(ctx, from, end, false, visit)
+}
+
+// Keys implements [Store].
+func (e *Etcd) Keys(ctx context.Context, prefix string) (keys []string, err error) {
+	from, end := e.span(prefix, true)
+	_, err = e.scan(ctx, from, end, true, func(entry Entry) bool {
+		keys = append(keys, entry.Key)
+		return true
+	})
+	if err != nil {
+		return nil, err
+	}
+	return keys, nil
+}
+
+func (e *Etcd) scan(ctx context.Context, from, end []byte, keysOnly bool, visit func(Entry) bool) (revision int64, err error) {
 	for limit := int64(firstPage); ; limit = min(2*limit, pageSize) {
-		page, err := e.read(ctx, &pb.RangeRequest{Key: from, RangeEnd: end, Limit: limit, Revision: revision})
+		if keysOnly {
+			limit = keysPageSize
+		}
+		page, err := e.read(ctx, &pb.RangeRequest{Key: from, RangeEnd: end, Limit: limit, Revision: revision, KeysOnly: keysOnly})
 		if err != nil {
 			return 0, err
 		}

@@ -20,6 +20,8 @@ type Store interface {
 	// Scan visits the entries under a prefix in key order, as of one revision, until visit
 	// returns false. It starts after prefix+after, if after is set, and holds one page at a time.
 	Scan(ctx context.Context, prefix, after string, visit func(Entry) bool) (revision int64, err error)
+	// Keys returns the keys under a prefix in order, as of one revision.
+	Keys(ctx context.Context, prefix string) ([]string, error)
 	// List returns the entries under a prefix in key order, as of one revision.
 	List(ctx context.Context, prefix string) ([]Entry, int64, error)
 	// Head returns the first few of those entries. The limit is 1 or more.

@@ -91,6 +91,15 @@ func (l *Local) Scan(ctx context.Context, prefix, after string, visit func(Entry
 	return revision, err
 }
 
+// Keys implements [Store].
+func (l *Local) Keys(ctx context.Context, prefix string) (keys []string, err error) {
+	entries, _, err := l.List(ctx, prefix)
+	for _, entry := range entries {
+		keys = append(keys, entry.Key)
+	}
+	return keys, err
+}
+
 // Head implements [Store].
 func (l *Local) Head(ctx context.Context, prefix string, limit int) ([]Entry, error) {
 	entries, _, err := l.List(ctx, prefix)

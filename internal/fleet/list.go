@@ -1,0 +1,75 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/whorl-agent/whorl/internal/fleet/kv"
+)
+
+// Listed is a live node. If its record cannot be read, it has only a name and Err.
+type Listed struct {
+	Record
+	Err error
+}
+
+// List visits the live nodes in name order, until visit returns false. It starts after the name
+// after, if that is set. A record that cannot be read does not affect the others.
+//
+// It holds every name, but only one page of records. A node that is live throughout is visited once.
+func List(ctx context.Context, store kv.Store, after string, visit func(Listed) bool) error {
+	keys, err := store.Keys(ctx, nodesPrefix)
+	if err != nil {
+		return err
+	}
+	// Keys are escaped names, and sort in another order: "a/b" has its key before that of "a-b".
+	names, order := make([]string, len(keys)), []int(nil)
+	for i, key := range keys {
+		if names[i] = nameOf(key); after == "" || names[i] > after {
+			order = append(order, i)
+		}
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return strings.Compare(names[a], names[b]) })
+
+	// One scan reads each run of nodes for which the two orders agree. Most fleets are one run.
+	for more := true; more && len(order) > 0; {
+		first, length := order[0], 1
+		for length < len(order) && order[length] == first+length {
+			length++
+		}
+		run, previous := keys[first:first+length], ""
+		if first > 0 {
+			previous = strings.TrimPrefix(keys[first-1], nodesPrefix)
+		}
+		_, err := store.Scan(ctx, nodesPrefix, previous, func(entry kv.Entry) bool {
+			if i, found := slices.BinarySearch(run, entry.Key); found {
+				more = visit(listed(names[first+i], entry))
+			}
+			return more && entry.Key < run[length-1]
+		})
+		if err != nil {
+			return err
+		}
+		order = order[length:]
+	}
+	return nil
+}
+
+// nameOf replaces invalid UTF-8 as JSON does, so that a caller can go on from any name that it was sent.
+func nameOf(key string) string {
+	escaped := strings.TrimPrefix(key, nodesPrefix)
+	name, _ := url.PathUnescape(escaped)
+	return string([]rune(cmp.Or(name, escaped)))
+}
+
+func listed(name string, entry kv.Entry) Listed {
+	record, err := kv.Decode[Record](entry)
+	if err != nil {
+		record = Record{Facts: map[string]string{}}
+	}
+	record.Name = name
+	return Listed{record, err}
+}

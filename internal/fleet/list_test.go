@@ -1,0 +1,70 @@
+package fleet
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/whorl-agent/whorl/internal/fleet/kv"
+	"github.com/whorl-agent/whorl/internal/testenv"
+)
+
+func storeOf(t *testing.T, names ...string) *kv.Local {
+	store := kv.NewLocal()
+	for _, name := range names {
+		_, err := store.Commit(t.Context(), nil, kv.Put(nodeKey(name), Record{Name: name}, 0))
+		testenv.Must(t, err)
+	}
+	return store
+}
+
+func listNames(t *testing.T, store kv.Store, after string, limit int) (names []string) {
+	testenv.Must(t, List(t.Context(), store, after, func(node Listed) bool {
+		names = append(names, node.Name)
+		return len(names) < limit
+	}))
+	return names
+}
+
+func TestListIsInNameOrderFromAnyName(t *testing.T) {
+	random, letters := rand.New(rand.NewPCG(1, 2)), []rune(" $%-/0az~é")
+	var names []string
+	for range 200 {
+		name := make([]rune, 1+random.IntN(3))
+		for i := range name {
+			name[i] = letters[random.IntN(len(letters))]
+		}
+		names = append(names, string(name))
+	}
+	slices.Sort(names)
+	names = slices.Compact(names)
+	store := storeOf(t, names...)
+	if got := listNames(t, store, "", len(names)+1); !slices.Equal(got, names) {
+		t.Fatalf("got %q, want %q", got, names)
+	}
+	for i, name := range names {
+		for _, after := range []string{name, name + "\x00"} { // no node has the second
+			if got, want := listNames(t, store, after, 5), names[i+1:min(i+6, len(names))]; !slices.Equal(got, want) {
+				t.Errorf("after %q: got %q, want %q", after, got, want)
+			}
+		}
+	}
+}
+
+// earlierKeys gives the keys of a moment ago.
+type earlierKeys struct {
+	kv.Store
+	earlier kv.Store
+}
+
+func (s earlierKeys) Keys(ctx context.Context, prefix string) ([]string, error) {
+	return s.earlier.Keys(ctx, prefix)
+}
+
+func TestNodesThatComeAndGoDoNotShortenAPage(t *testing.T) {
+	store := earlierKeys{storeOf(t, "a", "a/new", "c", "d", "e"), storeOf(t, "a", "b", "c", "d", "e")}
+	if got := listNames(t, store, "", 3); !slices.Equal(got, []string{"a", "c", "d"}) {
+		t.Errorf("got %q", got)
+	}
+}
