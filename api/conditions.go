@@ -24,6 +24,8 @@ type Condition struct {
 	Since  time.Time `json:"since,omitzero"`
 	// Causes are the keys of the facts in the part that is false, or could not be told.
 	Causes []string `json:"causes,omitempty"`
+	// BadExpression is set while Reason is the error of an expression, its own or a rule's.
+	BadExpression bool `json:"bad_expression,omitempty"`
 	// NextState comes at NextAt, if no fact changes.
 	NextState string    `json:"next_state,omitempty"`
 	NextAt    time.Time `json:"next_at,omitzero"`

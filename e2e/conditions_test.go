@@ -27,6 +27,38 @@ func withNetwork(t *testing.T, settings string) *machine {
 	return m
 }
 
+func TestAWrongExpressionIsNotBlamedOnTheNode(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.configure(`client { meta { role = "web" } }
+		rules { large = meta.role > 1 }
+		condition "Own" { require = meta.role > 2 }
+		condition "ByRule" { require = rule.large }`)
+	m.start().expect("condition.Own.state=unknown", "condition.ByRule.state=unknown")
+	if answer := m.whorl(0, "explain").stdout.String(); strings.Count(answer, "correct the expression") != 2 || strings.Contains(answer, "repair the node") {
+		t.Errorf("the answer is:\n%s", answer)
+	}
+}
+
+func TestAMisspeltGlobGetsAWarning(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.configure(`fingerprinter "cpus" { command = ["/bin/true"] }
+		rules {
+			a = length(facts("gpus.*"))
+			b = length(facts("gpu.*.usabel"))
+			c = length(facts("gpu.*.uuid"))
+			sound = [for f in [facts("gpu.*"), facts("gpu.0.*"), facts("cpus.*"), facts("*.ready"), facts("rdma.mlx5_0.*.state"), facts("meta.gpus.*")] : length(f)]
+		}`)
+	p := m.whorl(0, "validate")
+	all := p.stdout.String() + p.stderr.String()
+	for _, near := range []string{`"gpu.*"?`, `"gpu.*.usable"?`, `"unique.gpu.*.uuid"?`} {
+		if !strings.Contains(all, "did you mean "+near) || strings.Contains(all, "rule.sound") {
+			t.Errorf("for %s, the warnings are:\n%s", near, all)
+		}
+	}
+}
+
 func TestAFailingConditionIsExplained(t *testing.T) {
 	t.Parallel()
 	m := withNetwork(t, networkCondition)

@@ -43,7 +43,10 @@ func TestTheNFDFileIsRenewedOnlyWhileWhorlRuns(t *testing.T) {
 		t.Errorf("after a stop, the file is %q", m.read("features.d/whorl"))
 	}
 
-	configure("0s")
+	configure("0s") // under which the file is due for renewal
+	file1h := m.read("features.d/whorl")
+	m.whorl(0, "unpublish").prints("Withdrew 1 key ")
+	m.write("features.d/whorl", file1h)
 	m.start()
 	testenv.Eventually(t, "only the directive goes", func() bool {
 		return strings.HasSuffix(m.read("features.d/whorl"), "overwritten.\nwhorl.node/meta.a=1\n")

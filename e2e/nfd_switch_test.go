@@ -109,6 +109,10 @@ func theSwitchFromNFDAndBackHasNoGap(r kubeRelease) {
 		n.expectAllOutputs(outputs)
 	})
 
+	// What exclude holds back, whorl would not give.
+	n.publishBy(`exclude = ["gfd.*.product.*"]`)
+	n.whorl(1, "nfd", "-compare", "-root", n.path("root")).prints("nvidia.com/gpu.product")
+
 	// They are whorl's alone, so they change and go, with or without adopt.
 	n.publishBy("")
 	a.reload()

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/whorl-agent/whorl/internal/glob"
 	"github.com/whorl-agent/whorl/internal/hclfile"
 )
 
@@ -69,6 +70,33 @@ func NearKnownKey(key string) (string, bool) {
 		return "unique." + key, true
 	}
 	return hclfile.NearMiss(key, candidates(key))
+}
+
+// NearKnownGlob returns the glob that one which matches none of whorl's own keys is a slip for.
+func NearKnownGlob(pattern string) (string, bool) {
+	known := strings.Fields(knownKeys)
+	matches := func(pattern string) bool {
+		return slices.ContainsFunc(append(candidates(pattern), known...), func(key string) bool { return glob.Any([]string{pattern}, key) })
+	}
+	if matches(pattern) {
+		return "", false
+	}
+	if matches("unique." + pattern) {
+		return "unique." + pattern, true
+	}
+	words := slices.Compact(slices.Sorted(slices.Values(strings.Split(strings.Join(known, "."), "."))))
+	segments := strings.Split(pattern, ".")
+	for i, segment := range segments {
+		for _, word := range words {
+			if _, near := hclfile.NearMiss(segment, []string{word}); !near || strings.Contains(segment, "*") {
+				continue
+			}
+			if corrected := strings.Join(slices.Concat(segments[:i], []string{word}, segments[i+1:]), "."); matches(corrected) {
+				return corrected, true
+			}
+		}
+	}
+	return "", false
 }
 
 // IsSibling reports whether two keys are whorl's own facts about one thing, such as a

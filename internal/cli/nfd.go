@@ -12,6 +12,7 @@ import (
 	"github.com/whorl-agent/whorl/config"
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/glob"
 	"github.com/whorl-agent/whorl/internal/nfd"
 	"github.com/whorl-agent/whorl/internal/nfd/discover"
 	"github.com/whorl-agent/whorl/internal/publish/kubernetes"
@@ -62,6 +63,9 @@ func (a *app) discover(ctx context.Context, cmd *cli.Command, cfg *config.Config
 	defer discoverer.Close()
 	if cmd.Bool("features") {
 		machine, err := discoverer.Machine(ctx)
+		for _, warning := range machine.Warnings {
+			a.err.warn(warning)
+		}
 		if err == nil {
 			printJSON(a.out, machine.Features)
 		}
@@ -82,6 +86,11 @@ func (a *app) discover(ctx context.Context, cmd *cli.Command, cfg *config.Config
 			return fmt.Errorf("%s: %w", name, err)
 		}
 		maps.Copy(facts, result.Facts)
+	}
+	for _, p := range cfg.Publishers {
+		if p.Name == kubernetes.Kind().Name && cmd.Bool("compare") {
+			maps.DeleteFunc(facts, func(key, _ string) bool { return glob.Any(p.Exclude, key) })
+		}
 	}
 	switch outputs := nfd.InFacts(facts); {
 	case cmd.Bool("compare"):

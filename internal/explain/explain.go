@@ -116,9 +116,12 @@ func (m Machine) nextSteps(c api.Condition, facts []Fact) (steps []string) {
 	if c.NextState != "" {
 		steps = append(steps, "it fails at "+clock(c.NextAt)+" unless this changes")
 	}
-	if repairs := m.repairs(facts); len(repairs) > 0 {
+	switch repairs := m.repairs(facts); {
+	case c.BadExpression:
+		steps = append(steps, `correct the expression at the place that the cause names, and run "whorl reload"; "whorl eval" tries one`)
+	case len(repairs) > 0:
 		steps = append(steps, repairs...)
-	} else if c.Require != "" {
+	case c.Require != "":
 		steps = append(steps, fmt.Sprintf("repair the node so that %s holds (%s)", c.Require, c.File))
 	}
 	switch rules.Progress(c.Progress) {

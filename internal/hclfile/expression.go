@@ -44,11 +44,28 @@ func holdsExpression(path []string) bool {
 	case "rules":
 		return len(path) > 1
 	case "condition":
-		// A misspelt name counts, or the error would be about its value.
-		_, near := NearMiss(path[len(path)-1], []string{"when", "require", "message"})
-		return len(path) == 3 && near
+		return len(path) == 3 && isConditionExpression(path[2])
 	}
 	return false
+}
+
+// isConditionExpression lets a misspelt name count, or the error would be about its value.
+func isConditionExpression(name string) bool {
+	_, near := NearMiss(name, []string{"when", "require", "message"})
+	return near
+}
+
+// misnamedBlock returns the remedy if a path is a slip for one that holds an expression. It only
+// words an error, since a user's plugin may have a block named rule.
+func misnamedBlock(path []string) string {
+	switch block, _ := NearMiss(path[0], []string{"rules", "condition"}); {
+	case len(path) == 1:
+	case block == "rules":
+		return "write rules { NAME = EXPRESSION }"
+	case block == "condition" && isConditionExpression(path[len(path)-1]):
+		return `write condition "NAME" { require = EXPRESSION }, with one label`
+	}
+	return ""
 }
 
 // expression reads what follows the current token, which is an equals sign or a colon.

@@ -105,7 +105,14 @@ func (p *parser) entry(depth int, isLabel bool) (Value, error) {
 		return p.expression(key, depth)
 	case p.token.kind == hclsyntax.TokenOBrace,
 		!isLabel && (p.accept(hclsyntax.TokenEqual) || p.accept(hclsyntax.TokenColon)):
-		return p.value(key, line, depth)
+		first := p.token.kind
+		v, err := p.value(key, line, depth)
+		if err != nil && !p.isJSON && (first == hclsyntax.TokenIdent || first == hclsyntax.TokenBang || first == hclsyntax.TokenOParen) {
+			if remedy := misnamedBlock(p.path); remedy != "" {
+				err = syntaxError(line, "an expression cannot stand in this block; "+remedy)
+			}
+		}
+		return v, err
 	case !p.atKey() || p.isJSON:
 		return Value{}, p.unexpectedAt(line, "a name has no value or block after it; "+p.example())
 	case depth >= maxDepth:

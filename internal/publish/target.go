@@ -53,6 +53,11 @@ type pruner interface {
 	Prune(want map[string]string) map[string]string
 }
 
+// A counter holds names that are not keys.
+type counter interface {
+	CountKeys(held map[string]string) int
+}
+
 // MaxSize keeps a Node, which holds each label's name twice, well within the
 // 1.5 MiB that etcd stores. It also keeps Nomad's reply readable, which holds
 // everything twice, at up to six bytes of JSON for one.

@@ -52,5 +52,9 @@ func withdraw(ctx context.Context, p *publisher) (int, error) {
 	if len(held) > 0 || p.node != nil {
 		err = p.target.Write(ctx, held, map[string]string{})
 	}
-	return len(held), cmp.Or(err, p.withdrawCordons(ctx))
+	count := len(held)
+	if c, ok := p.target.(counter); ok {
+		count = c.CountKeys(held)
+	}
+	return count, cmp.Or(err, p.withdrawCordons(ctx))
 }

@@ -70,6 +70,8 @@ type timeline struct {
 	Status
 	failure *failure
 	keys    []string
+	// badExpression is that of the last verdict's doubt.
+	badExpression bool
 
 	metSince, unmetSince, doubtSince time.Time
 }
@@ -116,7 +118,7 @@ func (t *timeline) advance(o options, v verdict, now time.Time) (next time.Time)
 		}
 	}
 
-	if !v.met {
+	if t.badExpression = v.doubt.badExpression; !v.met {
 		t.keys = v.keys
 	}
 	switch {

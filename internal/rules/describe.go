@@ -51,7 +51,7 @@ func (j *Judge) describe(d *definition) api.Condition {
 	}
 	c.State, c.Reason, c.Since, c.Progress = string(t.State), t.Reason, t.Since.UTC(), string(j.progress(t.Status))
 	if t.State != Passing || t.Unmet {
-		c.Causes = t.keys
+		c.Causes, c.BadExpression = t.keys, t.badExpression
 	}
 	switch {
 	case t.State == Failing && !t.metSince.IsZero():

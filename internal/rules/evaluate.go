@@ -118,7 +118,7 @@ func (e *Expression) Evaluate(node *client.Node) (Result, error) {
 
 func (e *evaluation) fail(at hcl.Pos, err error) value {
 	err = e.errorAt(at, "%v", err)
-	return value{err: err, doubt: doubt{cause: err.Error()}}
+	return value{err: err, doubt: doubt{cause: err.Error(), badExpression: true}}
 }
 
 func (e *evaluation) eval(node hclsyntax.Expression) value {

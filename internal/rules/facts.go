@@ -19,6 +19,8 @@ type doubt struct {
 	unread bool
 	// waiting is set while a source's first run is under way, which its deadline bounds.
 	waiting bool
+	// badExpression is set if the cause is an expression's error.
+	badExpression bool
 }
 
 func (d doubt) exists() bool { return d.cause != "" }
@@ -29,9 +31,9 @@ func (d doubt) and(other doubt) doubt {
 		return cmp.Or(d, other)
 	}
 	if d.waiting && !other.waiting {
-		d.cause = other.cause
+		d.cause, d.badExpression = other.cause, other.badExpression
 	}
-	return doubt{d.cause, d.unread || other.unread, d.waiting && other.waiting}
+	return doubt{d.cause, d.unread || other.unread, d.waiting && other.waiting, d.badExpression}
 }
 
 // reading is one fact as an expression sees it. One that is present and in doubt is

@@ -200,7 +200,7 @@ func (d *definition) fact(v *view) (reading, error) {
 	}
 	if r.value, r.present = result.text(); result.has && (!r.present || len(r.value) > maxFact) {
 		err := d.value.errorAt(d.value.start(), "its value is a map, a list of lists or longer than %d KiB, and no fact can hold it; pick a part of it", maxFact>>10)
-		return reading{doubt: doubt{cause: err.Error()}}, err
+		return reading{doubt: doubt{cause: err.Error(), badExpression: true}}, err
 	}
 	return r, result.err
 }

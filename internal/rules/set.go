@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/internal/catalog"
 	"github.com/whorl-agent/whorl/internal/glob"
 	"github.com/whorl-agent/whorl/internal/hclfile"
@@ -231,6 +232,16 @@ func (g *graph) warnOfNames(around Surroundings) {
 				continue
 			}
 			warned++
+		}
+		for _, pattern := range d.globs {
+			if warned >= maxWarnings || catalog.MayMatch(client.Status{Prefixes: around.Prefixes}, pattern) ||
+				slices.ContainsFunc(own, func(key string) bool { return glob.Any([]string{pattern}, key) }) {
+				continue
+			}
+			if near, found := catalog.NearKnownGlob(pattern); found {
+				d.at.Warnf("%s reads facts(%q), which matches no fact; did you mean %q?", d, pattern, near)
+				warned++
+			}
 		}
 	}
 }

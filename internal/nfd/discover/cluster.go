@@ -86,8 +86,8 @@ func (c *clusterRules) read(ctx context.Context, kubeconfig string) (set ruleSet
 	next := parseCache{}
 	for _, name := range slices.Sorted(maps.Keys(objects)) {
 		// One author's bad object must not hold up every node of the cluster.
-		if c.cache.add(&set, next, "NodeFeatureRule "+name, objects[name], nil); set.unread != nil {
-			set.warnings, set.unread = append(set.warnings, fmt.Sprintf("%v; the object is dropped", set.unread)), nil
+		if err := c.cache.add(&set, next, "NodeFeatureRule "+name, objects[name], nil); err != nil {
+			set.warnings = append(set.warnings, fmt.Sprintf("%v; the object is dropped", err))
 		}
 	}
 	c.cache = next

@@ -13,7 +13,6 @@ import (
 	"slices"
 
 	"github.com/whorl-agent/whorl/fingerprint"
-	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/nfd"
 	"github.com/whorl-agent/whorl/internal/nfd/rule"
 	"github.com/whorl-agent/whorl/internal/nfd/worker"
@@ -35,7 +34,6 @@ type Discoverer struct {
 
 	// workerConfig carries the worker's caches, so it is kept while its text is the same.
 	workerConfig worker.Config
-	workerText   *string
 	files        ruleFiles
 	cluster      *clusterRules
 }
@@ -51,7 +49,7 @@ func (d *Discoverer) Reload(s fingerprint.Settings) error {
 	if !next.ClusterRules || next.agent.Kubernetes.Kubeconfig != d.agent.Kubernetes.Kubeconfig {
 		d.cluster.stop()
 	}
-	d.Settings, d.agent, d.workerText = next.Settings, next.agent, nil
+	d.Settings, d.agent, d.workerConfig = next.Settings, next.agent, worker.Config{}
 	return nil
 }
 
@@ -73,18 +71,11 @@ func (d *Discoverer) Watch() fingerprint.Hints {
 
 // Machine reads the features and the default labels.
 func (d *Discoverer) Machine(ctx context.Context) (worker.Machine, error) {
-	var text []byte
-	var err error
-	if d.WorkerConfig != "" {
-		text, err = files.Read(d.WorkerConfig)
+	config, err := d.workerConfig.Reread(d.WorkerConfig)
+	if err != nil {
+		return worker.Machine{}, err
 	}
-	if err != nil || d.workerText == nil || *d.workerText != string(text) {
-		config, err := worker.LoadConfig(d.WorkerConfig)
-		if err != nil {
-			return worker.Machine{}, err
-		}
-		d.workerConfig, d.workerText = config, new(string(text))
-	}
+	d.workerConfig = config
 	return worker.Read(ctx, d.agent.Root, d.agent.Kubernetes.NodeName, d.workerConfig)
 }
 
@@ -94,6 +85,8 @@ type ruleSet struct {
 	warnings []string
 	// unread is why some have never been read, so that what they give is not known.
 	unread error
+	// size is about the bytes that they keep. Past maxSetSize, no more are read.
+	size int
 }
 
 // Fingerprint implements [fingerprint.Fingerprinter].

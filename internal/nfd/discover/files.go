@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,36 +16,76 @@ import (
 	"github.com/whorl-agent/whorl/internal/nfd/rule"
 )
 
-const maxRuleFiles = 1000
+const (
+	maxRuleFiles = 1000
+	// maxSetSize bounds the rules of all files, and those of the cluster. A short regexp can compile to megabytes.
+	maxSetSize = 64 << 20
+)
 
-// parsed is the last good reading of a file or of a cluster's object.
+// parsed is what is known of a file or of a cluster's object.
 type parsed struct {
-	digest   [sha256.Size]byte
+	// digest and err are those of the last reading, so that a bad one is parsed only once.
+	digest [sha256.Size]byte
+	err    error
+
+	good     bool // whether there has been a good reading, which the rest are from
 	objects  []rule.Object
 	warnings []string
+}
+
+func (p parsed) update(name string, data []byte) parsed {
+	digest := sha256.Sum256(data)
+	if digest == p.digest {
+		return p
+	}
+	objects, warnings, err := rule.ParseObjects(name, data)
+	if len(data) == 0 && len(p.objects) > 0 { // a program that writes in place empties the file first
+		err = fmt.Errorf("%s: has been emptied; write it again, or remove it", name)
+	}
+	if p.digest, p.err = digest, err; err == nil {
+		p.good, p.objects, p.warnings = true, objects, warnings
+	}
+	return p
+}
+
+func (p parsed) size() (size int) {
+	for _, object := range p.objects {
+		size += object.Size
+	}
+	for _, warning := range p.warnings {
+		size += len(warning)
+	}
+	return size
 }
 
 // parseCache has each by its path or name. It goes by content, so it cannot hide a change.
 type parseCache map[string]parsed
 
 // add puts one reading into a set, and into the cache that replaces this one. After an
-// error, the last good reading stands.
-func (c parseCache) add(set *ruleSet, next parseCache, name string, data []byte, err error) {
-	last, known := c[name]
-	if digest := sha256.Sum256(data); err == nil && (!known || digest != last.digest) {
-		now := parsed{digest: digest}
-		if now.objects, now.warnings, err = rule.ParseObjects(name, data); err == nil {
-			last, known = now, true
-		}
+// error, the last good reading stands. If there is none, add returns the error.
+func (c parseCache) add(set *ruleSet, next parseCache, name string, data []byte, err error) error {
+	if set.size > maxSetSize {
+		return nil
 	}
-	if !known {
-		set.unread = cmp.Or(set.unread, err)
-		return
+	p := c[name]
+	if err == nil {
+		p = p.update(name, data)
+		err = p.err
 	}
-	next[name], set.objects, set.warnings = last, append(set.objects, last.objects...), append(set.warnings, last.warnings...)
+	if next[name] = p; !p.good {
+		return err
+	}
+	// Those that are left out must not lose their outputs, so the set counts as unread.
+	if set.size += p.size(); set.size > maxSetSize {
+		largest := slices.MaxFunc(slices.Sorted(maps.Keys(next)), func(a, b string) int { return cmp.Compare(next[a].size(), next[b].size()) })
+		set.unread = fmt.Errorf("the rules take over %d MiB once compiled; shorten or remove some, such as %s", maxSetSize>>20, largest)
+		return nil
+	}
+	set.objects, set.warnings = append(set.objects, p.objects...), append(set.warnings, p.warnings...)
 	if err != nil {
 		set.warnings = append(set.warnings, fmt.Sprintf("%v; its last good rules stay in force", err))
 	}
+	return nil
 }
 
 // ruleFiles reads the setting rule_files.
@@ -64,7 +105,8 @@ func (r *ruleFiles) read(paths []string) (set ruleSet) {
 		for _, name := range names {
 			data, err := files.Read(name)
 			if _, gone := os.Lstat(name); err == nil || !errors.Is(gone, fs.ErrNotExist) {
-				r.cache.add(&set, next, name, data, err)
+				err = r.cache.add(&set, next, name, data, err)
+				set.unread = cmp.Or(set.unread, err)
 			}
 		}
 	}

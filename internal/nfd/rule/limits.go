@@ -12,6 +12,7 @@ const (
 	maxRules    = 5000    // in one object or list
 	// maxParseWork bounds what one file is parsed into, with its aliases expanded.
 	maxParseWork = 16 << 20
+	ruleSize     = 256 // what even an empty rule keeps
 
 	maxTemplateSize = 64 << 10
 	maxPatternSize  = 16 << 10

@@ -72,7 +72,10 @@ func (p *parser) object(n *yaml.Node, fields map[string]*yaml.Node, defaultKind 
 	if rules == nil {
 		p.warnings.addf("%s:%d: %s has no rules; list them under spec.rules", p.file, n.Line, quote(name))
 	}
-	return Object{name, p.rules(rules, objectKind+" "+quote(name))}, true
+	before := p.read.left + p.compile.left
+	object := Object{Name: name, rules: p.rules(rules, objectKind+" "+quote(name))}
+	object.Size = before - p.read.left - p.compile.left + ruleSize*len(object.rules)
+	return object, true
 }
 
 func (p *parser) rules(n *yaml.Node, owner string) []Rule {

@@ -15,7 +15,9 @@ import (
 
 // Object is one NodeFeatureRule, parsed and compiled.
 type Object struct {
-	Name  string
+	Name string
+	// Size is about the bytes that it keeps.
+	Size  int
 	rules []Rule
 }
 

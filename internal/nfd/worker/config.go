@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -29,6 +30,7 @@ type Config struct {
 	pci, usb                       busConfig
 	custom                         []rule.Rule
 
+	text     []byte // of the file
 	warnings []string
 	cache    *cache
 }
@@ -59,19 +61,34 @@ func allSources() map[string]bool {
 
 // LoadConfig reads NFD's worker config. An empty path gives the defaults. A setting that NFD
 // would ignore becomes a warning of each [Read].
-func LoadConfig(path string) (Config, error) {
-	c := defaults()
-	if path == "" {
-		return c, nil
+func LoadConfig(path string) (Config, error) { return Config{}.Reread(path) }
+
+// Reread is [LoadConfig] for the path that c came from. It returns c, with what that keeps,
+// while the text is the same.
+func (c Config) Reread(path string) (Config, error) {
+	var text []byte
+	var err error
+	if path != "" {
+		text, err = files.ReadText(path)
 	}
-	text, err := files.ReadText(path)
-	if errors.Is(err, fs.ErrNotExist) {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		// NFD would go on with its defaults, under which other labels would lapse.
 		return Config{}, fmt.Errorf("%w; correct worker_config, or remove it to use NFD's defaults", err)
-	}
-	if err != nil {
+	case err != nil:
 		return Config{}, err
+	case c.cache != nil && bytes.Equal(text, c.text):
+		return c, nil
+	case c.cache != nil && len(text) == 0:
+		// A program that writes in place empties the file first.
+		return Config{}, fmt.Errorf("%s: has been emptied; write it again, or write {} in it for NFD's defaults", path)
 	}
+	return parseConfig(path, text)
+}
+
+func parseConfig(path string, text []byte) (Config, error) {
+	c := defaults()
+	c.text = text
 	d := &decoder{path: path}
 	d.document(text, settings{
 		"core": func(n *yaml.Node) { c.decodeCore(d, n) },

@@ -69,6 +69,16 @@ func (n *nfdTarget) Held(context.Context) (map[string]string, error) {
 	return held, nil
 }
 
+// CountKeys leaves out the directives and comments.
+func (*nfdTarget) CountKeys(held map[string]string) (count int) {
+	for name := range held {
+		if !strings.HasPrefix(name, "#") {
+			count++
+		}
+	}
+	return count
+}
+
 func (n *nfdTarget) Write(_ context.Context, _, want map[string]string) error {
 	if n.foreign {
 		return fmt.Errorf("%s: whorl did not write this file; remove it, or set another path", n.path)
