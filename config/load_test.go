@@ -66,6 +66,7 @@ func source(t *testing.T, c *Config, name string) *setting.Source {
 }
 
 func TestDefaults(t *testing.T) {
+	t.Setenv("NODE_NAME", "")
 	defaults := userDirectories(0)
 	equal(t, defaults.config, "/etc/whorl.d")
 	defaults.config = filepath.Join(t.TempDir(), "missing")
@@ -81,8 +82,9 @@ func TestDefaults(t *testing.T) {
 			CNIPath:       []string{"/opt/cni/bin", "/usr/libexec/cni", "/usr/lib/cni"},
 			NodePool:      "default",
 		},
-		Watch: setting.Watch{Enabled: true, PollInterval: time.Minute},
-		Fleet: setting.Fleet{Prefix: "/whorl", LeaseTTL: 30 * time.Second, RebootCommand: []string{"systemctl", "reboot"}},
+		Watch:      setting.Watch{Enabled: true, PollInterval: time.Minute},
+		Fleet:      setting.Fleet{Prefix: "/whorl", LeaseTTL: 30 * time.Second, RebootCommand: []string{"systemctl", "reboot"}},
+		Kubernetes: setting.Kubernetes{NodeName: strings.ToLower(hostname)},
 	})
 }
 
