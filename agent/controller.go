@@ -61,6 +61,7 @@ type controllers struct {
 	log     hclog.Logger
 	refresh func(source, trigger string)
 	rejudge func(trigger string)
+	reread  func(context.Context) error
 	machine *sources
 
 	judge      *rules.Judge

@@ -18,6 +18,7 @@ import (
 	"github.com/whorl-agent/whorl/internal/fleet/rollout"
 	"github.com/whorl-agent/whorl/internal/httpapi"
 	"github.com/whorl-agent/whorl/internal/publish"
+	"github.com/whorl-agent/whorl/internal/rules"
 )
 
 // controllerList is what acts on facts. They are opened and configured in this order and
@@ -102,8 +103,17 @@ type rolloutController struct {
 	onEtcd   bool
 }
 
+// rolloutAgent is the agent as a rollout's worker needs it.
+type rolloutAgent struct {
+	*daemon.Supervisor
+	*rules.Judge
+	reread func(context.Context) error
+}
+
+func (a rolloutAgent) Reread(ctx context.Context) error { return a.reread(ctx) }
+
 func openRollouts(c *controllers, cfg *config.Config) (_ controller, err error) {
-	c.rollouts, err = rollout.OpenWorker(cfg.StateDir, c.store, c.member, c.daemons, c.log, c.refresher("package"))
+	c.rollouts, err = rollout.OpenWorker(cfg.StateDir, c.store, c.member, rolloutAgent{c.daemons, c.judge, c.reread}, c.log, c.refresher("package"))
 	return rolloutController{c.rollouts, c.member.KV(), cfg.StateDir, len(cfg.Fleet.Endpoints) > 0}, err
 }
 

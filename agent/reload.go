@@ -105,6 +105,26 @@ func (a *Agent) refingerprint(trigger string) *client.Round {
 	return a.manager.Reload(trigger, plan)
 }
 
+// reread runs every source again under the config in effect, and waits for them. Its caller is
+// a controller, which whoever holds swapping may be waiting to close.
+func (a *Agent) reread(ctx context.Context) error {
+	begun := make(chan *client.Round, 1)
+	go func() {
+		a.swapping.Lock()
+		defer a.swapping.Unlock()
+		if ctx.Err() == nil {
+			begun <- a.refingerprint("rollout")
+		}
+	}()
+	select {
+	case round := <-begun:
+		_, err := round.Wait(ctx)
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
 // reload is one whose quick sources' facts are in the store.
 type reload struct {
 	round           *client.Round

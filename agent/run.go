@@ -82,7 +82,7 @@ func (a *Agent) activate(ctx context.Context, warm bool) (*client.Round, error) 
 
 	a.swapping.Lock()
 	defer a.swapping.Unlock()
-	cfg, c := a.config, &controllers{store: a.Store(), log: a.log, refresh: a.manager.Refresh, rejudge: a.manager.Rejudge,
+	cfg, c := a.config, &controllers{store: a.Store(), log: a.log, refresh: a.manager.Refresh, rejudge: a.manager.Rejudge, reread: a.reread,
 		machine: a.sources, judge: &a.judge, begun: make(chan struct{})}
 	a.controllers.Store(c)
 	a.sources.configure(cfg) // so that they have their saved state for the first run

@@ -18,6 +18,7 @@ import (
 	"github.com/whorl-agent/whorl/internal/fleet"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
 	"github.com/whorl-agent/whorl/internal/fleet/rollout"
+	"github.com/whorl-agent/whorl/internal/rules"
 	"github.com/whorl-agent/whorl/internal/setting"
 )
 
@@ -237,3 +238,6 @@ func (n *rolloutNode) completeOn(config string) error {
 	}
 	return err
 }
+
+func (stoppedDaemon) Reread(context.Context) error                  { return nil }
+func (stoppedDaemon) Conditions() ([]rules.Status, <-chan struct{}) { return nil, nil }

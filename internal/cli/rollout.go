@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
+	"os"
 	"slices"
 	"strings"
 
@@ -26,7 +28,9 @@ func (a *app) rolloutCommand() *cli.Command {
 			a.rolloutActionCommand(api.RolloutPause, "let running steps end, and begin no more", "is paused. Running steps will end, and no more will begin."),
 			a.rolloutActionCommand(api.RolloutResume, "go on after a pause", "is no longer paused."),
 			a.rolloutActionCommand(api.RolloutRetry, "try the failing steps again now", "is trying its failing steps again."),
-			a.rolloutDeleteCommand(),
+			a.rolloutActionCommand(api.RolloutPromote, "let the other nodes begin, once a manual canary is complete", "goes on to the other nodes once its canary is complete."),
+			a.rolloutActionCommand(api.RolloutUndo, "return the nodes that had begun to the revision before", "is being undone. \"whorl rollout history\" says to what."),
+			a.rolloutHistoryCommand(), a.rolloutDeleteCommand(),
 		},
 	}
 }
@@ -36,7 +40,7 @@ func (a *app) rolloutApplyCommand() *cli.Command {
 		Name:        "apply",
 		Usage:       "start a rollout, or change its version, config or settings",
 		ArgsUsage:   "FILE",
-		Description: examples("whorl rollout apply tuning.hcl -dry-run", "whorl rollout apply tuning.hcl"),
+		Description: examples("whorl rollout apply tuning.hcl -dry-run", "whorl rollout apply tuning.hcl", "whorl rollout apply - <tuning.hcl"),
 		Flags: remoteFlags(
 			&cli.BoolFlag{Name: "dry-run", Usage: "show what each node would do, and change nothing"},
 			&cli.BoolFlag{Name: "force", Usage: "allow a lower version, or a change that is refused as unsafe"}),
@@ -45,7 +49,7 @@ func (a *app) rolloutApplyCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
-			content, err := files.ReadText(file)
+			file, content, err := readPackage(ctx, file)
 			if err != nil {
 				return err
 			}
@@ -58,12 +62,35 @@ func (a *app) rolloutApplyCommand() *cli.Command {
 			} else {
 				a.printPlan(plan, cmd.Bool("dry-run"))
 			}
+			for _, warning := range plan.Warnings {
+				a.err.warn(warning)
+			}
 			if !slices.ContainsFunc(plan.Nodes, func(n api.PlannedNode) bool { return n.Skipped == "" }) {
 				a.err.warn("no node takes part yet; " + howToTakePart)
 			}
 			return nil
 		}),
 	}
+}
+
+// readPackage takes - for standard input, and returns the name that errors give it.
+func readPackage(ctx context.Context, file string) (name string, content []byte, err error) {
+	if file != "-" {
+		content, err = files.ReadText(file)
+		return file, content, err
+	}
+	const stdin = "standard input"
+	content, err = files.Interruptibly(ctx, func() ([]byte, error) { return io.ReadAll(io.LimitReader(os.Stdin, files.MaxSize+1)) })
+	if len(content) > files.MaxSize {
+		err = fmt.Errorf("is larger than the limit of %d MiB; have a step fetch the large files", files.MaxSize>>20)
+	}
+	if content = files.Text(content); err == nil {
+		err = files.CheckUTF8(content)
+	}
+	if err != nil {
+		return stdin, nil, fmt.Errorf("%s: %w", stdin, err)
+	}
+	return stdin, content, nil
 }
 
 func (a *app) printPlan(plan api.RolloutPlan, dryRun bool) {
@@ -79,6 +106,8 @@ func (a *app) printPlan(plan api.RolloutPlan, dryRun bool) {
 			rows = append(rows, []cell{{node.Name, faint}, {"skipped: " + node.Skipped, faint}})
 		case len(node.Steps) == 0:
 			rows = append(rows, []cell{{text: node.Name}, {"nothing to run", faint}})
+		case node.Canary:
+			rows = append(rows, []cell{{text: node.Name}, {text: "first, as a canary: " + strings.Join(node.Steps, ", ")}})
 		default:
 			rows = append(rows, []cell{{text: node.Name}, {text: strings.Join(node.Steps, ", ")}})
 		}
@@ -106,7 +135,7 @@ func (a *app) rolloutActionCommand(action api.RolloutAction, usage, result strin
 			// The status is read first, since the action may delete the rollout. It is used only for the
 			// message, so a failed read does not stop the action.
 			instead := ""
-			if action == api.RolloutRetry || action == api.RolloutDelete {
+			if action == api.RolloutRetry || action == api.RolloutDelete || action == api.RolloutUndo {
 				if before, err := agent.Rollout(ctx, name); err == nil {
 					instead = idleResult(action, before)
 				}
@@ -140,6 +169,10 @@ func (a *app) rolloutDeleteCommand() *cli.Command {
 // idleResult says why a retry or a deletion runs no step now, if it does not.
 func idleResult(action api.RolloutAction, before api.RolloutStatus) string {
 	switch erroring, all := inState(api.RolloutErroring, before); {
+	case action == api.RolloutUndo && before.ConfigPending:
+		return "no longer has a config waiting at the gate. No node had run it."
+	case action == api.RolloutUndo:
+		return ""
 	case action == api.RolloutRetry && erroring == 0:
 		return "has no failing step."
 	case before.Paused && all > 0:

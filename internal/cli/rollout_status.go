@@ -84,6 +84,9 @@ func (a *app) printRollouts(cmd *cli.Command, statuses []api.RolloutStatus) {
 		if len(s.Nodes) == 0 && !s.Deleting {
 			a.err.warn("no node takes part in " + s.Package + "; " + howToTakePart)
 		}
+		if len(s.TooOld) > 0 {
+			a.err.warn(fmt.Sprintf("the whorl on %s is too old for %s, and runs nothing of it", strings.Join(s.TooOld, ", "), s.Package))
+		}
 		for _, reason := range s.WaitingFor {
 			a.out.line("Waiting for", printable.Line(reason)+".")
 		}
@@ -92,6 +95,9 @@ func (a *app) printRollouts(cmd *cli.Command, statuses []api.RolloutStatus) {
 
 func nodeNote(n api.RolloutNode) string {
 	var notes []string
+	if n.Canary {
+		notes = append(notes, "canary")
+	}
 	if !n.Live {
 		notes = append(notes, "not in the fleet now")
 	} else if n.Running != "" {
@@ -126,8 +132,8 @@ func tally(statuses ...api.RolloutStatus) string {
 		}
 	}
 	for _, s := range statuses {
-		for i, note := range []string{", paused", ", uninstalling", ", config pending"} {
-			if []bool{s.Paused, s.Deleting, s.ConfigPending}[i] && !strings.Contains(text, note) {
+		for i, note := range []string{", paused", ", uninstalling", ", config pending", ", an undo", ", at its canary", ", awaiting promotion"} {
+			if []bool{s.Paused, s.Deleting, s.ConfigPending, s.Undoes != 0, s.Canary == api.CanaryRunning, s.Canary == api.CanaryAwaitsPromotion}[i] && !strings.Contains(text, note) {
 				text += note
 			}
 		}

@@ -147,11 +147,11 @@ func (m *Member) want() (Record, <-chan struct{}) {
 	node, changed := m.facts.Watch()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return Record{Name: m.name, AllowRollouts: m.allowRollouts, Facts: catalog.RecordFacts(node)}, changed
+	return Record{Name: m.name, AllowRollouts: m.allowRollouts, Facts: catalog.RecordFacts(node), RolloutFormat: RolloutFormat}, changed
 }
 
 func sameRecord(a, b Record) bool {
-	return a.Name == b.Name && a.AllowRollouts == b.AllowRollouts && maps.Equal(a.Facts, b.Facts)
+	return a.Name == b.Name && a.AllowRollouts == b.AllowRollouts && a.RolloutFormat == b.RolloutFormat && maps.Equal(a.Facts, b.Facts)
 }
 
 func (m *Member) setIdentity(identity Identity) {

@@ -43,6 +43,8 @@ func holdsExpression(path []string) bool {
 	switch strings.ToLower(path[0]) {
 	case "rules":
 		return len(path) > 1
+	case "package":
+		return len(path) == 3 && strings.EqualFold(path[2], "require")
 	case "condition":
 		return len(path) == 3 && isConditionExpression(path[2])
 	}

@@ -27,6 +27,10 @@ func RolloutRoutes(store kv.Store) func(*http.ServeMux) {
 			statuses, err := rollout.Statuses(r.Context(), store, r.PathValue("name"))
 			answer(w, append(statuses, api.RolloutStatus{})[0], err)
 		})
+		mux.HandleFunc("GET /v1/rollouts/{name}/history", func(w http.ResponseWriter, r *http.Request) {
+			revisions, err := rollout.History(r.Context(), store, r.PathValue("name"))
+			answer(w, revisions, err)
+		})
 		// It changes nothing, but is a POST so that only root and the agent's user may call it.
 		mux.HandleFunc("POST /v1/rollouts/{name}/output", func(w http.ResponseWriter, r *http.Request) {
 			outputs, err := rollout.Failures(r.Context(), store, r.PathValue("name"))

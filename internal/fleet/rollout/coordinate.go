@@ -2,138 +2,220 @@ package rollout
 
 import (
 	"context"
-	"net/url"
 	"slices"
-	"strings"
 
+	"github.com/whorl-agent/whorl/api"
+	"github.com/whorl-agent/whorl/internal/fleet"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
 )
 
-// admitBatch keeps one admission within etcd's 128 operations.
-const admitBatch = 40
+// maxAwaited bounds the names that a scan leaves for those who come after it.
+const maxAwaited = 32
 
-const rolloutsPrefix = "rollouts/"
+// occasion is why the shared work is done, which decides how much of the fleet may be read.
+type occasion int
 
-func rolloutKey(pkg string) string { return rolloutsPrefix + pkg }
-func budgetKey(pkg string) string  { return "budget/" + pkg }
+const (
+	// queued only hands out places.
+	queued occasion = iota
+	// routine reads the fleet only if no node that the last scan waited for is still awaited.
+	routine
+	// news is routine for a node that has just done something, and so may be a first canary.
+	news
+	// command always reads the fleet.
+	command
+)
 
-// With an empty last part, these give a prefix.
-func progressKey(pkg, node string) string { return "progress/" + pkg + "/" + url.PathEscape(node) }
-func queueKey(pkg, node string) string    { return "queue/" + pkg + "/" + url.PathEscape(node) }
-func releasedKey(pkg, node string) string { return "released/" + pkg + "/" + url.PathEscape(node) }
-func placeKey(node, pkg string) string    { return "places/" + url.PathEscape(node) + "/" + pkg }
-
-func lastPart(entry kv.Entry) string {
-	name, _ := url.PathUnescape(entry.Key[strings.LastIndex(entry.Key, "/")+1:])
-	return name
-}
-
-// mark is the value of a key that only has to exist.
-type mark struct{}
-
-// giveUpPlace does not touch the budget key, so nodes that finish together do not contend.
-func giveUpPlace(pkg, node string) []kv.Op {
-	return []kv.Op{kv.Delete(placeKey(node, pkg)), kv.Put(releasedKey(pkg, node), mark{}, 0)}
-}
-
-// coordinate does the work that all nodes share: it hands out free places, opens
-// the gate, and ends a deletion. Whoever changes what those depend on calls it.
-//
-// Checking the gate reads every node's record, so it is tried only when no node is at work,
-// or when the caller has a reason of its own.
-func coordinate(ctx context.Context, store kv.Store, pkg string, tryGate bool) error {
-	idle, err := admit(ctx, store, pkg)
-	for again := idle || tryGate; again && err == nil; {
-		again, err = finalize(ctx, store, pkg, idle)
-	}
-	return err
-}
-
-// admit reports whether it saw nobody holding a place or wanting one.
-//
-// It gives up on losing a race, which keeps the work linear in the number of nodes.
-// That is safe because the winner always reads the keys again, and so finds the same work.
-func admit(ctx context.Context, store kv.Store, pkg string) (idle bool, err error) {
-	for {
-		r, rollout, err := kv.Read[Rollout](ctx, store, rolloutKey(pkg))
-		if err != nil || rollout.Revision == 0 {
-			return false, err
+// coordinate does the work that all nodes share: it hands out free places, opens the gate,
+// ends the canary, and ends a deletion. Whoever changes what those depend on calls it.
+func coordinate(ctx context.Context, rollouts *reader, why occasion) (admission, error) {
+	for admitted := false; ; {
+		a, err := admit(ctx, rollouts)
+		if a.wrote && a.idle { // the node that left last may have lost the race to this one
+			why = max(why, news)
 		}
-		holders, budget, err := kv.Read[[]string](ctx, store, budgetKey(pkg))
-		if err != nil {
-			return false, err
+		if admitted = admitted || a.admitted; err != nil || why == queued {
+			return a, err
 		}
-		leaving, err := store.Head(ctx, releasedKey(pkg, ""), admitBatch)
-		if err != nil {
-			return false, err
+		r, err := rollouts.read(ctx)
+		if a.admitted = admitted; err != nil || r.Revision == 0 {
+			return a, err
 		}
-		var ops []kv.Op
-		for _, entry := range leaving {
-			holders = slices.DeleteFunc(holders, func(node string) bool { return node == lastPart(entry) })
-			ops = append(ops, kv.Delete(entry.Key))
-		}
-		if free := min(r.Places-len(holders), admitBatch); free > 0 {
-			queue, err := store.Head(ctx, queueKey(pkg, ""), free)
-			if err != nil {
-				return false, err
-			}
-			for _, entry := range queue {
-				// A node that is still listed as a holder is releasing its place, and is admitted after that.
-				if node := lastPart(entry); !slices.Contains(holders, node) {
-					holders = append(holders, node)
-					ops = append(ops, kv.Delete(entry.Key), kv.Put(placeKey(node, pkg), mark{}, 0))
-				}
-			}
-		}
-		if ops == nil {
-			return len(holders) == 0, nil
-		}
-		won, err := store.Commit(ctx, []kv.Guard{rollout.Unchanged(), budget.Unchanged()}, append(ops, kv.Put(budget.Key, holders, 0))...)
-		if err != nil || !won {
-			return false, err
+		// An admit that lost to a write here relies on this node to read the keys again.
+		if again, err := (&review{store: rollouts.store, r: r, why: why}).run(ctx, a.idle); err != nil || !again {
+			return a, err
 		}
 	}
 }
 
-// finalize opens the gate or ends a deletion, and reports whether it lost a race.
-func finalize(ctx context.Context, store kv.Store, pkg string, idle bool) (again bool, err error) {
-	r, rollout, err := kv.Read[Rollout](ctx, store, rolloutKey(pkg))
-	if err != nil || r.Pending == nil && (!r.Deleting || !idle) {
-		return false, err
-	}
-	nodes, revision, err := readProgress(ctx, store, pkg)
-	if err != nil {
-		return false, err
-	}
-	var records []Progress
-	for _, p := range nodes {
-		records = append(records, p)
-	}
+// awaited is what the last scan of the fleet found. While one of these nodes still holds
+// the rollout up, nobody has to scan again.
+type awaited struct {
+	// Written is the write of the rollout that it is about.
+	Written int64    `json:"written"`
+	Nodes   []string `json:"nodes"`
+}
 
-	guards := []kv.Guard{rollout.Unchanged(), {Key: progressKey(pkg, ""), Prefix: true, Revision: revision}}
-	var ops []kv.Op
+// review is one look at whether a rollout can move on.
+type review struct {
+	store    kv.Store
+	r        stored
+	why      occasion
+	canaries canaries
+}
+
+// run reports whether it wrote, or lost a race, so that there may be more to do.
+func (v *review) run(ctx context.Context, idle bool) (again bool, err error) {
+	r := v.r
 	switch {
-	case r.Deleting && len(nodes) == 0:
-		ops = []kv.Op{kv.Delete(rollout.Key), kv.Delete(budgetKey(pkg))}
-	case r.Pending != nil && gateOpens(r, records):
-		ops = []kv.Op{kv.Put(rollout.Key, r.released(), 0)}
+	case r.Deleting && idle:
+		return v.endDeletion(ctx)
+	case r.Deleting:
+		return false, nil
+	case r.Pending != nil && (idle || r.Paused || v.why == command):
+		return v.tryGate(ctx)
+	case r.Pending != nil:
+		return false, nil
+	case r.inCanary() && !r.CanaryPassed:
+		if v.canaries, err = readCanaries(ctx, v.store, r); err != nil {
+			return false, err
+		}
+		if dropped, err := v.canaries.dropAbsent(ctx, v.store, r); err != nil || dropped {
+			return dropped, err
+		}
+		r.CanaryPassed = true
+	case r.undoesItself() && !r.inCanary() && idle:
+		r.Finished = true
 	default:
 		return false, nil
 	}
-	won, err := store.Commit(ctx, guards, ops...)
-	if won { // an admit that lost to this write relies on this node to read the keys again
-		_, err = admit(ctx, store, pkg)
-	}
-	return !won, err
+	return v.onceComplete(ctx, r.Rollout)
 }
 
-func readProgress(ctx context.Context, store kv.Store, pkg string) (map[string]Progress, int64, error) {
-	entries, revision, err := store.List(ctx, progressKey(pkg, ""))
-	nodes := make(map[string]Progress, len(entries))
-	for _, entry := range entries {
-		if err == nil {
-			nodes[lastPart(entry)], err = kv.Decode[Progress](entry)
+// stillAwaited goes by the last scan. holdsUp is asked about a few nodes at most.
+func (v *review) stillAwaited(ctx context.Context, holdsUp func(node string, p Progress) (bool, error)) (bool, error) {
+	last, _, err := kv.Read[awaited](ctx, v.store, awaitedKey(v.r.pkg))
+	if err != nil || v.why == command || last.Written != v.r.entry.Revision {
+		return false, err
+	}
+	// Nodes go in name order, so the last is the likeliest to be waiting still.
+	for _, node := range slices.Backward(last.Nodes) {
+		p, _, err := kv.Read[Progress](ctx, v.store, progressKey(v.r.pkg, node))
+		if err != nil {
+			return false, err
+		}
+		if holds, err := holdsUp(node, p); err != nil || holds {
+			return holds, err
 		}
 	}
-	return nodes, revision, err
+	return len(last.Nodes) == 0 && v.why == routine, nil
+}
+
+// await leaves the result of a scan. A node that finished meanwhile scans for itself, since
+// it finds either an older result, or this one with itself no longer awaited.
+func (v *review) await(ctx context.Context, nodes []string) (again bool, err error) {
+	_, err = v.store.Commit(ctx, v.r.unchanged(), kv.Put(awaitedKey(v.r.pkg), awaited{v.r.entry.Revision, nodes}, 0))
+	return false, err
+}
+
+func (v *review) tryGate(ctx context.Context) (again bool, err error) {
+	r := v.r
+	shut, err := v.stillAwaited(ctx, func(_ string, p Progress) (bool, error) {
+		_, blocks := atGate(r.Rollout, p)
+		return blocks && p != Progress{}, nil
+	})
+	if err != nil || shut {
+		return false, err
+	}
+	var blocking []string
+	var opened bool
+	tally := newTally(r.Rollout)
+	revision, err := eachProgress(ctx, v.store, r.pkg, r.format(), func(node string, p Progress) bool {
+		opens, blocks := atGate(r.Rollout, p)
+		if opened = opened || opens; blocks && len(blocking) < maxAwaited {
+			blocking = append(blocking, node)
+		}
+		tally.add(p)
+		return true
+	})
+	if err != nil {
+		return false, err
+	}
+	if !opened && len(blocking) > 0 {
+		return v.await(ctx, blocking)
+	}
+	c := newChange(v.store, r)
+	c.guards = append(c.guards, kv.Guard{Key: progressKey(r.pkg, ""), Prefix: true, Revision: revision})
+	_, err = c.revise(ctx, r.released(), tally)
+	return true, err
+}
+
+// takesPart reports whether a live node is one that the review waits for.
+func (v *review) takesPart(member fleet.Record, p Progress) bool {
+	eligible := member.Name != "" && newMember(member, v.r.Spec).eligible(v.r.Rollout)
+	if !v.r.inCanary() {
+		return eligible || p.Started
+	}
+	return p.Working && p.isOn(v.r.Rollout) || eligible && v.canaries.include(v.r.Rollout, member.Name, member.Facts)
+}
+
+// onceComplete writes the rollout if all nodes that take part, and at least one, are complete.
+func (v *review) onceComplete(ctx context.Context, after Rollout) (again bool, err error) {
+	r := v.r
+	holdsUp := func(member fleet.Record, p Progress) bool {
+		return v.takesPart(member, p) && !p.isCompleteOn(r.Rollout)
+	}
+	waiting, err := v.stillAwaited(ctx, func(node string, p Progress) (bool, error) {
+		member, err := fleet.Find(ctx, v.store, node)
+		return (member.Name != "" || p.Working) && holdsUp(member, p), err
+	})
+	if err != nil || waiting {
+		return false, err
+	}
+
+	// Only what a decision needs of each record is kept.
+	records, complete := map[string]Progress{}, false
+	var blocking []string
+	if _, err := eachProgress(ctx, v.store, r.pkg, r.format(), func(node string, p Progress) bool {
+		records[node] = Progress{Version: p.Version, Revision: p.Revision, Digest: p.Digest, State: p.State, Started: p.Started, Working: p.Working}
+		if complete = complete || p.State == api.RolloutComplete && p.isOn(r.Rollout); p.Working && holdsUp(fleet.Record{}, p) {
+			blocking = append(blocking, node)
+		}
+		return len(blocking) < maxAwaited
+	}); err != nil {
+		return false, err
+	}
+	if len(blocking) == 0 {
+		if err := fleet.Each(ctx, v.store, func(member fleet.Record) bool {
+			if holdsUp(member, records[member.Name]) {
+				blocking = append(blocking, member.Name)
+			}
+			return len(blocking) < maxAwaited
+		}); err != nil {
+			return false, err
+		}
+	}
+	if len(blocking) > 0 || !complete {
+		return v.await(ctx, blocking)
+	}
+	_, err = newChange(v.store, r).write(ctx, after)
+	return true, err
+}
+
+func (v *review) endDeletion(ctx context.Context) (again bool, err error) {
+	r, pkg, left := v.r, v.r.pkg, false
+	revision, err := eachProgress(ctx, v.store, pkg, r.format(), func(string, Progress) bool {
+		left = true
+		return false
+	})
+	if err != nil || left {
+		return false, err
+	}
+	ops := []kv.Op{kv.Delete(r.entry.Key), kv.Delete(r.format().budgetKey(pkg)), kv.Delete(canariesKey(pkg)), kv.Delete(awaitedKey(pkg)),
+		deleteAll(progressKey(pkg, "")), deleteAll(admittedKey(pkg, "")), deleteAll(filesKey(pkg, ""))}
+	if r.Undoes == 0 { // after an undo, the history says why the package is gone
+		ops = append(ops, deleteAll(historyPrefix(pkg)), deleteAll(failedPrefix(pkg)))
+	}
+	won, err := v.store.Commit(ctx, append(r.unchanged(), kv.Guard{Key: progressKey(pkg, ""), Prefix: true, Revision: revision}), ops...)
+	return !won, err
 }

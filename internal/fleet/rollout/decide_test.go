@@ -27,7 +27,7 @@ func gated() Rollout {
 }
 
 func at(stage Step, state api.RolloutState) Progress {
-	p := Progress{Version: "1.0.0", Revision: 1, Stage: stage, State: state, Started: true, Installed: "1.0.0"}
+	p := Progress{Version: "1.0.0", Revision: 1, Stage: stage, State: state, Started: true, Installed: "1.0.0", Digest: gated().Spec.digest()}
 	if state == api.RolloutInProgress || state == api.RolloutErroring {
 		p.Working, p.InterruptDue, p.Drained, p.UndrainDue, p.Runs = true, true, true, true, 1
 	}
@@ -40,6 +40,11 @@ func at(stage Step, state api.RolloutState) Progress {
 func decideNow(r Rollout, p Progress, o stepResult) Progress {
 	p, _ = decide(decisionInput{rollout: r, progress: p, result: o, allowed: true, selected: true, hasPlace: true, retryDue: true})
 	return p
+}
+
+func gateOpens(r Rollout, nodes []Progress) bool {
+	return slices.ContainsFunc(nodes, func(p Progress) bool { opens, _ := atGate(r, p); return opens }) ||
+		!slices.ContainsFunc(nodes, func(p Progress) bool { _, blocks := atGate(r, p); return blocks })
 }
 
 func TestEveryStageAndStateAgainstTheGate(t *testing.T) {
@@ -60,14 +65,14 @@ func TestEveryStageAndStateAgainstTheGate(t *testing.T) {
 			}
 			p, closed, paused := at(stage, states[i]), gated(), gated()
 			paused.Paused = true
-			if follow(p, closed) != p || cancels(closed, p) {
+			if follow(p, closed) != p || cancels(closed, closed.Spec, p) {
 				t.Errorf("%s/%s is touched while the gate is closed", stage, states[i])
 			}
 
 			untouched, after := p, follow(p, closed.released())
-			untouched.Revision = 2
+			untouched.Revision, untouched.Digest = 2, closed.Pending.digest()
 			effect := "neither"
-			switch cancelled := cancels(closed.released(), p); {
+			switch cancelled := cancels(closed.released(), closed.Spec, p); {
 			case after.Stage == Config && after.Revision == 2 && after.State != api.RolloutComplete && after.State != api.RolloutErroring && cancelled:
 				effect = "reset"
 			case after == untouched && !cancelled:
@@ -86,7 +91,7 @@ func TestAConfigUpdateLeavesAnInstallAlone(t *testing.T) {
 	p, opened := at(Apply, api.RolloutInProgress), gated().released()
 	p.Installed = ""
 	next := decideNow(opened, p, stepResult{run: 1})
-	if cancels(opened, p) || next.Installed != "1.0.0" || next.Running != Config || next.Revision != 2 {
+	if cancels(opened, gated().Spec, p) || next.Installed != "1.0.0" || next.Running != Config || next.Revision != 2 {
 		t.Errorf("after its apply: %+v", next)
 	}
 }
@@ -200,5 +205,48 @@ func TestARebootIsKnownByTheBootID(t *testing.T) {
 	}
 	if !slices.Equal(steps, []Step{Interrupt, Interrupt, PostInterrupt}) {
 		t.Errorf("steps %v", steps)
+	}
+}
+
+func TestTheStageIsAlwaysAStepOfThePackage(t *testing.T) {
+	for _, steps := range [][]Step{{Apply}, {Config}, {Apply, Interrupt}, {Upgrade, PostInterrupt, Interrupt}, {Drain}} {
+		r, p := Rollout{}, Progress{}
+		for _, version := range []string{"1.0.0", "2.0.0"} {
+			r, _ = r.revised(specWith(version, "a", steps...), 1, false)
+			for p = follow(p, r); ; p = decideNow(r, p, stepResult{run: p.Runs}) {
+				if stage := p.shownStage(r.Spec); !slices.Contains(steps, Step(stage)) && (stage != "none" || steps[0] != Drain) {
+					t.Errorf("with %v, the stage of %+v is %s", steps, p, stage)
+				}
+				if p.State == api.RolloutComplete {
+					break
+				}
+			}
+		}
+	}
+}
+
+func TestTheTruerRecord(t *testing.T) {
+	record := func(machine string, serial, runs int) Progress {
+		return Progress{Started: true, Machine: machine, Serial: serial, Runs: runs}
+	}
+	drained := record("other", 9, 9)
+	drained.UndrainDue = true
+	for name, c := range map[string]struct {
+		stored, own, want  Progress
+		vouched, disagreed bool
+	}{
+		"a crash between the two writes":  {stored: record("m", 3, 1), own: record("m", 2, 1), want: record("m", 3, 1)},
+		"a restored etcd":                 {stored: record("m", 2, 1), own: record("m", 5, 3), want: record("m", 5, 3), disagreed: true},
+		"an uninstall that etcd has lost": {stored: record("m", 2, 1), own: Progress{Serial: 7}, disagreed: true},
+		"a wiped etcd":                    {own: record("m", 5, 3), want: record("m", 5, 3), disagreed: true},
+		"a new disk":                      {stored: record("other", 9, 9), disagreed: true},
+		"a new disk, while drained":       {stored: drained, want: Progress{Started: true, Working: true, UndrainDue: true}, disagreed: true},
+		"an upgraded whorl":               {stored: record("", 0, 4), vouched: true, want: record("", 0, 4)},
+		"a new disk and a newer whorl":    {stored: record("", 0, 4), disagreed: true},
+		"an older whorl in between":       {stored: record("", 0, 6), own: record("m", 5, 3), want: record("", 0, 6)},
+	} {
+		if got, disagreed := truer(c.stored, c.own, "m", c.vouched); got != c.want || disagreed != c.disagreed {
+			t.Errorf("%s: %#v, %t", name, got, disagreed)
+		}
 	}
 }

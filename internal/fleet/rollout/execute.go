@@ -4,13 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/internal/catalog"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/rules"
 	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/subprocess"
 )
@@ -21,11 +24,6 @@ const (
 	sharedOutput = 4 << 10
 )
 
-// Daemons is what an interrupt needs of the daemon supervisor.
-type Daemons interface {
-	Restart(ctx context.Context, name string, progress func(string)) error
-}
-
 func (w *Worker) settings() *setting.All {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -33,10 +31,19 @@ func (w *Worker) settings() *setting.All {
 }
 
 func (w *Worker) nodeInfo() nodeInfo {
-	cfg := w.settings()
-	identity, _ := w.fleet.Identity()
-	bootID := files.NewTree(cfg.Root).Value("proc/sys/kernel/random/boot_id")
-	return nodeInfo{identity, cfg.Fleet.AllowRollouts, catalog.MachineFacts(w.store.Node()), bootID}
+	cfg, node := w.settings(), w.store.Node()
+	info := nodeInfo{allowed: cfg.Fleet.AllowRollouts, facts: evidence(node), bootID: files.NewTree(cfg.Root).Value("proc/sys/kernel/random/boot_id")}
+	info.Identity, _ = w.fleet.Identity()
+	conditions, _ := w.agent.Conditions()
+	info.passing, info.unjudged, info.unfit = judgeConditions(conditions, node.Attributes)
+	return info
+}
+
+// evidence returns the facts that may start a rollout. Saved ones may be another machine's, or an earlier role's.
+func evidence(node *client.Node) map[string]string {
+	facts := catalog.MachineFacts(node)
+	maps.DeleteFunc(facts, rules.InDoubt(node))
+	return facts
 }
 
 // RunsStep reports whether a step is running now.
@@ -56,7 +63,23 @@ func (w *Worker) packageDir(name string) string {
 	return filepath.Join(packagesDir(w.settings().StateDir), name)
 }
 
-func (w *Worker) run(ctx context.Context, spec Spec, p Progress) (string, error) {
+func (w *Worker) run(ctx context.Context, node string, r stored, spec Spec, p Progress) (_ string, err error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer w.cancelIfSuperseded(r, spec, p, cancel)()
+	log := w.log.With("package", spec.Name, "version", spec.Version, "revision", p.Revision, "step", p.Running)
+	defer func() {
+		if err != nil && errors.Is(context.Cause(ctx), errSuperseded) {
+			err = errSuperseded
+		}
+		if err != nil {
+			log.Warn("the step did not succeed", "error", err)
+		}
+	}()
+	if p.waits() { // it changes nothing, so it holds up no handover
+		log.Info("checking the node")
+		return "", w.verify(ctx, spec.guards(), p)
+	}
 	select {
 	case w.stepLock <- struct{}{}:
 		defer func() { <-w.stepLock }()
@@ -64,16 +87,12 @@ func (w *Worker) run(ctx context.Context, spec Spec, p Progress) (string, error)
 		return "", ctx.Err()
 	}
 	action, _ := spec.action(p.Running)
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer w.cancelIfSuperseded(spec.Name, p, cancel)()
 	ctx, stop := context.WithTimeoutCause(ctx, action.Timeout, fmt.Errorf("not done within %s", action.Timeout))
 	defer stop()
 
-	log := w.log.With("package", spec.Name, "version", spec.Version, "revision", p.Revision, "step", p.Running)
 	log.Info("running a step")
 	dir, output := w.packageDir(spec.Name), &tail{}
-	err := w.perform(ctx, dir, spec, action, p, output)
+	err = w.perform(ctx, node, dir, spec, action, p, output)
 
 	save := func() error {
 		return files.Replace(filepath.Join(dir, string(p.Running)+".log"), output.last(keptOutput), 0o600)
@@ -82,19 +101,16 @@ func (w *Worker) run(ctx context.Context, spec Spec, p Progress) (string, error)
 	if saveErr := w.guard.Do(context.WithoutCancel(ctx), dir, save); saveErr != nil {
 		log.Warn("cannot keep the step's output", "error", saveErr)
 	}
-	if err != nil {
-		log.Warn("the step did not succeed", "error", err)
-	}
 	return strings.ToValidUTF8(string(output.last(sharedOutput)), "\uFFFD"), err
 }
 
 // cancelIfSuperseded returns a function that ends the watch.
-func (w *Worker) cancelIfSuperseded(pkg string, p Progress, cancel context.CancelCauseFunc) func() {
+func (w *Worker) cancelIfSuperseded(from stored, spec Spec, p Progress, cancel context.CancelCauseFunc) func() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.running = func() {
 		// The mirror may be behind the read that this run began on.
-		if r := w.rollouts[pkg]; r.Revision > p.Revision && cancels(r.Rollout, p) {
+		if r := w.rollouts[from.pkg]; r.entry.Revision > from.entry.Revision && cancels(r.Rollout, spec, p) {
 			cancel(errSuperseded)
 		}
 	}
@@ -106,7 +122,7 @@ func (w *Worker) cancelIfSuperseded(pkg string, p Progress, cancel context.Cance
 	}
 }
 
-func (w *Worker) perform(ctx context.Context, dir string, spec Spec, action Action, p Progress, output *tail) error {
+func (w *Worker) perform(ctx context.Context, node, dir string, spec Spec, action Action, p Progress, output *tail) error {
 	filesDir := filepath.Join(dir, "files")
 	err := w.guard.Do(ctx, dir, func() error {
 		if err := makePrivate(filepath.Dir(dir)); err != nil {
@@ -117,8 +133,7 @@ func (w *Worker) perform(ctx context.Context, dir string, spec Spec, action Acti
 	if err != nil {
 		return fmt.Errorf("cannot write the package's files: %w", err)
 	}
-	identity, _ := w.fleet.Identity()
-	env := append(os.Environ(), "WHORL_FILES="+filesDir, "WHORL_NODE="+identity.Name, "WHORL_PACKAGE="+spec.Name, "WHORL_VERSION="+spec.Version)
+	env := append(os.Environ(), "WHORL_FILES="+filesDir, "WHORL_NODE="+node, "WHORL_PACKAGE="+spec.Name, "WHORL_VERSION="+spec.Version)
 	execute := func(argv []string) error {
 		if len(argv) == 0 {
 			return nil
@@ -127,7 +142,7 @@ func (w *Worker) perform(ctx context.Context, dir string, spec Spec, action Acti
 	}
 
 	for _, name := range action.Daemons {
-		if err := w.daemons.Restart(ctx, name, func(line string) { fmt.Fprintln(output, line) }); err != nil {
+		if err := w.agent.Restart(ctx, name, func(line string) { fmt.Fprintln(output, line) }); err != nil {
 			return err
 		}
 	}

@@ -3,37 +3,33 @@ package rollout
 import (
 	"errors"
 	"fmt"
-	"maps"
+	"time"
 
 	"golang.org/x/mod/semver"
 
 	"github.com/whorl-agent/whorl/api"
 )
 
-// gateOpens reports whether a pending config may be released, given the records of
-// the nodes that take part.
-func gateOpens(r Rollout, nodes []Progress) bool {
-	allComplete, running := true, false
-	for _, p := range nodes {
-		// A node that is complete or erroring on an older config does not count for this one.
-		p = follow(p, r)
-		if p.failedOnConfig() {
-			return true
-		}
-		allComplete = allComplete && p.State == api.RolloutComplete
-		running = running || p.Running != ""
+// atGate returns what one node's record means for a pending config.
+func atGate(r Rollout, p Progress) (opens, blocks bool) {
+	if p.isAhead(r) {
+		return p.Working, false // it holds a place, and only a new revision can move it
 	}
-	return !running && (allComplete || r.Paused)
+	// A node that is complete or erroring on an older config does not count for this one.
+	waitsForCanary := r.inCanary() && !p.Working
+	p = follow(p, r)
+	return p.failedOnConfig(), p.Running != "" || p.State != api.RolloutComplete && !r.Paused && !waitsForCanary
 }
 
 // failedOnConfig reports a failure that new files could fix.
 func (p Progress) failedOnConfig() bool { return p.State == api.RolloutErroring && !p.installing() }
 
-func (r Rollout) released() Rollout {
-	r.Spec, r.Pending = *r.Pending, nil
-	r.Revision++
-	return r
+// at returns the rollout with a new revision.
+func (r Rollout) at(spec Spec) Rollout {
+	return Rollout{Spec: spec, Revision: r.Revision + 1, Places: r.Places, Paused: r.Paused, Applied: max(time.Now().UnixNano(), r.Applied+1)}
 }
+
+func (r Rollout) released() Rollout { return r.at(*r.Pending) }
 
 // revised returns the rollout after a spec is applied. A zero r is a new one.
 func (r Rollout) revised(spec Spec, places int, force bool) (Rollout, error) {
@@ -43,12 +39,15 @@ func (r Rollout) revised(spec Spec, places int, force bool) (Rollout, error) {
 		return r, errors.New("it is being deleted; wait for that to end, or give -force to correct only its steps")
 	case r.Deleting:
 		r.Spec.Steps = spec.Steps
-	case r.Revision > 0 && semver.Compare("v"+spec.Version, "v"+r.Spec.Version) < 0 && !force:
+	case r.Spec.Version != "" && semver.Compare("v"+spec.Version, "v"+r.Spec.Version) < 0 && !force:
 		return r, fmt.Errorf("version %s is lower than the fleet's %s; raise it, or give -force", spec.Version, r.Spec.Version)
 	case spec.Version != r.Spec.Version:
-		r.Spec = spec
-		r.Revision++
-	case maps.Equal(spec.Files, r.Spec.Files):
+		r = r.at(spec)
+	case spec.digest() == r.Spec.digest():
+		// A canary that is added now comes too late for this revision.
+		if r.Spec.guards().Canary == nil && spec.guards().Canary != nil {
+			r.CanaryPassed, r.Promoted = true, true
+		}
 		r.Spec = spec
 	default:
 		// Changed steps wait at the gate together with the files that they were written for.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/internal/fleet"
@@ -21,30 +22,78 @@ func unknown(pkg string) error {
 	return Refusal{fmt.Errorf("there is no rollout of package %q; \"whorl rollout status\" lists them", pkg), true}
 }
 
+func refusal(pkg, format string, args ...any) error {
+	return Refusal{error: fmt.Errorf("package %s: %s", pkg, fmt.Sprintf(format, args...))}
+}
+
 // ApplySpec starts or changes a rollout, and returns what each node will do.
-func ApplySpec(ctx context.Context, store kv.Store, spec Spec, force, dryRun bool) (api.RolloutPlan, error) {
-	members, err := fleet.Nodes(ctx, store)
+func ApplySpec(ctx context.Context, store kv.Store, spec Spec, force, dryRun bool) (plan api.RolloutPlan, err error) {
+	spec = spec.summarized(true)
+	s, err := readSurvey(ctx, store, spec)
 	if err != nil {
-		return api.RolloutPlan{}, err
+		return plan, err
 	}
-	nodes, _, err := readProgress(ctx, store, spec.Name)
-	if err != nil {
-		return api.RolloutPlan{}, err
-	}
-	var plan api.RolloutPlan
-	err = updateRollout(ctx, store, spec.Name, func(r *Rollout) (bool, error) {
-		if node := leftDrained(r.Spec, spec, nodes); node != "" && !force {
-			return false, Refusal{error: fmt.Errorf("package %s: %s would stay drained; keep the undrain block until it is complete, or give -force", spec.Name, node)}
+	err = update(ctx, store, spec.Name, func(c *change) (bool, error) {
+		before := c.before.Rollout
+		if node := leftDrained(before.Spec, spec, s.records); node != "" && !force {
+			return false, refusal(spec.Name, "%s would stay drained; keep the undrain block until it is complete, or give -force", node)
 		}
-		before := *r
-		takingPart := participants(members, nodes, spec)
-		if *r, err = r.revised(spec, spec.places(len(takingPart)), force); err != nil {
-			return false, Refusal{error: fmt.Errorf("package %s: %w", spec.Name, err)}
+		after, err := c.applied(ctx, s, spec, force)
+		if err != nil {
+			return false, err
 		}
-		plan = planOf(before, *r, members, takingPart)
-		return !dryRun && plan.Change != unchanged, nil
+		if plan = planOf(before, after, s); dryRun || plan.Change == unchanged {
+			return true, nil
+		}
+		return c.revise(ctx, after, s.tally(before))
 	})
 	return plan, err
+}
+
+// applied returns the rollout after a spec is applied, or why it cannot be.
+func (c *change) applied(ctx context.Context, s survey, spec Spec, force bool) (Rollout, error) {
+	r, ahead := c.before.Rollout, false
+	if r.Revision == 0 { // the numbers go on after an undo that uninstalled
+		h, err := readHistory(ctx, c.store, spec.Name)
+		if err != nil {
+			return r, err
+		}
+		for _, one := range h {
+			r.Revision = one.Revision
+		}
+	}
+	// A new revision must come after all that the nodes have seen, whatever the clocks say.
+	newest := r.Applied
+	for _, p := range s.records {
+		ahead, newest = ahead || p.isAhead(r), max(newest, p.Applied)
+	}
+	after, err := r.revised(spec, spec.places(s.live(Rollout{Spec: spec})), force)
+	if err != nil {
+		return r, refusal(spec.Name, "%v", err)
+	}
+	if ahead && force && after.Revision == r.Revision && after.Pending == nil {
+		after = after.at(spec)
+	}
+	if after.Revision != r.Revision {
+		after.Applied = max(after.Applied, newest+1)
+	}
+	if !after.guarded() || r.guarded() {
+		return after, nil
+	}
+	b, err := readBudget(ctx, c.store, spec.Name, plainFormat)
+	if err != nil {
+		return r, err
+	}
+	c.guards = append(c.guards, b.entry.Unchanged())
+	placed, err := holders(ctx, c.store, spec.Name, false)
+	if err != nil {
+		return r, err
+	}
+	if old := slices.DeleteFunc(placed, func(node string) bool { return !s.isOld(node) }); len(old) > 0 {
+		return r, refusal(spec.Name, "%s holds a place, and its whorl is too old for require, soak, canary and on_failure, so it could be left drained; "+
+			"wait until it is complete, or upgrade it", nameSome(old, named))
+	}
+	return after, nil
 }
 
 // leftDrained names a node that still needs an undrain step which the new spec drops.
@@ -60,54 +109,90 @@ func leftDrained(before, after Spec, nodes map[string]Progress) string {
 	return ""
 }
 
-// Operate pauses, resumes, retries or deletes a rollout.
+// Operate carries out any action on a rollout but applying it.
 func Operate(ctx context.Context, store kv.Store, pkg string, action api.RolloutAction) error {
-	return updateRollout(ctx, store, pkg, func(r *Rollout) (bool, error) {
-		if r.Revision == 0 {
+	return update(ctx, store, pkg, func(c *change) (bool, error) {
+		r := c.before.Rollout
+		switch canary := r.Spec.guards().Canary; {
+		case r.Revision == 0:
 			return false, unknown(pkg)
-		}
-		switch action {
-		case api.RolloutPause, api.RolloutResume:
+		case action == api.RolloutPause, action == api.RolloutResume:
 			r.Paused = action == api.RolloutPause
-		case api.RolloutDelete:
-			r.Deleting, r.Pending = true, nil
-		case api.RolloutRetry: // any write ends the nodes' backoff
+		case action == api.RolloutDelete:
+			r.Deleting, r.Pending, r.Undoes = true, nil, 0
+		case action == api.RolloutRetry: // any write ends the nodes' backoff
+		case action == api.RolloutPromote && (!r.inCanary() || !canary.Manual):
+			return false, refusal(pkg, "no canary with manual = true is waiting; \"whorl rollout status\" says what it waits for")
+		case action == api.RolloutPromote:
+			r.Promoted = true
+		case action == api.RolloutUndo && r.Pending != nil: // no node has run it
+			r.Pending = nil
+			return c.revise(ctx, r, newTally(r))
+		case action == api.RolloutUndo:
+			return c.undo(ctx, false)
 		default:
-			return false, Refusal{fmt.Errorf("%q is not pause, resume, retry or delete", action), true}
+			return false, Refusal{fmt.Errorf("%q is not pause, resume, retry, promote, undo or delete", action), true}
 		}
-		return true, nil
+		return c.write(ctx, r)
 	})
 }
 
-// updateRollout writes the rollout if change says so, and then does the shared work.
-func updateRollout(ctx context.Context, store kv.Store, pkg string, change func(*Rollout) (bool, error)) error {
-	for {
-		r, entry, err := kv.Read[Rollout](ctx, store, rolloutKey(pkg))
+// undo makes a new revision of the last sound one. Nodes that are still complete on that run nothing.
+func (c *change) undo(ctx context.Context, stayPaused bool) (won bool, err error) {
+	r, pkg := c.before.Rollout, c.before.pkg
+	h, err := readHistory(ctx, c.store, pkg)
+	if err != nil {
+		return false, err
+	}
+	back := h.present(r).Back
+	base, kept := h.find(back)
+	after := r.at(base.Spec)
+	switch {
+	case r.Undoes != 0:
+		return false, refusal(pkg, "revision %d is itself the undo of revision %d; apply the package that you want", r.Revision, r.Undoes)
+	case r.Deleting:
+		return false, refusal(pkg, "it is being deleted; wait for that to end, and apply it again")
+	case back == backToNothing:
+		after.Spec, after.Deleting = r.Spec, true
+	case !kept:
+		return false, refusal(pkg, "the revision before %d was not recorded, since an older whorl replaced it; apply its file with -force", r.Revision)
+	default:
+		// A node that this revision has drained must still be let back.
+		if undrain, had := r.Spec.Steps[Undrain]; had && base.Spec.Steps[Undrain].Command == nil {
+			after.Spec.Steps = map[Step]Action{Undrain: undrain}
+			maps.Copy(after.Spec.Steps, base.Spec.Steps)
+		}
+	}
+	after.Undoes, after.Paused = r.Revision, r.Paused && stayPaused
+	return c.revise(ctx, after, newTally(r))
+}
+
+// update tries a change until no other write comes first, and then does the shared work.
+func update(ctx context.Context, store kv.Store, pkg string, try func(*change) (done bool, err error)) error {
+	for rollouts := (&reader{store: store, pkg: pkg}); ; {
+		r, err := rollouts.read(ctx)
 		if err != nil {
 			return err
 		}
-		if write, err := change(&r); err != nil || !write {
+		c := newChange(store, r)
+		done, err := try(c)
+		if err != nil || done && len(c.ops) == 0 {
 			return err
 		}
-		won, err := store.Commit(ctx, []kv.Guard{entry.Unchanged()}, kv.Put(entry.Key, r, 0))
-		if err != nil {
+		if done { // a client that disconnects must not leave this half done
+			_, err = coordinate(context.WithoutCancel(ctx), rollouts, command)
 			return err
-		}
-		if won { // a client that disconnects must not leave this half done
-			return coordinate(context.WithoutCancel(ctx), store, pkg, true)
 		}
 	}
 }
 
 // Forget takes a node that has left the fleet out of every rollout, and describes each.
-func Forget(ctx context.Context, store kv.Store, node string) ([]string, error) {
-	rollouts, _, err := store.List(ctx, rolloutsPrefix)
-	var released []string
-	for _, entry := range rollouts {
-		pkg := lastPart(entry)
+func Forget(ctx context.Context, store kv.Store, node string) (released []string, err error) {
+	packages, err := packageNames(ctx, store)
+	for _, pkg := range packages {
 		had, err := forgetIn(ctx, store, pkg, node)
 		if err == nil {
-			err = coordinate(context.WithoutCancel(ctx), store, pkg, true)
+			_, err = coordinate(context.WithoutCancel(ctx), &reader{store: store, pkg: pkg}, command)
 		}
 		if err != nil {
 			return released, err
@@ -119,12 +204,32 @@ func Forget(ctx context.Context, store kv.Store, node string) ([]string, error) 
 	return released, err
 }
 
+// packageNames also goes by the nodes' records, which outlast a rollout that etcd has lost.
+func packageNames(ctx context.Context, store kv.Store) (names []string, err error) {
+	const all = "progress/"
+	for after, more := "", true; more && err == nil; {
+		more = false
+		_, err = store.Scan(ctx, all, after, func(entry kv.Entry) bool {
+			pkg, _, _ := strings.Cut(strings.TrimPrefix(entry.Key, all), "/")
+			names, after, more = append(names, pkg), pkg+"/\x7f", true // past every escaped name
+			return false
+		})
+	}
+	if err == nil {
+		_, err = store.Scan(ctx, rolloutsPrefix, "", func(entry kv.Entry) bool {
+			names = append(names, lastPart(entry))
+			return true
+		})
+	}
+	return slices.Compact(slices.Sorted(slices.Values(names))), err
+}
+
 func forgetIn(ctx context.Context, store kv.Store, pkg, node string) (bool, error) {
-	progress, err := store.Get(ctx, progressKey(pkg, node))
+	progress, err := store.Stat(ctx, progressKey(pkg, node))
 	if err != nil {
 		return false, err
 	}
-	place, err := store.Get(ctx, placeKey(node, pkg))
+	place, err := store.Stat(ctx, placeKey(node, pkg))
 	if err != nil || progress.Revision+place.Revision == 0 {
 		return false, err
 	}

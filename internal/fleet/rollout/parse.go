@@ -15,6 +15,7 @@ import (
 
 	"github.com/whorl-agent/whorl/internal/catalog"
 	"github.com/whorl-agent/whorl/internal/hclfile"
+	"github.com/whorl-agent/whorl/internal/rules"
 	"github.com/whorl-agent/whorl/internal/term"
 )
 
@@ -24,7 +25,10 @@ const (
 	maxFiles       = 1000
 	maxNameLength  = 63
 	maxFileSegment = 255
+	maxCanaryCount = 100
 	defaultTimeout = 10 * time.Minute
+
+	defaultRequireTimeout = 2 * time.Minute
 )
 
 // Parse reads a package file. It refuses the file whole, with every error's line.
@@ -43,7 +47,7 @@ func Parse(file string, data []byte) (Spec, error) {
 		spec.decode(block)
 	})})
 
-	switch size := len(spec.encoded()); {
+	switch size := len(encode(spec)); {
 	case report.Err() != nil:
 	case !first.Exists():
 		top.Errorf(`there is no package; write package "NAME" { version = "1.0.0" ... }`)
@@ -62,17 +66,9 @@ func (s *Spec) decode(block hclfile.Value) {
 	var interruptAt hclfile.Value
 	fileAt := map[string]hclfile.Value{}
 	fields := hclfile.Fields{
-		"version": hclfile.Parsed(&s.Version, parseVersion),
-		"budget":  hclfile.Parsed(&s.Budget, parseBudget),
-		"selector": hclfile.Flattened(func(fact hclfile.Value) {
-			if catalog.IsControllerFact(fact.Key) {
-				fact.Errorf("selector %q would never match, since the fleet's records leave out facts about daemons, IMEX peers and packages; select by a fact of the machine", fact.Key)
-			}
-			s.Selector[fact.Key], _ = fact.Text()
-			if term.HasOperator(fact.Key, s.Selector[fact.Key]) {
-				fact.Errorf(`selector %q holds an operator, but a selector only tests that facts are equal to values; write "KEY" = "VALUE"`, fact.Key)
-			}
-		}),
+		"version":  hclfile.Parsed(&s.Version, parseVersion),
+		"budget":   hclfile.Parsed(&s.Budget, parseBudget),
+		"selector": decodeSelector(s.Selector),
 		"files": hclfile.Flattened(func(file hclfile.Value) {
 			fileAt[file.Key] = file
 			s.Files[file.Key], _ = file.Text()
@@ -85,6 +81,7 @@ func (s *Spec) decode(block hclfile.Value) {
 	for _, step := range []Step{Apply, Upgrade, Config, PostInterrupt, Uninstall, Drain, Undrain} {
 		fields[string(step)] = func(v hclfile.Value) { s.decodeStep(step, v) }
 	}
+	maps.Copy(fields, s.guardFields())
 	block.Decode(fields)
 
 	if len(s.Files) > maxFiles {
@@ -108,6 +105,68 @@ func (s *Spec) decode(block hclfile.Value) {
 	}
 	if s.Steps[Interrupt].OnFiles != nil && s.interruptingFiles() == "" {
 		interruptAt.Errorf("on_files matches none of the package's files; correct it, or remove it")
+	}
+}
+
+func decodeSelector(into map[string]string) hclfile.Decoder {
+	return hclfile.Flattened(func(fact hclfile.Value) {
+		if catalog.IsControllerFact(fact.Key) {
+			fact.Errorf("selector %q would never match, since selectors leave out facts about daemons, IMEX peers, packages and cordons; select by a fact of the machine", fact.Key)
+		}
+		into[fact.Key], _ = fact.Text()
+		if term.HasOperator(fact.Key, into[fact.Key]) {
+			fact.Errorf(`selector %q holds an operator, but a selector only tests that facts are equal to values; write "KEY" = "VALUE"`, fact.Key)
+		}
+	})
+}
+
+// guardFields decode the settings that the first release lacks. Any of them gives the spec its Guards.
+func (s *Spec) guardFields() hclfile.Fields {
+	g := &Guards{RequireTimeout: defaultRequireTimeout}
+	fields := hclfile.Fields{
+		"require":         g.decodeRequire,
+		"require_timeout": hclfile.PositiveDuration(&g.RequireTimeout),
+		"soak":            hclfile.Duration(&g.Soak),
+		"canary":          g.decodeCanary,
+		"on_failure": hclfile.Parsed(&g.Undo, func(text string) (bool, error) {
+			choice, err := hclfile.Choose(text, "hold", "undo")
+			return choice == "undo", err
+		}),
+	}
+	for name, decode := range fields {
+		fields[name] = func(v hclfile.Value) {
+			s.Guards = g
+			decode(v)
+		}
+	}
+	return fields
+}
+
+func (g *Guards) decodeRequire(v hclfile.Value) {
+	source, ok := v.Expression()
+	if !ok {
+		return
+	}
+	if g.Require != "" {
+		v.Errorf("a second require; join the two with &&")
+	}
+	if _, err := rules.ParseRequirement(v.Key, source); err != nil {
+		v.Fail(err)
+	}
+	g.Require, g.Template = source.Text, source.Template
+}
+
+func (g *Guards) decodeCanary(block hclfile.Value) {
+	if g.Canary != nil {
+		block.Errorf("a second canary block; keep one")
+	}
+	c := &Canary{Selector: map[string]string{}}
+	g.Canary = c
+	switch valid := block.Decode(hclfile.Fields{"selector": decodeSelector(c.Selector), "count": hclfile.Int(&c.Count), "manual": hclfile.Bool(&c.Manual)}); {
+	case valid && (len(c.Selector) > 0) == (c.Count > 0):
+		block.Errorf(`canary needs exactly one of count = 1 and selector = { "meta.ring" = "canary" }`)
+	case c.Count > maxCanaryCount:
+		block.Errorf("a canary's count cannot be over %d; choose more nodes by a selector", maxCanaryCount)
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"iter"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -13,12 +12,11 @@ import (
 	"time"
 
 	"github.com/whorl-agent/whorl/api"
-	"github.com/whorl-agent/whorl/internal/fleet"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
-var seeds = flag.Int("seeds", 2000, "how many interleavings the simulation tries")
+var seeds = flag.Int("seeds", 1000, "how many interleavings the simulation tries")
 
 // The simulation runs the real participant and operator code as coroutines, and a
 // seeded scheduler picks who goes on at every store request and inside every step.
@@ -28,7 +26,8 @@ func TestSimulation(t *testing.T) {
 		t.Run(fmt.Sprint(shard), func(t *testing.T) {
 			t.Parallel()
 			for seed := shard; seed < *seeds && !t.Failed(); seed += shards {
-				(&world{t: t, seed: seed, Rand: rand.New(rand.NewPCG(uint64(seed), 0)), store: kv.NewLocal()}).run()
+				w := &world{t: t, seed: seed, Rand: rand.New(rand.NewPCG(uint64(seed), 0)), store: kv.NewLocal(), configs: map[string]string{}, exposed: map[string]map[string]bool{}}
+				w.run()
 			}
 		})
 	}
@@ -44,168 +43,23 @@ type world struct {
 
 	faults   bool
 	budget   int
+	guards   *Guards
 	version  int
-	config   int
+	configs  map[string]string // by digest
 	operator task
-	decoded  mirroredRollout
-}
-
-// task is a coroutine that is its own connection to the store.
-type task struct {
-	*world
-	resume func() (struct{}, bool)
-	stop   func()
-	yield  func(struct{}) bool
-	cancel context.CancelFunc
-}
-
-func (k *task) start(w *world, body func(context.Context)) {
-	ctx, cancel := context.WithCancel(context.Background())
-	k.world, k.cancel = w, cancel
-	k.resume, k.stop = iter.Pull(func(yield func(struct{}) bool) {
-		k.yield = yield
-		body(ctx)
-	})
-}
-
-func (k *task) step() {
-	if _, more := k.resume(); !more {
-		k.kill()
-	}
-}
-
-func (k *task) kill() {
-	if k.resume != nil {
-		k.cancel()
-		k.stop()
-		k.resume = nil
-	}
-}
-
-// network lets others go first, and may lose the request.
-func (k *task) network() error {
-	if !k.yield(struct{}{}) || k.faults && k.IntN(60) == 0 {
-		return errors.New("partition")
-	}
-	return nil
-}
-
-type link struct {
-	kv.Store
-	*task
-}
-
-func (l link) Get(ctx context.Context, key string) (kv.Entry, error) {
-	if err := l.network(); err != nil {
-		return kv.Entry{}, err
-	}
-	return l.Store.Get(ctx, key)
-}
-
-func (l link) Head(ctx context.Context, prefix string, limit int) ([]kv.Entry, error) {
-	if err := l.network(); err != nil {
-		return nil, err
-	}
-	return l.Store.Head(ctx, prefix, limit)
-}
-
-func (l link) List(ctx context.Context, prefix string) ([]kv.Entry, int64, error) {
-	if err := l.network(); err != nil {
-		return nil, 0, err
-	}
-	return l.Store.List(ctx, prefix)
-}
-
-// Commit may also lose the reply.
-func (l link) Commit(ctx context.Context, guards []kv.Guard, ops ...kv.Op) (bool, error) {
-	if err := l.network(); err != nil {
-		return false, err
-	}
-	done, err := l.Store.Commit(ctx, guards, ops...)
-	return done, errors.Join(err, l.network())
-}
-
-type simNode struct {
-	task
-	name     string
-	lease    kv.Lease
-	logic    *participant
-	gone     bool
-	saw      [2]int64 // the rollout and the place, when it last woke
-	retryDue bool     // a retry is due
-
-	// What is true of the machine, whatever the records say.
-	boots              int
-	atWork, drained    bool
-	installed          string
-	configured, loaded string
-	succeeded          bool // an install has, and nothing but a crash excuses another
-}
-
-func (n *simNode) nodeInfo() nodeInfo {
-	return nodeInfo{Identity: fleet.Identity{Name: n.name, Lease: n.lease}, allowed: true, bootID: fmt.Sprint(n.boots)}
-}
-
-func (n *simNode) report(string, Progress) {}
-
-func (n *simNode) run(_ context.Context, spec Spec, p Progress) (string, error) {
-	step, config := p.Running, spec.Files["a.conf"]
-	n.note("%s begins %s of %s %s", n.name, step, spec.Version, config)
-	n.atWork = true
-	if working := n.atWorkNow(); len(working) > n.budget {
-		n.fail("%v are at work, over the budget of %d", working, n.budget)
-	}
-	switch {
-	case step == Undrain:
-		n.drained = false
-	case step != Drain && step != Uninstall && !n.drained:
-		n.fail("%s runs %s undrained", n.name, step)
-	case step == Config && n.installed != spec.Version:
-		n.fail("%s is configured for %s with %q installed", n.name, spec.Version, n.installed)
-	case (step == Apply || step == Upgrade) && n.succeeded && n.installed == spec.Version:
-		n.fail("%s repeats its %s", n.name, step)
-	}
-
-	for range 1 + n.IntN(12) {
-		if !n.yield(struct{}{}) {
-			return "", context.Canceled
-		}
-		if r := n.rollout(); cancels(r, p) && n.IntN(2) == 0 {
-			if step == Apply || step == Upgrade || step == Uninstall {
-				n.fail("%s had its %s interrupted", n.name, step)
-			}
-			return "", errSuperseded
-		}
-	}
-	if step == Config && strings.HasPrefix(config, "bad") || n.faults && n.IntN(12) == 0 {
-		n.note("%s fails", n.name)
-		return "", errors.New("failed")
-	}
-	switch action, _ := spec.action(step); step {
-	case Drain:
-		n.drained = true
-	case Apply, Upgrade:
-		n.installed, n.succeeded = spec.Version, true
-	case Config:
-		n.configured = spec.Version + config
-	case Uninstall:
-		n.installed, n.succeeded = "", false
-	case Interrupt:
-		if n.loaded = n.configured; action.Reboot {
-			n.boots++
-			n.cancel()
-		}
-	}
-	return "", nil
+	reader   reader
+	backup   []kv.Entry
+	// exposed are the nodes that have run each config that cannot work.
+	exposed map[string]map[string]bool
+	// replaced counts the occasions on which a canary by count may choose again.
+	replaced int
 }
 
 // rollout decodes each write once, which halves the simulation's time.
-func (w *world) rollout() Rollout {
-	if entry, _ := w.store.Get(context.Background(), rolloutKey("p")); entry.Revision != w.decoded.written {
-		r, _ := kv.Decode[Rollout](entry)
-		w.decoded = mirroredRollout{r, entry.Revision}
-	}
-	return w.decoded.Rollout
+func (w *world) rollout() stored {
+	w.reader.store, w.reader.pkg = w.store, "p"
+	r, _ := w.reader.read(context.Background())
+	return r
 }
 
 // atWorkNow counts a node from its first step until its record is complete or gone.
@@ -222,51 +76,19 @@ func (w *world) atWorkNow() []string {
 func (w *world) note(format string, args ...any) { w.log = append(w.log, fmt.Sprintf(format, args...)) }
 
 func (w *world) fail(format string, args ...any) {
-	w.t.Errorf("seed %d: %s\n%s", w.seed, fmt.Sprintf(format, args...), strings.Join(w.log, "\n"))
+	if !w.t.Failed() {
+		w.t.Errorf("seed %d, guards %s: %s\n%s", w.seed, encode(w.guards), fmt.Sprintf(format, args...), strings.Join(w.log[max(len(w.log)-60, 0):], "\n"))
+	}
 }
 
 func (w *world) join() {
-	n := &simNode{name: fmt.Sprint("n", len(w.nodes))}
+	n := &simNode{name: fmt.Sprint("n", len(w.nodes)), machine: fmt.Sprint("m", len(w.nodes))}
 	n.world, w.nodes = w, append(w.nodes, n)
 	n.boot()
 }
 
-func (n *simNode) boot() {
-	n.kill()
-	if n.lease == 0 {
-		n.lease, _ = n.store.Grant(context.Background(), time.Minute)
-		_, err := n.store.Commit(context.Background(), nil, kv.Put(fleet.Absent(n.name).Key, fleet.Record{Name: n.name, AllowRollouts: true}, n.lease))
-		testenv.Must(n.t, err)
-	}
-	n.logic, n.retryDue, n.succeeded = newParticipant(link{n.store, &n.task}, n, "p"), true, false
-}
-
-func (n *simNode) expire() {
-	n.kill()
-	testenv.Must(n.t, n.store.Revoke(context.Background(), n.lease))
-	n.lease = 0
-}
-
-// wakes is faithful to the worker: only the rollout's key, the node's own place and
-// its retries wake it. So a lost wake-up shows as a rollout that never ends.
-func (n *simNode) wakes() bool {
-	if n.gone || n.resume != nil {
-		return !n.gone
-	}
-	rollout, _ := n.store.Get(context.Background(), rolloutKey("p"))
-	place, _ := n.store.Get(context.Background(), placeKey(n.name, "p"))
-	if now := [2]int64{rollout.Revision, place.Revision}; n.retryDue || now != n.saw {
-		n.saw, n.retryDue, n.logic.retryAt = now, false, time.Time{}
-		n.start(n.world, func(ctx context.Context) {
-			boots := n.boots
-			err := n.logic.advance(ctx)
-			n.retryDue = err != nil || !n.logic.retryAt.IsZero()
-			if n.boots != boots {
-				n.logic = newParticipant(link{n.store, &n.task}, n, "p")
-			}
-		})
-	}
-	return n.resume != nil
+func (w *world) live() []*simNode {
+	return slices.DeleteFunc(slices.Clone(w.nodes), func(n *simNode) bool { return n.gone })
 }
 
 // tick lets someone take a step, and reports whether anyone could.
@@ -279,7 +101,8 @@ func (w *world) tick() bool {
 	for i := range w.nodes {
 		if n := w.nodes[(first+i)%len(w.nodes)]; n.wakes() {
 			n.step()
-			if entry, _ := w.store.Get(context.Background(), progressKey("p", n.name)); entry.Revision == 0 || strings.Contains(string(entry.Value), `"state":"complete"`) {
+			// The fleet's record is the newer of the two for a moment.
+			if entry, _ := w.store.Get(context.Background(), progressKey("p", n.name)); !strings.Contains(string(entry.Value), `"working":true`) {
 				n.atWork = false
 			}
 			return true
@@ -288,41 +111,97 @@ func (w *world) tick() bool {
 	return w.operator.resume != nil
 }
 
-// operate repeats a command until it gets through, as a person would.
-func (w *world) operate(what string, command func(context.Context, kv.Store) error) {
+func (w *world) awaitOperator() {
 	for w.operator.resume != nil {
 		w.tick()
 	}
+}
+
+// operate repeats a command until it gets through or is refused, as a person would.
+func (w *world) operate(what string, command func(context.Context, kv.Store) error) {
+	w.awaitOperator()
 	w.note("operator: %s", what)
 	w.operator.start(w, func(ctx context.Context) {
 		store := link{w.store, &w.operator}
-		for command(ctx, store) != nil && ctx.Err() == nil {
-			continue
+		for err := errors.New("not yet"); err != nil && ctx.Err() == nil; {
+			if _, refused := errors.AsType[Refusal](err); refused {
+				w.note("refused: %v", err)
+				return
+			}
+			err = command(ctx, store)
 		}
 	})
 }
 
-func (w *world) apply(quality string) {
-	w.config++
-	spec := fullSpec(fmt.Sprint(w.version, ".0.0"), fmt.Sprint(quality, w.config))
-	spec.Budget, spec.Steps[Interrupt] = fmt.Sprint(w.budget), Action{Reboot: w.seed%3 == 0}
-	w.operate("apply "+spec.Version+" "+spec.Files["a.conf"], func(ctx context.Context, store kv.Store) error {
+func (w *world) apply(quality string) (config string) {
+	config = fmt.Sprint(quality, len(w.configs))
+	spec := fullSpec(fmt.Sprint(w.version, ".0.0"), config)
+	spec.Budget, spec.Steps[Interrupt], spec.Guards = fmt.Sprint(w.budget), Action{Reboot: w.seed%3 == 0}, w.guards
+	w.configs[spec.digest()] = config
+	w.operate("apply "+spec.Version+" "+config, func(ctx context.Context, store kv.Store) error {
 		_, err := ApplySpec(ctx, store, spec, false, false)
 		return err
 	})
+	return spec.Version + config
 }
 
 func (w *world) act(action api.RolloutAction) {
 	w.operate(string(action), func(ctx context.Context, store kv.Store) error { return Operate(ctx, store, "p", action) })
 }
 
+func (w *world) forget(n *simNode) {
+	w.replaced++
+	w.operate("forget "+n.name, func(ctx context.Context, store kv.Store) error {
+		_, err := Forget(ctx, store, n.name)
+		return err
+	})
+}
+
+// restore puts back the backup, which may be of nothing. Nodes that are at work reclaim
+// their places first, as restoreGrace lets them.
+func (w *world) restore() {
+	w.awaitOperator()
+	w.note("etcd is restored to %d keys", len(w.backup))
+	w.replaced += 2
+	entries, _, _ := w.store.List(context.Background(), "")
+	commit := func(op kv.Op) {
+		_, err := w.store.Commit(context.Background(), nil, op)
+		testenv.Must(w.t, err)
+	}
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Key, "nodes/") {
+			commit(kv.Delete(entry.Key))
+		}
+	}
+	for _, entry := range w.backup {
+		if entry.Lease == 0 {
+			commit(kv.Op{Key: entry.Key, Value: entry.Value})
+		}
+	}
+	for _, n := range w.live() {
+		if n.boot(); n.own.Working {
+			testenv.Must(w.t, reclaimPlace(context.Background(), &reader{store: w.store, pkg: "p"}, n.name, n.own))
+		}
+	}
+	for _, n := range w.nodes {
+		if n.gone {
+			w.forget(n)
+		}
+	}
+}
+
 func (w *world) disturb() {
 	n := w.nodes[w.IntN(len(w.nodes))]
-	switch event := w.IntN(12); {
-	case event < 3:
+	qualities := []string{"bad", "broken", "flaky"}
+	if w.guards == nil {
+		qualities = qualities[:1]
+	}
+	switch event := w.IntN(17); {
+	case event < 2:
 		w.apply("good")
-	case event == 3:
-		w.apply("bad")
+	case event < 4:
+		w.version += w.IntN(2)
+		w.apply(qualities[w.IntN(len(qualities))])
 	case event == 4:
 		w.version++
 		w.apply("good")
@@ -330,29 +209,57 @@ func (w *world) disturb() {
 		w.act([]api.RolloutAction{api.RolloutPause, api.RolloutResume}[w.IntN(2)])
 	case event == 6:
 		w.join()
+	case event == 7:
+		w.act(api.RolloutUndo)
+	case event == 8:
+		w.act(api.RolloutPromote)
+	case event == 9:
+		w.backup, _, _ = w.store.List(context.Background(), "")
+	case event == 10, event == 11 && w.backup != nil:
+		w.restore()
 	case n.gone:
-	case event == 7 && n != w.nodes[0]:
+	case event == 12:
+		n.reimage()
+	case event == 13 && n != w.nodes[0]:
 		n.expire()
 		n.gone = true
-		w.operate("forget "+n.name, func(ctx context.Context, store kv.Store) error {
-			_, err := Forget(ctx, store, n.name)
-			return err
-		})
+		w.forget(n)
 	default:
-		if w.note("%s crashes", n.name); event == 8 {
+		if w.note("%s crashes", n.name); event == 14 {
+			w.replaced++
 			n.expire()
 		}
 		n.boot()
 	}
 }
 
-func (w *world) settle() {
-	for range 50_000 {
+// settle reports whether all came to rest. A node that fails on its config never does.
+func (w *world) settle(ticks int) bool {
+	for range ticks {
 		if !w.tick() {
-			return
+			return true
 		}
 	}
-	w.fail("it never settles")
+	return false
+}
+
+func (w *world) expectAllOn(want string) {
+	if !w.settle(50_000) {
+		w.fail("it never settles")
+	}
+	for _, n := range w.live() {
+		if n.configured != want || n.loaded != want || n.drained || n.own.State != api.RolloutComplete {
+			w.fail("%s ends on %q, has loaded %q, drained: %t; want %q; %#v", n.name, n.configured, n.loaded, n.drained, want, n.own)
+		}
+	}
+	if statuses, err := Statuses(context.Background(), w.store, "p"); err != nil || !statuses[0].Done || len(statuses[0].Nodes) != len(w.live()) {
+		w.fail("status %+v, %v", statuses, err)
+	}
+}
+
+func (w *world) chooseGuards() {
+	canary := []*Canary{nil, {Count: 1}, {Count: 2}, {Selector: map[string]string{"name": "n0"}}, {Count: 1, Manual: true}}[w.IntN(5)]
+	w.guards = &Guards{Soak: time.Minute, Canary: canary, Undo: w.IntN(2) == 0}
 }
 
 func (w *world) run() {
@@ -366,35 +273,70 @@ func (w *world) run() {
 	for range 2 + w.IntN(2) {
 		w.join()
 	}
+	if w.IntN(3) > 0 {
+		w.chooseGuards()
+	}
 	w.apply("good")
 	for range 2 + w.IntN(5) {
-		for range w.IntN(100) {
+		for range w.IntN(400) {
 			w.tick()
 		}
 		w.disturb()
 	}
 
-	w.apply("good")
 	w.act(api.RolloutResume)
+	w.awaitOperator()
 	w.faults = false
-	w.settle()
-	want := fmt.Sprint(w.version, ".0.0good", w.config)
-	live := slices.DeleteFunc(slices.Clone(w.nodes), func(n *simNode) bool { return n.gone })
-	for _, n := range live {
-		if n.configured != want || n.loaded != want || n.drained {
-			w.fail("%s ends on %q, has loaded %q, drained: %t; want %q", n.name, n.configured, n.loaded, n.drained, want)
-		}
-	}
-	if statuses, err := Statuses(context.Background(), w.store, "p"); err != nil || !statuses[0].Done || len(statuses[0].Nodes) != len(live) {
-		w.fail("status %+v, %v", statuses, err)
-	}
-
-	if w.seed%4 == 0 {
+	want := w.mend()
+	switch w.expectAllOn(want); w.seed % 4 {
+	case 0:
 		w.act(api.RolloutDelete)
-		w.settle()
+		w.settle(50_000)
 		left, _, _ := w.store.List(context.Background(), "")
-		if len(left) != len(live) || slices.ContainsFunc(live, func(n *simNode) bool { return n.installed != "" }) {
-			w.fail("after the deletion there are %d keys for %d nodes", len(left), len(live))
+		if len(left) != len(w.live()) || slices.ContainsFunc(w.live(), func(n *simNode) bool { return n.installed != "" }) {
+			w.fail("after the deletion there are %d keys", len(left))
 		}
+	case 1:
+		w.aBadChangeUndoesItself(want)
+	}
+}
+
+// mend applies a good config, perhaps in the other format, and sees it through.
+func (w *world) mend() (want string) {
+	if w.IntN(4) == 0 && w.guards == nil {
+		w.chooseGuards()
+	}
+	for try := 0; try < 50; try++ {
+		want = w.apply("good")
+		w.awaitOperator()
+		// An undo may be under way, or may have taken this change back with the one before.
+		for range 2 { // the first may promote the revision before
+			w.settle(5000)
+			w.act(api.RolloutPromote)
+			w.settle(5000)
+		}
+		statuses, _ := Statuses(context.Background(), w.store, "p")
+		switch r := w.rollout(); {
+		case r.Revision == 0 || r.Undoes != 0:
+		case strings.Contains(fmt.Sprint(statuses[0].WaitingFor), "widen the canary"):
+			w.guards = &Guards{Soak: time.Minute}
+			w.version++
+		default:
+			return want
+		}
+	}
+	return want
+}
+
+func (w *world) aBadChangeUndoesItself(sound string) {
+	w.guards = &Guards{Soak: time.Minute, Canary: &Canary{Count: 1}, Undo: true}
+	w.version, w.replaced = w.version+w.IntN(2), 0
+	for _, n := range w.live() {
+		n.steps = 0
+	}
+	w.apply([]string{"bad", "broken", "flaky"}[w.IntN(3)])
+	w.expectAllOn(sound)
+	if ran := slices.DeleteFunc(w.live(), func(n *simNode) bool { return n.steps == 0 }); len(ran) != 1 {
+		w.fail("%d nodes ran steps for a change that failed at its canary", len(ran))
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/whorl-agent/whorl/internal/glob"
 )
 
-// Step is something that a node runs. All but drain and undrain are stages too.
+// Step is something that a node runs. The first six are stages too.
 type Step string
 
 // The steps.
@@ -27,6 +27,9 @@ const (
 	Uninstall     Step = "uninstall"
 	Drain         Step = "drain"
 	Undrain       Step = "undrain"
+	// These two run no command. They wait for the node to be sound, before and after its undrain.
+	Require Step = "require"
+	Soak    Step = "soak"
 )
 
 // Spec is a package as its file gives it.
@@ -37,7 +40,57 @@ type Spec struct {
 	Budget   string            `json:"budget"` // a count, or a percentage
 	Files    map[string]string `json:"files,omitempty"`
 	Steps    map[Step]Action   `json:"steps,omitempty"`
+
+	// Guards is nil for a package that uses only what the first release has.
+	Guards *Guards `json:"guards,omitempty"`
+	// Summary is all that decisions need of the files, so that those can be stored apart.
+	Summary Summary `json:"summary,omitzero"`
 }
+
+// Guards are the settings that stop a bad change.
+type Guards struct {
+	Require string `json:"require,omitempty"`
+	// Template is set if Require is the content of a JSON string.
+	Template       bool          `json:"template,omitempty"`
+	RequireTimeout time.Duration `json:"require_timeout"`
+	Soak           time.Duration `json:"soak,omitempty"`
+	Canary         *Canary       `json:"canary,omitempty"`
+	Undo           bool          `json:"undo,omitempty"`
+}
+
+// Canary says which nodes go first. It has a Selector or a Count.
+type Canary struct {
+	Selector map[string]string `json:"selector,omitempty"`
+	Count    int               `json:"count,omitempty"`
+	Manual   bool              `json:"manual,omitempty"`
+}
+
+// Summary has two digests, each empty for no files.
+type Summary struct {
+	Files        string `json:"files,omitempty"`
+	Interrupting string `json:"interrupting,omitempty"`
+}
+
+func (s Spec) guards() Guards {
+	if s.Guards == nil {
+		return Guards{}
+	}
+	return *s.Guards
+}
+
+// summarized returns the spec with its Summary, and with or without its files.
+func (s Spec) summarized(keepFiles bool) Spec {
+	if s.Summary == (Summary{}) {
+		s.Summary = Summary{s.digestOf([]string{"*"}), s.digestOf(s.Steps[Interrupt].OnFiles)}
+	}
+	if !keepFiles {
+		s.Files = nil
+	}
+	return s
+}
+
+// digest is the same for two specs that leave a node the same: by their version and files.
+func (s Spec) digest() string { return s.Version + "/" + s.summarized(false).Summary.Files }
 
 // Action is what a step does.
 type Action struct {
@@ -54,15 +107,20 @@ type Action struct {
 // action returns apply in place of a missing upgrade. Otherwise a new version would count
 // as installed though nothing had run.
 func (s Spec) action(step Step) (Action, bool) {
-	action, found := s.Steps[step]
-	if !found && step == Upgrade {
-		action, found = s.Steps[Apply]
+	switch action, found := s.Steps[step]; {
+	case step == Require:
+		return action, s.Guards != nil
+	case step == Soak:
+		return action, s.guards().Soak > 0
+	case step == Upgrade && !found:
+		return s.action(Apply)
+	default:
+		return action, found
 	}
-	return action, found
 }
 
-func (s Spec) selects(facts map[string]string) bool {
-	for key, want := range s.Selector {
+func matches(selector, facts map[string]string) bool {
+	for key, want := range selector {
 		if value, found := facts[key]; !found || value != want {
 			return false
 		}
@@ -81,10 +139,12 @@ func (s Spec) places(nodes int) int {
 }
 
 // interruptingFiles is a digest of the files that on_files names, or "" for none.
-func (s Spec) interruptingFiles() string {
+func (s Spec) interruptingFiles() string { return s.summarized(false).Summary.Interrupting }
+
+func (s Spec) digestOf(globs []string) string {
 	var text []byte
 	for _, name := range slices.Sorted(maps.Keys(s.Files)) {
-		if glob.Any(s.Steps[Interrupt].OnFiles, name) {
+		if glob.Any(globs, name) {
 			text = fmt.Appendf(text, "%q%q", name, s.Files[name])
 		}
 	}
@@ -95,7 +155,10 @@ func (s Spec) interruptingFiles() string {
 	return hex.EncodeToString(sum[:16])
 }
 
-func (s Spec) encoded() string {
-	data, _ := json.Marshal(s) // it holds only strings and numbers
+// encoded is the same for two specs that say the same, wherever their files are.
+func (s Spec) encoded() string { return encode(s.summarized(false)) }
+
+func encode[T any](value T) string {
+	data, _ := json.Marshal(value) // these types hold only strings and numbers
 	return string(data)
 }

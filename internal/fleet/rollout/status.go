@@ -1,162 +1,144 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 
 	"github.com/whorl-agent/whorl/api"
-	"github.com/whorl-agent/whorl/internal/fleet"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
 )
 
-const unchanged = "unchanged"
-
-// participants adds to the records the members that are about to make one.
-func participants(members []fleet.Record, records map[string]Progress, spec Spec) map[string]Progress {
-	nodes := maps.Clone(records)
-	for _, member := range members {
-		if p := nodes[member.Name]; member.AllowRollouts && spec.selects(member.Facts) {
-			nodes[member.Name] = p
-		} else if !p.Started {
-			delete(nodes, member.Name)
-		}
-	}
-	return nodes
-}
-
-func planOf(before, after Rollout, members []fleet.Record, nodes map[string]Progress) api.RolloutPlan {
-	plan := api.RolloutPlan{Package: after.Spec.Name, Version: after.Spec.Version, Budget: after.Places, Nodes: []api.PlannedNode{}}
-	eventual := after
-	switch {
-	case before.Revision == 0:
-		plan.Change = "install"
-	case before.Spec.Version != after.Spec.Version:
-		plan.Change = "upgrade"
-	case after.Pending != nil:
-		plan.Change, eventual = "config", after.released()
-	case before.Spec.encoded() != after.Spec.encoded() || before.Places != after.Places || before.Pending != nil:
-		plan.Change = "settings"
-	default:
-		plan.Change = unchanged
-	}
-
-	for name, p := range nodes {
-		plan.Nodes = append(plan.Nodes, api.PlannedNode{Name: name, Steps: remainingSteps(p, eventual)})
-	}
-	for _, member := range members {
-		if _, takesPart := nodes[member.Name]; !takesPart {
-			why := map[bool]string{true: "the selector does not match", false: "it does not allow rollouts"}[member.AllowRollouts]
-			plan.Nodes = append(plan.Nodes, api.PlannedNode{Name: member.Name, Steps: []string{}, Skipped: why})
-		}
-	}
-	slices.SortFunc(plan.Nodes, func(a, b api.PlannedNode) int { return strings.Compare(a.Name, b.Name) })
-	return plan
-}
-
-// remainingSteps simulates the node's decisions, and assumes that every step succeeds.
-func remainingSteps(p Progress, r Rollout) []string {
-	r.Paused = false
-	steps := []string{}
-	for s := (decisionInput{rollout: r, progress: p, allowed: true, selected: true, hasPlace: true, retryDue: true}); ; {
-		if s.progress, _ = decide(s); s.progress.Running == "" {
-			return steps
-		}
-		steps, s.result = append(steps, string(s.progress.Running)), stepResult{run: s.progress.Runs}
-	}
-}
-
 // Statuses describes one rollout, or all of them if pkg is empty.
 func Statuses(ctx context.Context, store kv.Store, pkg string) ([]api.RolloutStatus, error) {
-	entries, _, err := store.List(ctx, rolloutKey(pkg))
+	rollouts, err := make([]stored, 1), error(nil)
+	if pkg == "" {
+		rollouts, err = readAll(ctx, store)
+	} else if rollouts[0], err = readRollout(ctx, store, pkg); err == nil && rollouts[0].Revision == 0 {
+		err = unknown(pkg)
+	}
+	statuses := make([]api.RolloutStatus, len(rollouts))
+	for i := 0; i < len(rollouts) && err == nil; i++ {
+		statuses[i], err = statusOf(ctx, store, rollouts[i])
+	}
 	if err != nil {
 		return nil, err
-	}
-	if entries = slices.DeleteFunc(entries, func(e kv.Entry) bool { return pkg != "" && lastPart(e) != pkg }); pkg != "" && len(entries) == 0 {
-		return nil, unknown(pkg)
-	}
-	members, err := fleet.Nodes(ctx, store)
-	if err != nil {
-		return nil, err
-	}
-	statuses := []api.RolloutStatus{}
-	for _, entry := range entries {
-		r, err := kv.Decode[Rollout](entry)
-		if err != nil {
-			return nil, err
-		}
-		records, _, err := readProgress(ctx, store, lastPart(entry))
-		if err != nil {
-			return nil, err
-		}
-		holders, _, err := kv.Read[[]string](ctx, store, budgetKey(lastPart(entry)))
-		if err != nil {
-			return nil, err
-		}
-		statuses = append(statuses, statusOf(r, members, records, holders))
 	}
 	return statuses, nil
 }
 
-func statusOf(r Rollout, members []fleet.Record, records map[string]Progress, holders []string) api.RolloutStatus {
-	if !r.Deleting {
-		records = participants(members, records, r.Spec)
-	}
+func statusOf(ctx context.Context, store kv.Store, r stored) (api.RolloutStatus, error) {
 	status := api.RolloutStatus{
-		Package: r.Spec.Name, Version: r.Spec.Version, Revision: r.Revision, Budget: r.Places,
+		Package: r.pkg, Version: r.Spec.Version, Revision: r.Revision, Budget: r.Places, Undoes: r.Undoes,
 		Paused: r.Paused, Deleting: r.Deleting, ConfigPending: r.Pending != nil, Nodes: []api.RolloutNode{},
 	}
-	live, allows := map[string]bool{}, map[string]bool{}
-	for _, member := range members {
-		live[member.Name], allows[member.Name] = true, member.AllowRollouts
+	s, err := readSurvey(ctx, store, r.Spec)
+	if err != nil {
+		return status, err
 	}
-	for _, name := range slices.Sorted(maps.Keys(records)) {
-		p := follow(records[name], r)
-		status.Nodes = append(status.Nodes, api.RolloutNode{
-			Name: name, Version: p.Version, Stage: string(p.Stage), State: p.State, Running: string(p.Running),
-			Live: live[name], HasPlace: slices.Contains(holders, name) && p.State != api.RolloutComplete,
+	placed, err := holders(ctx, store, r.pkg, false)
+	if err != nil {
+		return status, err
+	}
+	listed, err := readCanaries(ctx, store, r)
+	if err != nil {
+		return status, err
+	}
+	var w waits
+	for _, name := range s.participants(r.Rollout) {
+		p := s.records[name]
+		m, live := s.members[name]
+		canary := r.Undoes == 0 && (m.canary || slices.Contains(listed.Nodes, name))
+		// One that is at work outside the canary stays on the revision before.
+		outside := r.inCanary() && !canary && (!p.Working || !p.isOn(r.Rollout))
+		if !outside || !p.Working {
+			p = follow(p, r.Rollout)
+		}
+		_, hasPlace := slices.BinarySearch(placed, name)
+		node := api.RolloutNode{
+			Name: name, Version: p.Version, Revision: p.Revision, Stage: p.shownStage(r.specOf(p)), State: p.State, Running: string(p.Running),
+			Live: live, HasPlace: hasPlace && p.State != api.RolloutComplete, Canary: canary,
 			FailedStep: string(p.Failure.Step), Failures: p.Failure.Count, Error: p.Failure.Error,
-		})
+		}
+		status.Nodes = append(status.Nodes, node)
+		w.add(r.Rollout, node, p, m, outside)
 	}
-	status.WaitingFor = waitingFor(status, allows)
+	status.Canary, status.TooOld = canaryState(r.Rollout), s.tooOld(r.Rollout)
+	status.WaitingFor = w.reasons(r.Rollout, status)
 	status.Done = len(status.WaitingFor) == 0
-	return status
+	return status, nil
 }
 
-func waitingFor(s api.RolloutStatus, allows map[string]bool) []string {
-	var away, disallowing, failing, working, queued []string
-	for _, n := range s.Nodes {
-		switch {
-		case n.State == api.RolloutComplete:
-		case !n.Live:
-			away = append(away, n.Name)
-		case !allows[n.Name] && n.HasPlace:
-			disallowing = append(disallowing, n.Name)
-		case n.State == api.RolloutErroring:
-			failing = append(failing, n.Name)
-		case n.HasPlace:
-			working = append(working, n.Name)
-		default:
-			queued = append(queued, n.Name)
-		}
+func canaryState(r Rollout) api.CanaryState {
+	switch {
+	case r.Spec.guards().Canary == nil || r.Undoes != 0 || r.Deleting:
+		return ""
+	case !r.inCanary():
+		return api.CanaryPassed
+	case r.CanaryPassed:
+		return api.CanaryAwaitsPromotion
 	}
+	return api.CanaryRunning
+}
+
+// waits sorts the nodes that are not done by why.
+type waits struct {
+	ahead, away, disallowing, failing, inTheWay, unfit, working, queued, outside []string
+	canaries                                                                     int
+}
+
+func (w *waits) add(r Rollout, n api.RolloutNode, p Progress, m member, outside bool) {
+	if n.Canary && (n.Live || p.Working || n.State == api.RolloutComplete) {
+		w.canaries++
+	}
+	list := &w.queued
+	switch {
+	case p.isAhead(r):
+		list = &w.ahead
+	case n.State == api.RolloutComplete && p.isOn(r):
+		return
+	case !n.Live:
+		list = &w.away
+	case !m.allows && n.HasPlace:
+		list = &w.disallowing
+	case outside && p.Working && (n.State == api.RolloutErroring || r.Base == nil):
+		list = &w.inTheWay
+	case n.State == api.RolloutErroring:
+		list = &w.failing
+	case p.Working && p.Running == "" && p.next() == Undrain && !r.Paused:
+		list = &w.unfit
+	case n.HasPlace:
+		list = &w.working
+	case outside:
+		list = &w.outside
+	}
+	*list = append(*list, n.Name)
+}
+
+func (w *waits) reasons(r Rollout, s api.RolloutStatus) []string {
 	reasons := []string{}
 	add := func(nodes []string, format string) {
-		const named = 3
-		if len(nodes) > named {
-			nodes = append(nodes[:named:named], fmt.Sprintf("and %d more", len(nodes)-named))
-		}
 		if len(nodes) > 0 {
-			reasons = append(reasons, fmt.Sprintf(format, strings.Join(nodes, ", ")))
+			reasons = append(reasons, fmt.Sprintf(format, nameSome(nodes, namedInStatus)))
 		}
 	}
-	add(away, `%s to come back to the fleet, or "whorl fleet forget"`)
-	add(disallowing, "%s to allow rollouts again, having begun")
-	add(failing, `a failing step on %s; see "whorl rollout output"`)
-	add(working, "%s to finish")
-	add(queued, fmt.Sprintf("a place in the budget of %d for %%s", s.Budget))
+	add(w.ahead, "the revision that %s has, which etcd has lost; apply that again, or this one with -force")
+	add(w.away, `%s to come back to the fleet, or "whorl fleet forget"`)
+	add(w.disallowing, "%s to allow rollouts again, having begun")
+	add(w.failing, `a failing step on %s; see "whorl rollout output"`)
+	add(w.inTheWay, "%s, stuck on an earlier revision outside the canary and holding a place; raise the budget, or widen the canary")
+	add(w.unfit, `the failing conditions on %s, before its undrain; see "whorl explain" there`)
+	add(w.working, "%s to finish")
+	add(w.queued, fmt.Sprintf("a place in the budget of %d for %%s", s.Budget))
+	switch {
+	case s.Canary == api.CanaryAwaitsPromotion:
+		add(w.outside, fmt.Sprintf(`"whorl rollout promote %s", since the canary is complete, before %%s`, s.Package))
+	case s.Canary == api.CanaryRunning && w.canaries == 0 && r.canaryCount() == 0:
+		reasons = append(reasons, "a canary: its selector matches no live node that takes part")
+	default:
+		add(w.outside, "the canary, before %s")
+	}
 	if s.ConfigPending {
 		reasons = append(reasons, "the gate, which releases the new config once every node is complete, a node fails on the present config, or the rollout is paused and idle")
 	}
@@ -171,17 +153,19 @@ func waitingFor(s api.RolloutStatus, allows map[string]bool) []string {
 
 // Failures returns each failing step with the end of its output, in node order.
 func Failures(ctx context.Context, store kv.Store, pkg string) ([]api.StepOutput, error) {
-	if entry, err := store.Get(ctx, rolloutKey(pkg)); err != nil {
+	r, err := readRollout(ctx, store, pkg)
+	if err != nil {
 		return nil, err
-	} else if entry.Revision == 0 {
+	} else if r.Revision == 0 {
 		return nil, unknown(pkg)
 	}
-	records, _, err := readProgress(ctx, store, pkg)
 	outputs := []api.StepOutput{}
-	for _, name := range slices.Sorted(maps.Keys(records)) {
-		if f := records[name].Failure; f.Step != "" {
-			outputs = append(outputs, api.StepOutput{Node: name, Step: string(f.Step), Error: f.Error, Output: f.Output})
+	_, err = eachProgress(ctx, store, pkg, r.format(), func(node string, p Progress) bool {
+		if f := p.Failure; f.Step != "" {
+			outputs = append(outputs, api.StepOutput{Node: node, Step: string(f.Step), Error: f.Error, Output: f.Output})
 		}
-	}
+		return true
+	})
+	slices.SortFunc(outputs, func(a, b api.StepOutput) int { return cmp.Compare(a.Node, b.Node) })
 	return outputs, err
 }

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -17,12 +16,11 @@ import (
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/fingerprint"
-	"github.com/whorl-agent/whorl/internal/catalog"
 	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/fleet"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
 	"github.com/whorl-agent/whorl/internal/reconcile"
+	"github.com/whorl-agent/whorl/internal/retry"
 	"github.com/whorl-agent/whorl/internal/setting"
 )
 
@@ -31,22 +29,28 @@ const (
 	resync = 5 * time.Minute
 	// forever is the loop's timeout, since each step has its own.
 	forever = 100 * 365 * 24 * time.Hour
+	// mirrorWait is how long a read waits for the watch to bring a rollout, before it asks for it too.
+	mirrorWait = time.Second
+	// leaveWait keeps a stop quick while etcd does not answer.
+	leaveWait = 300 * time.Millisecond
 )
-
-var errSuperseded = errors.New("a config update superseded it")
 
 // Fleet is what a worker needs of a [fleet.Member].
 type Fleet interface {
 	KV() kv.Store
 	Identity() (fleet.Identity, <-chan struct{})
+	Status() client.PublisherStatus
 }
 
 // Worker takes this node through the fleet's packages, one step at a time.
 type Worker struct {
-	log      hclog.Logger
-	store    *client.Store
-	fleet    Fleet
-	daemons  Daemons
+	log   hclog.Logger
+	store *client.Store
+	fleet Fleet
+	agent Agent
+	own   *ownRecords
+	// alone is set in a fleet of one, whose records are the machine's own.
+	alone    bool
 	changed  func()
 	step     *stepRecord
 	guard    files.Guard // of the packages' directories
@@ -57,22 +61,20 @@ type Worker struct {
 	// Only the loop uses these.
 	participants map[string]*participant
 	applied      inputs
+	reviewed     time.Time
 	retry        *time.Timer
 
 	mu       sync.Mutex
 	stop     context.CancelFunc
 	config   *setting.All
-	rollouts map[string]mirroredRollout // nil until they are first read
+	rollouts map[string]stored // nil until they are first read
 	places   map[string]int64
 	lost     error
+	losses   int                 // of the watches; etcd may have been restored since any
+	notes    map[string]string   // where the fleet's record was not the machine's, by package
 	records  map[string]Progress // nil until they are first read
 	running  func()              // cancels the step in flight if it is superseded
 	notifier reconcile.Notifier
-}
-
-type mirroredRollout struct {
-	Rollout
-	written int64
 }
 
 // inputs are what can give this node something new to do.
@@ -80,30 +82,34 @@ type inputs struct {
 	identity fleet.Identity
 	allowed  bool
 	known    bool
+	losses   int
 	packages map[string]packageInputs
 }
 
 type packageInputs struct {
-	rollout, place int64
-	selected       bool
+	rollout, place   int64
+	selected, canary bool
+	unjudged, unfit  bool
 }
 
 // OpenWorker reads the state, and does nothing more until Configure. changed is called
 // when its facts may have changed.
-func OpenWorker(stateDir string, store *client.Store, fleet Fleet, daemons Daemons, log hclog.Logger, changed func()) (*Worker, error) {
-	w := &Worker{log: log.Named("rollout"), store: store, fleet: fleet, daemons: daemons, changed: changed, stepLock: make(chan struct{}, 1), participants: map[string]*participant{}}
+func OpenWorker(stateDir string, store *client.Store, fleet Fleet, agent Agent, log hclog.Logger, changed func()) (*Worker, error) {
+	w := &Worker{log: log.Named("rollout"), store: store, fleet: fleet, agent: agent, notes: map[string]string{}, changed: changed, stepLock: make(chan struct{}, 1), participants: map[string]*participant{}}
 	w.loop = &reconcile.Loop[inputs]{Want: w.inputs, Same: inputs.equal, Apply: w.applyAll, Resync: resync, Timeout: forever, Log: w.log, Changed: changed}
 	// An earlier release left this directory open to everyone.
 	if err := os.Chmod(packagesDir(stateDir), privateDirMode); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		w.log.Warn("cannot make the packages' files private", "error", err)
 	}
-	var err error
-	w.step, err = loadStepRecord(stateDir, w.log)
-	return w, err
+	_, w.alone = fleet.KV().(*kv.Local)
+	var stepErr, ownErr error
+	w.step, stepErr = loadStepRecord(stateDir, w.log)
+	w.own, ownErr = loadOwnRecords(stateDir, store.Node().Attributes, w.log)
+	return w, errors.Join(stepErr, ownErr)
 }
 
 func (a inputs) equal(b inputs) bool {
-	return a.identity == b.identity && a.allowed == b.allowed && a.known == b.known && maps.Equal(a.packages, b.packages)
+	return a.identity == b.identity && a.allowed == b.allowed && a.known == b.known && a.losses == b.losses && maps.Equal(a.packages, b.packages)
 }
 
 // Configure applies a config, and does not wait. A node that does not allow
@@ -118,6 +124,7 @@ func (w *Worker) Configure(cfg *setting.All) {
 		w.stop = stop
 		w.workers.Go(func() { w.mirror(ctx, rolloutsPrefix, w.onRollouts) })
 		w.workers.Go(func() { w.observe(ctx) })
+		w.workers.Go(func() { w.keepPlaces(ctx) })
 		w.workers.Go(func() {
 			w.step.endLeftover(ctx)
 			w.loop.Run(ctx)
@@ -125,10 +132,11 @@ func (w *Worker) Configure(cfg *setting.All) {
 	}
 }
 
-// SaveAgain is for when the record of the step in flight has been removed.
-func (w *Worker) SaveAgain() error { return w.step.saveAgain() }
+// SaveAgain is for when its files in state_dir have been removed.
+func (w *Worker) SaveAgain() error { return errors.Join(w.step.saveAgain(), w.own.saveAgain()) }
 
-// Close kills the step in flight. The next agent runs it again.
+// Close kills the step in flight. The next agent runs it again. A node that is only waiting
+// leaves the queue, or it would be given a place that it cannot use.
 func (w *Worker) Close() {
 	if w.stop != nil {
 		w.stop()
@@ -136,6 +144,13 @@ func (w *Worker) Close() {
 	}
 	if w.retry != nil {
 		w.retry.Stop()
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), leaveWait)
+	defer cancel()
+	for name, n := range w.participants {
+		if n.rollouts.mirrored = nil; w.records[name].State == api.RolloutWaiting && !w.alone {
+			_ = n.leave(ctx, w.applied.identity.Name) // the others free its place once its lease has expired
+		}
 	}
 }
 
@@ -150,22 +165,81 @@ func (w *Worker) mirror(ctx context.Context, prefix string, update func([]kv.Ent
 	}
 	kv.Mirror(ctx, w.fleet.KV(), prefix,
 		func(entries []kv.Entry) { note(func() error { return update(entries) }) },
-		func(err error) { note(func() error { return err }) })
+		func(err error) {
+			note(func() error {
+				w.losses++
+				return err
+			})
+		})
 }
 
 // onRollouts keeps a record that it cannot read, so that the pass reports why.
 func (w *Worker) onRollouts(entries []kv.Entry) error {
-	w.rollouts = map[string]mirroredRollout{}
+	last := w.rollouts
+	w.rollouts = map[string]stored{}
 	for _, entry := range entries {
-		if name := lastPart(entry); validName(name) {
-			r, _ := kv.Decode[Rollout](entry)
-			w.rollouts[name] = mirroredRollout{r, entry.Revision}
+		name := lastPart(entry)
+		if r := last[name]; w.lost == nil && r.entry.Key == entry.Key && r.entry.Revision == entry.Revision {
+			w.rollouts[name] = r
+		} else if validName(name) {
+			r, err := decodeRollout(entry)
+			if err != nil {
+				r.Rollout = Rollout{}
+			}
+			if r.Applied > last[name].Applied && last[name].Revision != 0 {
+				delete(w.notes, name)
+			}
+			w.rollouts[name] = r
 		}
 	}
 	if w.running != nil {
 		w.running()
 	}
 	return nil
+}
+
+// mirrored returns a write of a rollout from the watch, so that its files cross the network once.
+func (w *Worker) mirrored(ctx context.Context, entry kv.Entry) (stored, bool) {
+	for late := time.After(mirrorWait); ; {
+		w.mu.Lock()
+		r, lost, moved := w.rollouts[lastPart(entry)], w.lost, w.notifier.Wait()
+		w.mu.Unlock()
+		if lost != nil || r.entry.Revision >= entry.Revision {
+			return r, lost == nil && r.Revision != 0 && r.entry.Revision == entry.Revision
+		}
+		select {
+		case <-moved:
+		case <-late:
+			return r, false
+		case <-ctx.Done():
+			return r, false
+		}
+	}
+}
+
+// keepPlaces reclaims the places that etcd has lost, also while a long step holds up the loop.
+func (w *Worker) keepPlaces(ctx context.Context) {
+	backoff := retry.Backoff{First: 200 * time.Millisecond, Max: 5 * time.Second}
+	for ctx.Err() == nil && !w.alone {
+		w.mu.Lock()
+		places, moved := w.places, w.notifier.Wait()
+		w.mu.Unlock()
+		identity, _ := w.fleet.Identity()
+		var err error
+		for pkg, p := range w.own.of(identity.Name) {
+			if p.Working && places != nil && places[pkg] == 0 && identity.Lease != 0 {
+				err = errors.Join(err, reclaimPlace(ctx, &reader{store: w.fleet.KV(), pkg: pkg, mirrored: w.mirrored}, identity.Name, p))
+			}
+		}
+		if err != nil {
+			retry.Sleep(ctx, backoff.Next())
+			continue
+		}
+		select {
+		case <-moved:
+		case <-ctx.Done():
+		}
+	}
 }
 
 func (w *Worker) onPlaces(entries []kv.Entry) error {
@@ -182,6 +256,7 @@ func (w *Worker) observe(ctx context.Context) {
 	defer func() { stopMirror() }()
 	for ctx.Err() == nil {
 		_, facts := w.store.Watch()
+		_, conditions := w.agent.Conditions()
 		identity, joined := w.fleet.Identity()
 		if identity.Name != "" && identity.Name != name {
 			stopMirror()
@@ -194,6 +269,7 @@ func (w *Worker) observe(ctx context.Context) {
 		w.mu.Unlock()
 		select {
 		case <-facts:
+		case <-conditions:
 		case <-joined:
 		case <-ctx.Done():
 		}
@@ -202,16 +278,28 @@ func (w *Worker) observe(ctx context.Context) {
 
 func (w *Worker) inputs() (inputs, <-chan struct{}) {
 	w.mu.Lock()
-	defer w.mu.Unlock()
+	rollouts, places, records, moved := w.rollouts, w.places, maps.Clone(w.records), w.notifier.Wait()
 	identity, _ := w.fleet.Identity()
-	in := inputs{identity, w.config.Fleet.AllowRollouts, w.rollouts != nil && identity.Lease != 0, map[string]packageInputs{}}
-	if len(w.rollouts) > 0 {
-		facts := catalog.MachineFacts(w.store.Node())
-		for name, r := range w.rollouts {
-			in.packages[name] = packageInputs{r.written, w.places[name], r.Spec.selects(facts)}
+	in := inputs{identity, w.config.Fleet.AllowRollouts, rollouts != nil && w.lost == nil && identity.Lease != 0, w.losses, map[string]packageInputs{}}
+	w.mu.Unlock()
+	for name, p := range w.own.of(identity.Name) {
+		if !p.isRemoved() {
+			in.packages[name] = packageInputs{}
 		}
 	}
-	return in, w.notifier.Wait()
+	if len(rollouts) == 0 {
+		return in, moved
+	}
+	node := w.store.Node()
+	conditions, _ := w.agent.Conditions()
+	facts := evidence(node)
+	_, unjudged, unfit := judgeConditions(conditions, node.Attributes)
+	for name, r := range rollouts {
+		busy := records[name].State != api.RolloutComplete
+		in.packages[name] = packageInputs{r.entry.Revision, places[name], matches(r.Spec.Selector, facts),
+			r.inCanary() && canaries{}.include(r.Rollout, "", facts), busy && unjudged, busy && unfit}
+	}
+	return in, moved
 }
 
 func (w *Worker) applyAll(ctx context.Context, in inputs) error {
@@ -228,22 +316,29 @@ func (w *Worker) applyAll(ctx context.Context, in inputs) error {
 		return cmp.Or(rank[records[a].Working]-rank[records[b].Working], cmp.Compare(a, b))
 	})
 
-	periodic := in.equal(w.applied)
-	w.applied = in
+	// A pass that nothing but time has asked for looks for work that another node left undone.
+	periodic := in.losses != w.applied.losses || in.equal(w.applied) && time.Since(w.reviewed) > resync/2
+	if w.applied = in; periodic {
+		w.reviewed = time.Now()
+	}
 	maps.DeleteFunc(w.participants, func(name string, _ *participant) bool { return !slices.Contains(names, name) })
 	var failures []error
 	var retries []time.Time
 	for _, name := range names {
 		if w.participants[name] == nil {
 			w.participants[name] = newParticipant(w.fleet.KV(), w, name)
+			w.participants[name].rollouts.mirrored = w.mirrored
 		}
 		n := w.participants[name]
-		n.coordinated = n.coordinated && !periodic
+		if periodic {
+			n.owe(routine)
+			n.watching = true
+		}
 		if err := n.advance(ctx); err != nil {
 			failures = append(failures, fmt.Errorf("package %s: %w", name, err))
 		}
-		if n.backingOff {
-			retries = append(retries, n.retryAt)
+		if !n.wakeAt.IsZero() {
+			retries = append(retries, n.wakeAt)
 		}
 	}
 	if w.retry != nil {
@@ -267,61 +362,18 @@ func (w *Worker) loadRecords(ctx context.Context, in inputs) (map[string]Progres
 			if err != nil {
 				return nil, err
 			}
-			records[name], _ = kv.Decode[Progress](entry) // its participant reports a bad one
+			stored, _ := kv.Decode[Progress](entry) // its participant reports a bad one
+			own, machine, vouched, err := w.recall(in.identity.Name, name)
+			if err != nil {
+				return nil, err
+			}
+			records[name], _ = truer(stored, own, machine, vouched)
 		}
 	}
-	maps.DeleteFunc(records, func(name string, _ Progress) bool { return in.packages[name].rollout == 0 })
+	maps.DeleteFunc(records, func(name string, _ Progress) bool { _, known := in.packages[name]; return !known })
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.records = maps.Clone(records)
 	w.notifier.Broadcast()
 	return records, nil
-}
-
-func (w *Worker) report(pkg string, p Progress) {
-	w.mu.Lock()
-	last := w.records[pkg]
-	w.records[pkg] = p
-	w.mu.Unlock()
-	if p.State == api.RolloutComplete && last.State != p.State {
-		w.log.Info("complete", "package", pkg, "version", p.Version, "revision", p.Revision)
-	}
-	if p == (Progress{}) && last.Started { // the steps' output is kept
-		dir := w.packageDir(pkg)
-		_ = w.guard.Do(context.Background(), dir, func() error { return os.RemoveAll(filepath.Join(dir, "files")) })
-	}
-	w.changed()
-}
-
-// Fingerprint gives package.<name>.version, .stage and .state.
-func (w *Worker) Fingerprint(ctx context.Context) (fingerprint.Result, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for w.records == nil {
-		if w.lost != nil {
-			return fingerprint.Result{}, w.lost
-		}
-		moved := w.notifier.Wait()
-		w.mu.Unlock()
-		select {
-		case <-moved:
-		case <-ctx.Done():
-		}
-		if w.mu.Lock(); ctx.Err() != nil {
-			return fingerprint.Result{}, ctx.Err()
-		}
-	}
-	result := fingerprint.Result{Facts: map[string]string{}}
-	for _, name := range slices.Sorted(maps.Keys(w.records)) {
-		if p, prefix := w.records[name], "package."+name+"."; p.Stage != "" {
-			result.Facts[prefix+"version"], result.Facts[prefix+"stage"], result.Facts[prefix+"state"] = p.Version, string(p.Stage), string(p.State)
-			if p.Failure.Step != "" {
-				result.Warnings = append(result.Warnings, fmt.Sprintf("package %s: %s failed: %s", name, p.Failure.Step, p.Failure.Error))
-			}
-		}
-	}
-	if err := w.loop.Status().Err; err != nil {
-		result.Warnings = append(result.Warnings, err.Error())
-	}
-	return result, nil
 }

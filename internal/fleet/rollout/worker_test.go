@@ -16,6 +16,7 @@ import (
 	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/internal/fleet"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
+	"github.com/whorl-agent/whorl/internal/rules"
 	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
@@ -44,7 +45,7 @@ func startNode(t *testing.T, store kv.Store, name string, restart func(context.C
 }
 
 func (n *testNode) allow(t *testing.T, allowed bool) {
-	record := fleet.Record{Name: n.identity.Name, AllowRollouts: allowed}
+	record := fleet.Record{Name: n.identity.Name, AllowRollouts: allowed, RolloutFormat: fleet.RolloutFormat}
 	_, err := n.kv.Commit(t.Context(), nil, kv.Put(fleet.Absent(record.Name).Key, record, n.identity.Lease))
 	testenv.Must(t, err)
 	cfg := n.cfg
@@ -54,6 +55,10 @@ func (n *testNode) allow(t *testing.T, allowed bool) {
 
 func (n *testNode) KV() kv.Store                                { return n.kv }
 func (n *testNode) Identity() (fleet.Identity, <-chan struct{}) { return n.identity, nil }
+
+func (*testNode) Status() client.PublisherStatus                { return client.PublisherStatus{} }
+func (*testNode) Reread(context.Context) error                  { return nil }
+func (*testNode) Conditions() ([]rules.Status, <-chan struct{}) { return nil, nil }
 
 func (n *testNode) Restart(ctx context.Context, daemon string, _ func(string)) error {
 	return n.restart(ctx, daemon)
@@ -144,7 +149,7 @@ func TestStatusNamesAHolderThatNoLongerAllowsRollouts(t *testing.T) {
 
 func TestUndrainCannotBeDroppedWhileANodeIsDrained(t *testing.T) {
 	store := kv.NewLocal()
-	_, err := store.Commit(t.Context(), nil, kv.Put(rolloutKey("p"), gated(), 0), kv.Put(progressKey("p", "n"), at(Config, api.RolloutErroring), 0))
+	_, err := store.Commit(t.Context(), nil, kv.Put(plainFormat.rolloutKey("p"), gated(), 0), kv.Put(progressKey("p", "n"), at(Config, api.RolloutErroring), 0))
 	testenv.Must(t, err)
 	plain := specWith("1.0.0", "corrected", Config)
 	if _, err := ApplySpec(t.Context(), store, plain, false, false); err == nil || !strings.Contains(err.Error(), "n would stay drained") {

@@ -1,0 +1,33 @@
+package rules
+
+import (
+	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/internal/hclfile"
+)
+
+// ParseRequirement parses a setting that must be true or false.
+func ParseRequirement(name string, source hclfile.Expression) (*Expression, error) {
+	e, err := Parse(source)
+	if err != nil {
+		return nil, err
+	}
+	return e, e.checkConstant(name, true)
+}
+
+// Check judges a snapshot as a condition's require does. The reason is empty while it is [Passing].
+func (e *Expression) Check(node *client.Node) (state State, reason string) {
+	switch v := (&definition{require: e}).verdict(newView(node, nil)); {
+	case v.met:
+		return Passing, ""
+	case v.doubt.exists():
+		return Unknown, v.reason
+	default:
+		return Failing, v.reason
+	}
+}
+
+// InDoubt returns what tells whether a snapshot's fact is only remembered.
+func InDoubt(node *client.Node) func(key, value string) bool {
+	v := newView(node, nil)
+	return func(key, _ string) bool { return v.read(key).doubt.exists() }
+}
