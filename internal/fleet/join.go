@@ -25,7 +25,7 @@ func (m *Member) apply(ctx context.Context, want Record) error {
 		if entry.Revision != 0 && !m.leases.owns(entry.Lease) {
 			m.dropIdentity(m.leases.Lease)
 			if err == nil {
-				err = nameTaken(holder)
+				err = nameTakenError{nameTaken(holder)}
 			}
 		}
 		if err != nil {
@@ -82,6 +82,16 @@ func (m *Member) liveLease(ctx context.Context, name string, entry kv.Entry) (kv
 	return lease, err
 }
 
+type nameTakenError struct{ error }
+
+// NameTaken returns the error of the last try to join, if it was that another machine holds the name.
+func (m *Member) NameTaken() error {
+	if taken, is := errors.AsType[nameTakenError](m.loop.Status().Err); is {
+		return taken
+	}
+	return nil
+}
+
 func nameTaken(holder Record) error {
 	where := strings.TrimSpace(holder.Facts["unique.hostname"] + " " + holder.Facts["unique.network.ip-address"])
 	if where != "" {
@@ -104,6 +114,9 @@ func (m *Member) keepLease(ctx context.Context, ttl time.Duration) {
 			cancel()
 		}
 		expired := errors.Is(err, kv.ErrLeaseExpired)
+		if err == nil || expired {
+			m.noteAnswer()
+		}
 		if expired {
 			m.log.Warn("the lease expired; joining the fleet again")
 			m.dropIdentity(identity.Lease)

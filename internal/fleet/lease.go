@@ -3,6 +3,7 @@ package fleet
 import (
 	"cmp"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -22,9 +23,14 @@ type savedLease struct {
 	TTL   time.Duration `json:"ttl"`
 	// Former still holds the record, until a change of lease_ttl has moved it.
 	Former kv.Lease `json:"former,omitempty"`
+	// Earlier are the leases before this one, newest first. A restore of etcd may bring one back.
+	Earlier []kv.Lease `json:"earlier,omitempty"`
 	// Machine tells a copy of a running machine, whose lease is live, from its original.
 	Machine string `json:"machine"`
 }
+
+// maxEarlier bounds the file. A record on a lease that is older still has to expire.
+const maxEarlier = 16
 
 // leaseStore keeps the newest lease. A fleet of one needs no file for it.
 type leaseStore struct {
@@ -52,7 +58,7 @@ func loadLeaseStore(cfg *setting.All, log hclog.Logger) (*leaseStore, error) {
 }
 
 func (c *leaseStore) owns(lease kv.Lease) bool {
-	return lease != 0 && (lease == c.Lease || lease == c.Former)
+	return lease != 0 && (lease == c.Lease || lease == c.Former || slices.Contains(c.Earlier, lease))
 }
 
 // usable returns 0 for a lease of another length than the config asks for.
@@ -65,7 +71,11 @@ func (c *leaseStore) usable() kv.Lease {
 
 // save comes before the lease's first use, so that after a crash the next run still knows the name as its own.
 func (c *leaseStore) save(name string, lease, former kv.Lease) {
-	c.savedLease = savedLease{Name: name, Lease: lease, TTL: c.ttl, Former: former, Machine: c.machine}
+	earlier := c.Earlier
+	if c.Lease != 0 {
+		earlier = append([]kv.Lease{c.Lease}, earlier[:min(len(earlier), maxEarlier-1)]...)
+	}
+	c.savedLease = savedLease{Name: name, Lease: lease, TTL: c.ttl, Former: former, Earlier: earlier, Machine: c.machine}
 	c.write()
 }
 

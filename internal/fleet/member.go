@@ -5,7 +5,7 @@
 //   - A name has one holder, who keeps it for as long as its lease lives.
 //   - A restart within the lease keeps the lease and the record, and writes nothing
 //     unless a fact differs.
-//   - An idle member writes nothing but lease renewals, and watches nothing.
+//   - An idle member writes nothing but lease renewals, and is sent no events.
 //   - An outage of etcd delays nothing else, and does not change the node's identity.
 package fleet
 
@@ -28,7 +28,8 @@ import (
 const (
 	// minWriteInterval limits how often a flapping fact is written, since etcd keeps every revision.
 	minWriteInterval = 5 * time.Second
-	// resync only has to restore a record that was deleted by hand. A lease renewal detects any other loss.
+	// resync only has to restore a record that was deleted by hand. A lease renewal or a
+	// new connection detects any other loss.
 	resync = 5 * time.Minute
 )
 
@@ -56,6 +57,7 @@ type Member struct {
 	allowRollouts bool
 	identity      Identity
 	changed       chan struct{}
+	contact       contact
 }
 
 // Open starts joining, and does not wait for the network. The caller holds the lock
@@ -82,10 +84,12 @@ func open(cfg *setting.All, facts *client.Store, store kv.Store, log hclog.Logge
 		facts: facts, kv: store, local: len(cfg.Fleet.Endpoints) == 0, leases: leases, log: log, stop: stop,
 		name: cfg.Name, allowRollouts: cfg.Fleet.AllowRollouts, changed: make(chan struct{}),
 	}
-	m.loop = &reconcile.Loop[Record]{Want: m.want, Same: sameRecord, Apply: m.apply, Log: log}
+	m.loop = &reconcile.Loop[Record]{Want: m.want, Same: sameRecord, Apply: m.apply, Log: log, Changed: m.reportFailure}
 	if !m.local {
 		m.loop.Damp, m.loop.Resync = minWriteInterval, resync
+		m.contact = contact{maxSilence: leases.ttl / 2, lastAnswer: time.Now()}
 		m.running.Go(func() { m.keepLease(ctx, leases.ttl) })
+		m.running.Go(func() { m.checkAfterReconnect(ctx) })
 	}
 	m.running.Go(func() { m.loop.Run(ctx) })
 	return m, nil
@@ -124,7 +128,7 @@ func (m *Member) SaveAgain() error {
 func (m *Member) KV() kv.Store { return m.kv }
 
 // Identity is zero while this node is known not to hold its name. The channel closes
-// when it changes.
+// when it changes, and when a try to join fails, so that [Member.Status] says why.
 func (m *Member) Identity() (Identity, <-chan struct{}) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -169,6 +173,17 @@ func (m *Member) dropIdentity(lease kv.Lease) {
 	defer m.mu.Unlock()
 	if m.identity.Lease == lease {
 		m.replaceIdentity(Identity{})
+	}
+}
+
+// reportFailure wakes whoever waits for an identity that is not coming.
+func (m *Member) reportFailure() {
+	failed := m.loop.Status().Err != nil
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if failed && m.identity == (Identity{}) {
+		close(m.changed)
+		m.changed = make(chan struct{})
 	}
 }
 

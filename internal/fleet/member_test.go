@@ -277,3 +277,37 @@ func TestFleetOfOneWritesNoFile(t *testing.T) {
 		}
 	})
 }
+
+func TestARefusedNameWakesWhoeverWaitsForIt(t *testing.T) {
+	scenario(t, func(t *testing.T, a *machine) {
+		b := newMachine(t, a.store, "uuid-2")
+		a.store.away.Store(true)
+		_, changed := b.start().Identity()
+		a.store.away.Store(false)
+		select {
+		case <-changed:
+		case <-time.After(time.Second):
+			t.Error("nobody was woken")
+		}
+		b.expect("", "held by another machine")
+	})
+}
+
+func TestLastOutage(t *testing.T) {
+	scenario(t, func(t *testing.T, a *machine) {
+		time.Sleep(time.Hour + time.Second)
+		if last := a.LastOutage(); !last.IsZero() {
+			t.Errorf("an outage at %s", last)
+		}
+		a.store.away.Store(true)
+		time.Sleep(a.cfg.Fleet.LeaseTTL * 2 / 3)
+		if ago := time.Since(a.LastOutage()); ago != 0 {
+			t.Errorf("an outage that goes on was %s ago", ago)
+		}
+		a.store.away.Store(false)
+		time.Sleep(time.Minute)
+		if ago := time.Since(a.LastOutage()); ago < 50*time.Second || ago > time.Minute {
+			t.Errorf("an outage that ended a minute ago was %s ago", ago)
+		}
+	})
+}

@@ -5,6 +5,7 @@
 //
 //   - A slot belongs to a node's name, and a live node is never evicted.
 //   - While the fleet, the clique or the address is unknown, the last peers are kept.
+//   - After an outage, a peer that is missing has time to join again before it is dropped.
 //   - The daemon is signalled only when it is ready, never twice within
 //     signalSpacing, and always after the last change that it needs to know of.
 //   - It is restarted only for what it reads once: the nodes file and its own slot.
@@ -49,6 +50,8 @@ type Daemons interface {
 type Fleet interface {
 	KV() kv.Store
 	Identity() (fleet.Identity, <-chan struct{})
+	NameTaken() error
+	LastOutage() time.Time
 }
 
 // layout is the address in each slot.
@@ -96,6 +99,9 @@ type Controller struct {
 	writing  bool // a write has begun, and has not returned
 	resuming bool // until they are, the last run's facts stand
 	notifier reconcile.Notifier
+
+	rejoinTime time.Duration
+	lastGap    time.Time // when the group was last found to have had changes that this node missed
 }
 
 // New does no I/O. changed is called when the controller's facts may have changed.
@@ -117,7 +123,7 @@ func (c *Controller) Open(stateDir string, fleet Fleet) error {
 func (c *Controller) Configure(cfg *setting.All) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.settings = cfg.IMEX
+	c.settings, c.rejoinTime = cfg.IMEX, max(cfg.Fleet.LeaseTTL, minRejoinTime)
 	c.notifier.Broadcast()
 	if c.stop != nil {
 		c.slotLoop.Trigger()
@@ -184,11 +190,17 @@ func (c *Controller) observe(ctx context.Context) {
 		}
 		c.notifier.Broadcast()
 		moved := c.notifier.Wait()
+		var rejoinOver <-chan time.Time
+		if left := c.rejoinTimeLeft(); left > 0 {
+			rejoinOver = time.After(left)
+		}
 		c.mu.Unlock()
 
 		select {
+		case <-rejoinOver:
 		case <-facts:
 		case <-identity:
+			c.changed() // its warnings say why this node cannot join
 		case <-daemons:
 		case <-moved:
 		case <-ctx.Done():
@@ -228,8 +240,9 @@ func (c *Controller) Fingerprint(context.Context) (fingerprint.Result, error) {
 			result.Warnings = append(result.Warnings, loop.Err.Error())
 		}
 	}
-	_, blocker := c.layout()
-	resuming := c.resuming && last["imex.peers"] != "" && !c.current && c.slotLoop.Status().Err == nil
+	l, blocker := c.layout()
+	result.Warnings = append(result.Warnings, c.rejoinWarning(l))
+	resuming := c.resuming && c.fleet.NameTaken() == nil && last["imex.peers"] != "" && !c.current && c.slotLoop.Status().Err == nil
 	if resuming && c.settings.Peers == nil {
 		blocker = "" // the fleet has yet to answer
 	}

@@ -1,12 +1,14 @@
 package imexpeers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -34,6 +36,8 @@ type testNode struct {
 	settings   setting.IMEX
 	controller *Controller
 	admitted   sync.Once
+	outage     atomic.Pointer[time.Time]
+	nameTaken  error
 
 	mu      sync.Mutex
 	status  daemon.Status
@@ -43,8 +47,13 @@ type testNode struct {
 	last    time.Time
 }
 
-func (n *testNode) KV() kv.Store                                { return n.shared }
-func (n *testNode) Identity() (fleet.Identity, <-chan struct{}) { return n.identity, nil }
+// testMember is a testNode as a [Fleet].
+type testMember struct{ *testNode }
+
+func (m testMember) KV() kv.Store                                { return m.shared }
+func (m testMember) Identity() (fleet.Identity, <-chan struct{}) { return m.identity, nil }
+func (m testMember) NameTaken() error                            { return m.nameTaken }
+func (m testMember) LastOutage() time.Time                       { return *cmp.Or(m.outage.Load(), &time.Time{}) }
 
 func (n *testNode) Status(string) (daemon.Status, <-chan struct{}) {
 	n.mu.Lock()
@@ -111,7 +120,7 @@ func newTestNode(t *testing.T, shared kv.Store, name string, peers ...string) *t
 
 func (n *testNode) open() {
 	n.controller = New(n.facts.Store(), n, hclog.NewNullLogger(), func() {})
-	testenv.Must(n.t, n.controller.Open(n.dir, n))
+	testenv.Must(n.t, n.controller.Open(n.dir, testMember{n}))
 	n.reload()
 }
 
@@ -178,7 +187,7 @@ func TestAWarningSaysWhyTheNodeIsNotReady(t *testing.T) {
 
 		n.controller.Close()
 		n.controller = New(n.facts.Store(), n, hclog.NewNullLogger(), func() {})
-		testenv.Must(t, n.controller.Open(n.dir, n))
+		testenv.Must(t, n.controller.Open(n.dir, testMember{n}))
 		n.controller.guard.Limit = time.Hour
 		release := make(chan struct{})
 		defer close(release)

@@ -79,7 +79,10 @@ func (c *Controller) mirror(ctx context.Context, prefix string) context.CancelFu
 			if seen, err := decodeGroup(prefix, entries); err != nil {
 				lost(err)
 			} else {
-				update(func(g *group) { *g = seen })
+				update(func(g *group) {
+					c.noteGap(seen)
+					*g = seen
+				})
 			}
 		}, lost)
 	})

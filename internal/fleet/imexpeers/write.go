@@ -45,7 +45,9 @@ func (c *Controller) layout() (layout, string) {
 
 	identity, _ := c.fleet.Identity()
 	g := c.group
-	switch {
+	switch taken := c.fleet.NameTaken(); {
+	case taken != nil:
+		return layout{}, "this node has no slot, because it cannot join the fleet: " + taken.Error()
 	case g.prefix == "":
 		return layout{}, "this node is in no NVLink clique yet; wait for the fabric, or set imex.clique"
 	case g.prefix != c.state.Group:
@@ -61,8 +63,11 @@ func (c *Controller) layout() (layout, string) {
 			l.Addresses[slot] = last[slot]
 		}
 	}
+	ownKept := c.keepMissing(l.Addresses)
 	l.Own = -1
-	if last := c.state.Written; identity.Name != "" {
+	if last := c.state.Written; ownKept && identity.Name != "" && !slices.Contains(g.holders, identity.Name) {
+		l.Own = last.Own // etcd has lost the slot, and this node is about to take it again
+	} else if identity.Name != "" {
 		l.Own = slices.Index(g.holders, identity.Name)
 	} else if last.Addresses != nil && slices.Index(l.Addresses, c.address) == last.Own {
 		l.Own = last.Own // a restart has yet to adopt the lease that holds it
