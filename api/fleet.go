@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"time"
 )
 
 // fleetPage keeps a reply under maxReply, even if every record is as large as it may be.
@@ -21,6 +22,12 @@ type FleetNode struct {
 	Facts         map[string]string `json:"facts"`
 	// Error says why the node's record cannot be read. Then only Name is known.
 	Error string `json:"error,omitempty"`
+
+	// Stale names its sources that are stale.
+	Stale []string `json:"stale,omitempty"`
+	// Gone is set for a node that has left. Its facts are its last, from LastSeen.
+	Gone     bool      `json:"gone,omitempty"`
+	LastSeen time.Time `json:"last_seen,omitzero"`
 }
 
 // Forgotten says what a node that has left was still holding.

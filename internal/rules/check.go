@@ -31,3 +31,9 @@ func InDoubt(node *client.Node) func(key, value string) bool {
 	v := newView(node, nil)
 	return func(key, _ string) bool { return v.read(key).doubt.exists() }
 }
+
+// Holds reports whether the expression is true. Its error is of an evaluation that failed.
+func (e *Expression) Holds(node *client.Node) (bool, error) {
+	v := e.over(newView(node, nil)).truth(e.root)
+	return v.is(true), v.err
+}
