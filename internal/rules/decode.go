@@ -42,6 +42,7 @@ type definition struct {
 
 	outputs     []string // the keys that it may give
 	keys, globs []string // the inputs of all its expressions
+	keyNumbers  []int    // of each of keys, within the set
 	fromAction  bool     // it derives from what whorl itself does
 }
 

@@ -36,6 +36,7 @@ type Judge struct {
 	mu      sync.Mutex
 	set     *Set
 	results []result // by the set's order
+	inputs  inputs
 
 	// rereading are the sources whose answers are from before the set, or before this agent
 	// was active. They are as good as unread until they answer again.
@@ -54,12 +55,32 @@ type Judge struct {
 // result is what a definition gave, and the inputs that it had.
 type result struct {
 	evaluated bool
-	readings  []reading
 	matchings []matching
 
 	fact    reading // a rule's
 	verdict verdict // a condition's
 	warning string
+}
+
+// inputs follow each key that the set names, so that a snapshot reads it once.
+type inputs struct {
+	snapshot uint64
+	all      []input
+}
+
+type input struct {
+	reading  reading
+	snapshot uint64 // in which it was last read
+	changed  bool
+}
+
+func (in *inputs) changed(number int, key string, v *view) bool {
+	one := &in.all[number]
+	if one.snapshot != in.snapshot {
+		now := v.read(key)
+		*one = input{now, in.snapshot, now != one.reading}
+	}
+	return one.changed
 }
 
 // For returns what judges the snapshots under a config. The set may be nil.
@@ -81,6 +102,7 @@ func (j *Judge) judge(set *Set, node *client.Node, pending []string, now time.Ti
 
 	v := newView(node, j.rereading)
 	v.inactive = !j.active
+	j.inputs.snapshot++
 	rules, conditions := client.Status{Prefixes: []string{"rule."}}, client.Status{Prefixes: []string{"condition.", "conditions."}}
 	var statuses []Status
 	timelines := map[string]*timeline{}
@@ -89,10 +111,10 @@ func (j *Judge) judge(set *Set, node *client.Node, pending []string, now time.Ti
 		switch {
 		case d.value != nil:
 			shown = &rules
-			r.update(d, v)
+			r.update(d, v, &j.inputs)
 			v.give(shown, d.outputs[0], r.fact)
 		case d.isCondition():
-			if r.update(d, v); r.verdict.applies {
+			if r.update(d, v, &j.inputs); r.verdict.applies {
 				t := j.timelineOf(d)
 				next = earliest(next, t.advance(d.options, r.verdict, now), j.memory.silenceEnd(d.name, now))
 				t.Silenced = !j.memory.silenceEnd(d.name, now).IsZero()
@@ -119,7 +141,7 @@ func (j *Judge) judge(set *Set, node *client.Node, pending []string, now time.Ti
 func (j *Judge) use(set *Set) {
 	if set != nil && set != j.set {
 		j.reread = j.reread || j.set == nil || j.set.text != set.text
-		j.results = make([]result, len(set.ordered))
+		j.results, j.inputs = make([]result, len(set.ordered)), inputs{all: make([]input, set.inputs)}
 	}
 	j.set = set
 }
@@ -162,13 +184,14 @@ func earliest(times ...time.Time) (first time.Time) {
 }
 
 // update evaluates a definition again if an input has changed.
-func (r *result) update(d *definition, v *view) {
+func (r *result) update(d *definition, v *view, in *inputs) {
 	if !r.evaluated {
-		r.readings, r.matchings = make([]reading, len(d.keys)), make([]matching, len(d.globs))
+		r.matchings = make([]matching, len(d.globs))
 	}
 	for i, key := range d.keys {
-		now := v.read(key)
-		r.evaluated, r.readings[i] = r.evaluated && now == r.readings[i], now
+		if in.changed(d.keyNumbers[i], key, v) {
+			r.evaluated = false
+		}
 	}
 	for i, pattern := range d.globs {
 		now := v.match(pattern)

@@ -27,6 +27,8 @@ type Set struct {
 	ordered []*definition
 	// schedulers are the publishers that act on conditions.
 	schedulers []string
+	// inputs counts the distinct keys that they name.
+	inputs int
 	// text is the same for two sets that judge alike.
 	text string
 }
@@ -111,7 +113,16 @@ func (b *Builder) Build(around Surroundings) *Set {
 	}
 	g.checkLoops()
 	g.warnOfNames(around)
-	return &Set{ordered: g.ordered, schedulers: around.Schedulers, text: text.String()}
+	numbers := map[string]int{}
+	for _, d := range g.ordered {
+		for _, key := range d.keys {
+			if _, numbered := numbers[key]; !numbered {
+				numbers[key] = len(numbers)
+			}
+			d.keyNumbers = append(d.keyNumbers, numbers[key])
+		}
+	}
+	return &Set{ordered: g.ordered, inputs: len(numbers), schedulers: around.Schedulers, text: text.String()}
 }
 
 func (d *definition) checkAction(around Surroundings) {

@@ -105,14 +105,16 @@ func (d *Discoverer) Fingerprint(ctx context.Context) (fingerprint.Result, error
 	if err != nil {
 		return fingerprint.Result{}, err
 	}
-	if !d.Taints {
+	unread := cmp.Or(inFiles.unread, inCluster.unread)
+	// A rule that has not been read may be what would keep another from tainting the node.
+	if !d.Taints || unread != nil {
 		outputs.Taints = nil
 	}
 	result := fingerprint.Result{
 		Facts: outputs.Facts(nfd.Source), RecheckAfter: machine.RecheckAfter,
 		Warnings: slices.Concat(machine.Warnings, inFiles.warnings, inCluster.warnings, repeats, dropped),
 	}
-	if unread := cmp.Or(inFiles.unread, inCluster.unread); unread != nil {
+	if unread != nil {
 		return result, unreadRules{unread}
 	}
 	return result, nil
