@@ -67,7 +67,7 @@ func TestASecondMachineWithOneNameSaysWhyItCannotJoin(t *testing.T) {
 	const held = `the name "n" is held by another machine`
 	program, etcd := buildIMEXDaemon(t), startEtcd(t, 1)
 	fleetMachine(t, "n", etcd.endpoints(), "").start().expectMembership("")
-	second := newTray(t, program, fmt.Sprintf(`name = "n", imex { address = "192.0.2.2" }, fleet { %s }`, etcd.settings()))
+	second := newTray(t, program, fmt.Sprintf(`name = "n", imex { address = "192.0.2.2" }, fleet { %s, allow_rollouts = true }`, etcd.settings()))
 	a := second.start()
 	refused := func() {
 		t.Helper()
@@ -76,6 +76,7 @@ func TestASecondMachineWithOneNameSaysWhyItCannotJoin(t *testing.T) {
 		a.expectNow("imex.ready=false")
 	}
 	refused()
+	contains(t, a.node().Fingerprinters["package"].Error, held) // and not that it timed out
 	a.reload()
 	refused()
 

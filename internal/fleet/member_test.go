@@ -111,8 +111,8 @@ func (m *machine) expect(name, failure string) {
 func (m *machine) expectFleet(want ...Record) {
 	m.t.Helper()
 	synctest.Wait()
-	got, err := Nodes(m.t.Context(), m.KV())
-	testenv.Must(m.t, err)
+	var got []Record
+	testenv.Must(m.t, Each(m.t.Context(), m.KV(), func(r Record) bool { got = append(got, r); return true }))
 	if diff := cmp.Diff(want, got); diff != "" {
 		m.t.Fatal(diff)
 	}
@@ -250,8 +250,8 @@ func TestNewerFormatsAreNotOverwritten(t *testing.T) {
 		_, err := a.store.Local.Commit(t.Context(), nil, kv.Op{Key: "nodes/a", Value: []byte(`{"format": 2}`), Lease: a.lease()})
 		testenv.Must(t, err)
 		a.start().expect("", "upgrade whorl")
-		if nodes, err := Nodes(t.Context(), a.store); err == nil {
-			t.Errorf("a rollout would take %+v for the whole fleet", nodes)
+		if Each(t.Context(), a.store, func(Record) bool { return true }) == nil {
+			t.Error("a rollout would take the readable records for the whole fleet")
 		}
 
 		testenv.Write(t, filepath.Join(a.cfg.StateDir, "member.json"), `{"format": 2}`)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"net/url"
-	"slices"
 	"strings"
 
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
@@ -30,20 +29,6 @@ type Record struct {
 const RolloutFormat = 2
 
 func nodeKey(name string) string { return nodesPrefix + url.PathEscape(name) }
-
-// Nodes returns the live nodes in name order. It is for a caller that must know every node's facts, so one bad record fails it.
-func Nodes(ctx context.Context, store kv.Store) ([]Record, error) {
-	records := []Record{}
-	err := Each(ctx, store, func(record Record) bool {
-		records = append(records, record)
-		return true
-	})
-	if err != nil {
-		return nil, err
-	}
-	slices.SortFunc(records, func(a, b Record) int { return strings.Compare(a.Name, b.Name) })
-	return records, nil
-}
 
 // Each visits the live nodes until visit returns false, and holds one page of them at a time.
 // It is for a caller that must know every node's facts, so one bad record fails it.
