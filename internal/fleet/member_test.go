@@ -111,6 +111,9 @@ func (m *machine) expect(name, failure string) {
 func (m *machine) expectFleet(want ...Record) {
 	m.t.Helper()
 	synctest.Wait()
+	for i := range want {
+		want[i].RolloutFormat = RolloutFormat
+	}
 	var got []Record
 	testenv.Must(m.t, Each(m.t.Context(), m.KV(), func(r Record) bool { got = append(got, r); return true }))
 	if diff := cmp.Diff(want, got); diff != "" {
