@@ -105,14 +105,25 @@ func (a *Agent) refingerprint(trigger string) *client.Round {
 	return a.manager.Reload(trigger, plan)
 }
 
-// reread runs every source again under the config in effect, and waits for them. Its caller is
-// a controller, which whoever holds swapping may be waiting to close.
+// reread returns once every fact is from a reading that began after it was called. One round
+// starts the work that sources do in the background, and a second takes its results.
 func (a *Agent) reread(ctx context.Context) error {
+	a.sources.awaitBackground(ctx)
+	if err := a.awaitRound(ctx); err != nil || !a.sources.awaitBackground(ctx) {
+		return err
+	}
+	return a.awaitRound(ctx)
+}
+
+// awaitRound runs every source again under the config in effect, and waits for them. Its caller is
+// a controller, which whoever holds swapping may be waiting to close.
+func (a *Agent) awaitRound(ctx context.Context) error {
 	begun := make(chan *client.Round, 1)
 	go func() {
 		a.swapping.Lock()
 		defer a.swapping.Unlock()
 		if ctx.Err() == nil {
+			a.sources.reapply()
 			begun <- a.refingerprint("rollout")
 		}
 	}()

@@ -41,6 +41,7 @@ type runner struct {
 	mu      sync.Mutex
 	wanted  *setting.Source // the newest settings
 	reloads int             // since the last run began
+	reapply bool            // the next run reloads in place, even with the same settings
 	running bool
 	closed  bool
 }
@@ -85,12 +86,12 @@ func (r *runner) Fingerprint(ctx context.Context) (fingerprint.Result, error) {
 		r.mu.Unlock()
 		return fingerprint.Result{}, errors.New("the source has been removed")
 	}
-	source, reloaded := r.wanted, r.reloads > 0
-	r.running, r.reloads = true, 0
+	source, reloaded, reapply := r.wanted, r.reloads > 0, r.reapply
+	r.running, r.reloads, r.reapply = true, 0, false
 	r.mu.Unlock()
 	defer r.endRun()
 
-	if source != r.applied {
+	if source != r.applied || reapply && r.reloadsInPlace(source) {
 		if err := r.apply(source); err != nil {
 			return fingerprint.Result{}, fmt.Errorf("cannot take its new settings: %w", err)
 		}

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"maps"
 	"slices"
@@ -40,6 +41,35 @@ type persister interface {
 // during a run, and describes those that it forgot.
 type clearer interface {
 	Clear(prefixes []string) (cleared []string, err error)
+}
+
+// reapply has each source drop the results that a reload drops, such as those of CNI's probes.
+func (s *sources) reapply() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range s.runners {
+		r.mu.Lock()
+		r.reapply = true
+		r.mu.Unlock()
+	}
+}
+
+// A backgrounder is a fingerprinter whose run starts work, and gives that work's last result meanwhile.
+type backgrounder interface {
+	// AwaitBackground waits for the work under way, and reports whether the source has any such work.
+	AwaitBackground(ctx context.Context) bool
+}
+
+func (s *sources) awaitBackground(ctx context.Context) (has bool) {
+	s.mu.Lock()
+	runners := maps.Clone(s.runners)
+	s.mu.Unlock()
+	for _, r := range runners {
+		if b, ok := r.persister.(backgrounder); ok && b.AwaitBackground(ctx) {
+			has = true
+		}
+	}
+	return has
 }
 
 // clear has each source forget its faults, and run again if it had any.

@@ -57,6 +57,7 @@ type Reloadable interface {
 
 	// Reload takes settings that New has accepted. It is called before the first run
 	// under the new config, and never during a run. After an error the source is stale,
-	// and Reload is called again before the next run.
+	// and Reload is called again before the next run. When a rollout checks the node, it
+	// is called with the same settings, so that no earlier result stands.
 	Reload(Settings) error
 }

@@ -18,6 +18,7 @@ const (
 	maxAttaching  = 8
 	// attachWait is for a run whose caller would not see a later result.
 	attachWait = 2 * time.Second
+	attachPoll = 50 * time.Millisecond
 	// An ADD that is no longer wanted gets addGrace to finish, which is cleaner than
 	// a kill. When the agent stops, the DEL must end within stopGrace too.
 	addGrace  = 500 * time.Millisecond
@@ -73,6 +74,19 @@ func (a *attacher) reload() {
 	}
 	if len(a.undone) > 0 {
 		a.cleanup.dueIn(0)
+	}
+}
+
+// await returns once no test is running, and reports whether any network has one.
+func (a *attacher) await(ctx context.Context) (tests bool) {
+	for {
+		a.mu.Lock()
+		states := slices.Collect(maps.Values(a.tests))
+		running := slices.ContainsFunc(states, func(state *attachState) bool { return state.running })
+		a.mu.Unlock()
+		if !running || !retry.Sleep(ctx, attachPoll) {
+			return len(states) > 0
+		}
 	}
 }
 

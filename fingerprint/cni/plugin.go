@@ -1,6 +1,8 @@
 package cni
 
 import (
+	"context"
+
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/fingerprint"
@@ -49,6 +51,9 @@ func (f *fingerprinter) Release() {
 	f.attacher.stop()
 	f.cache.Release()
 }
+
+// AwaitBackground waits for the attach tests under way, and reports whether any network has one.
+func (f *fingerprinter) AwaitBackground(ctx context.Context) bool { return f.attacher.await(ctx) }
 
 // Close ends the attach tests under way.
 func (f *fingerprinter) Close() error {

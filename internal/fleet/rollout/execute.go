@@ -67,6 +67,9 @@ func (w *Worker) run(ctx context.Context, node string, r stored, spec Spec, p Pr
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer w.cancelIfSuperseded(r, spec, p, cancel)()
+	if p.Running == Undrain && (spec.Guards == nil || p.Stage == Uninstall) && w.turnsOutUnfit(ctx) {
+		return "", errSuperseded
+	}
 	log := w.log.With("package", spec.Name, "version", spec.Version, "revision", p.Revision, "step", p.Running)
 	defer func() {
 		if err != nil && errors.Is(context.Cause(ctx), errSuperseded) {

@@ -47,6 +47,16 @@ func isSilenced(c rules.Status, facts map[string]string) bool {
 	return c.Silenced || facts["condition."+c.Name+".action"] == string(rules.Silenced)
 }
 
+// turnsOutUnfit reads the machine again if a condition can hold up an undrain, since no
+// source may have seen yet what the last step did.
+func (w *Worker) turnsOutUnfit(ctx context.Context) bool {
+	conditions, _ := w.agent.Conditions()
+	if !slices.ContainsFunc(conditions, func(c rules.Status) bool { return c.Action != rules.Report }) {
+		return false
+	}
+	return w.agent.Reread(ctx) != nil || w.nodeInfo().unfit
+}
+
 // requirement is a package's require, and the conditions that passed before the first step.
 type requirement struct {
 	expression *rules.Expression // nil for none
