@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,7 +28,7 @@ const (
 func watchFlags() []cli.Flag {
 	timeout := timeoutFlag()
 	timeout.Value, timeout.Usage = 0, "with -watch, "+timeout.Usage
-	return remoteFlags(&cli.BoolFlag{Name: "watch", Usage: "follow it; exit 0 when it is done, or 1 when a step keeps failing"}, timeout)
+	return remoteFlags(&cli.BoolFlag{Name: "watch", Usage: "follow it; exit 0 when it is done, or 1 when a step keeps failing or it is undone"}, timeout)
 }
 
 // watchRollouts starts from what its caller knows, since a deletion may end before the first poll.
@@ -36,6 +37,7 @@ func (a *app) watchRollouts(ctx context.Context, cmd *cli.Command, last []api.Ro
 	defer cancel()
 	bar := progressBar{printer: a.err}
 	seen := false
+	var undone error
 
 	err := withReconnect(ctx, cmd, func(agent *api.Client) error {
 		defer a.warnOfLostRollouts(ctx, agent)
@@ -55,6 +57,7 @@ func (a *app) watchRollouts(ctx context.Context, cmd *cli.Command, last []api.Ro
 			if len(statuses) > 0 && !reflect.DeepEqual(last, statuses) {
 				bar.show(statuses)
 			}
+			undone = cmp.Or(undone, undoneSince(last, statuses))
 			// A failure must last two polls, so that a correction that was just applied has time to run.
 			_, failedBefore := watchResult(last)
 			last, seen = statuses, true
@@ -75,7 +78,19 @@ func (a *app) watchRollouts(ctx context.Context, cmd *cli.Command, last []api.Ro
 	if errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("not done after %s", cmd.Duration("timeout"))
 	}
-	return err
+	return cmp.Or(err, undone)
+}
+
+// undoneSince reports a new undo. That the undo is done is no success of what was being watched.
+func undoneSince(before, now []api.RolloutStatus) error {
+	for _, s := range now {
+		if s.Undoes != 0 && slices.ContainsFunc(before, func(was api.RolloutStatus) bool {
+			return was.Package == s.Package && was.Revision != 0 && was.Revision != s.Revision
+		}) {
+			return fmt.Errorf("revision %d of %s was undone; see \"whorl rollout history %[2]s\"", s.Undoes, s.Package)
+		}
+	}
+	return nil
 }
 
 // vanished names a package that is gone, though it was neither done nor being deleted.
