@@ -112,6 +112,11 @@ func leftDrained(before, after Spec, nodes map[string]Progress) string {
 // Operate carries out any action on a rollout but applying it.
 func Operate(ctx context.Context, store kv.Store, pkg string, action api.RolloutAction) error {
 	return update(ctx, store, pkg, func(c *change) (bool, error) {
+		if action != api.RolloutPause {
+			if err := c.fitPlaces(ctx); err != nil {
+				return false, err
+			}
+		}
 		r := c.before.Rollout
 		switch canary := r.Spec.guards().Canary; {
 		case r.Revision == 0:
@@ -135,6 +140,18 @@ func Operate(ctx context.Context, store kv.Store, pkg string, action api.Rollout
 		}
 		return c.write(ctx, r)
 	})
+}
+
+// fitPlaces lowers a budget that is a percentage to that of the nodes that are left, since an
+// undo or a deletion may come long after the apply that counted them.
+func (c *change) fitPlaces(ctx context.Context) error {
+	r := &c.before.Rollout
+	if r.Places <= 1 || !strings.HasSuffix(r.Spec.Budget, "%") {
+		return nil
+	}
+	s, err := readSurvey(ctx, c.store, r.Spec)
+	r.Places = min(r.Places, r.Spec.places(s.live(Rollout{Spec: r.Spec})))
+	return err
 }
 
 // undo makes a new revision of the last sound one. Nodes that are still complete on that run nothing.
