@@ -4,7 +4,7 @@
 //
 //   - A name has one holder, who keeps it for as long as its lease lives.
 //   - A restart within the lease keeps the lease and the record, and writes nothing
-//     unless a fact differs.
+//     unless a fact differs or its source is failing.
 //   - An idle member writes nothing but lease renewals, and is sent no events.
 //   - An outage of etcd delays nothing else, and does not change the node's identity.
 package fleet
@@ -12,6 +12,7 @@ package fleet
 import (
 	"context"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -149,13 +150,17 @@ func (m *Member) Status() client.PublisherStatus {
 
 func (m *Member) want() (Record, <-chan struct{}) {
 	node, changed := m.facts.Watch()
+	record := Record{Facts: catalog.RecordFacts(node), RolloutFormat: RolloutFormat}
+	record.Unselectable = unselectable(node, record.Facts)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return Record{Name: m.name, AllowRollouts: m.allowRollouts, Facts: catalog.RecordFacts(node), RolloutFormat: RolloutFormat}, changed
+	record.Name, record.AllowRollouts = m.name, m.allowRollouts
+	return record, changed
 }
 
 func sameRecord(a, b Record) bool {
-	return a.Name == b.Name && a.AllowRollouts == b.AllowRollouts && a.RolloutFormat == b.RolloutFormat && maps.Equal(a.Facts, b.Facts)
+	return a.Name == b.Name && a.AllowRollouts == b.AllowRollouts && a.RolloutFormat == b.RolloutFormat &&
+		maps.Equal(a.Facts, b.Facts) && slices.Equal(a.Unselectable, b.Unselectable)
 }
 
 func (m *Member) setIdentity(identity Identity) {

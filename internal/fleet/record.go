@@ -21,6 +21,8 @@ type Record struct {
 	Name          string            `json:"name"`
 	AllowRollouts bool              `json:"allow_rollouts"`
 	Facts         map[string]string `json:"facts"`
+	// Unselectable names the Facts that the node itself matches with no selector.
+	Unselectable []string `json:"unselectable,omitempty"`
 	// RolloutFormat is the newest format of rollouts that the agent runs. The first release left it out.
 	RolloutFormat int `json:"rollout_format,omitempty"`
 }
@@ -70,7 +72,7 @@ func (r Record) put(lease kv.Lease) (op kv.Op, tooLarge error) {
 			largest = source
 		}
 	}
-	r.Facts = map[string]string{}
+	r.Facts, r.Unselectable = map[string]string{}, nil
 	return kv.Put(nodeKey(r.Name), r, lease),
 		fmt.Errorf("this node's facts are over %d KiB, so its fleet record holds none; shorten those under %q, which are the largest", maxRecord>>10, largest+".")
 }

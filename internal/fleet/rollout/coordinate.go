@@ -156,7 +156,7 @@ func (v *review) takesPart(member fleet.Record, p Progress) bool {
 	if !v.r.inCanary() {
 		return eligible || p.Started
 	}
-	return p.Working && p.isOn(v.r.Rollout) || eligible && v.canaries.include(v.r.Rollout, member.Name, member.Facts)
+	return p.Working && p.isOn(v.r.Rollout) || eligible && v.canaries.include(v.r.Rollout, member.Name, member.Selectable())
 }
 
 // onceComplete writes the rollout if all nodes that take part, and at least one, are complete.

@@ -4,16 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/internal/catalog"
 	"github.com/whorl-agent/whorl/internal/files"
-	"github.com/whorl-agent/whorl/internal/rules"
+	"github.com/whorl-agent/whorl/internal/fleet"
 	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/subprocess"
 )
@@ -32,18 +29,11 @@ func (w *Worker) settings() *setting.All {
 
 func (w *Worker) nodeInfo() nodeInfo {
 	cfg, node := w.settings(), w.store.Node()
-	info := nodeInfo{allowed: cfg.Fleet.AllowRollouts, facts: evidence(node), bootID: files.NewTree(cfg.Root).Value("proc/sys/kernel/random/boot_id")}
+	info := nodeInfo{allowed: cfg.Fleet.AllowRollouts, facts: fleet.Selectable(node), bootID: files.NewTree(cfg.Root).Value("proc/sys/kernel/random/boot_id")}
 	info.Identity, _ = w.fleet.Identity()
 	conditions, _ := w.agent.Conditions()
 	info.passing, info.unjudged, info.unfit = judgeConditions(conditions, node.Attributes)
 	return info
-}
-
-// evidence returns the facts that may start a rollout. Saved ones may be another machine's, or an earlier role's.
-func evidence(node *client.Node) map[string]string {
-	facts := catalog.MachineFacts(node)
-	maps.DeleteFunc(facts, rules.InDoubt(node))
-	return facts
 }
 
 // RunsStep reports whether a step is running now.

@@ -17,10 +17,10 @@ type member struct {
 }
 
 func newMember(record fleet.Record, spec Spec) member {
-	canary := spec.guards().Canary
+	canary, facts := spec.guards().Canary, record.Selectable()
 	return member{
-		allows: record.AllowRollouts, selected: matches(spec.Selector, record.Facts),
-		canary: canary != nil && canary.Count == 0 && matches(canary.Selector, record.Facts), old: record.RolloutFormat < int(guardedFormat),
+		allows: record.AllowRollouts, selected: matches(spec.Selector, facts),
+		canary: canary != nil && canary.Count == 0 && matches(canary.Selector, facts), old: record.RolloutFormat < int(guardedFormat),
 	}
 }
 

@@ -292,7 +292,7 @@ func (w *Worker) inputs() (inputs, <-chan struct{}) {
 	}
 	node := w.store.Node()
 	conditions, _ := w.agent.Conditions()
-	facts := evidence(node)
+	facts := fleet.Selectable(node)
 	_, unjudged, unfit := judgeConditions(conditions, node.Attributes)
 	for name, r := range rollouts {
 		busy := records[name].State != api.RolloutComplete
