@@ -17,11 +17,12 @@ import (
 func TestRecordStoredFormat(t *testing.T) {
 	directory := filepath.Join("testdata/stored", os.Getenv("FORMAT"))
 	if _, err := os.Stat(directory); err == nil {
-		t.Fatalf("%s exists; set FORMAT to a new name, such as format-2", directory)
+		t.Fatalf("%s exists; set FORMAT to a new name, such as format-3", directory)
 	}
 	if isolateStored(t) {
 		t.Run("alone", func(t *testing.T) { recordStored(t, directory+"/alone", nil) })
 		t.Run("etcd", func(t *testing.T) { recordStored(t, directory+"/etcd", startEtcd(t, 1)) })
+		t.Run("faults", func(t *testing.T) { recordFaults(t, directory+"/faults") })
 	}
 }
 
@@ -45,19 +46,19 @@ func recordStored(t *testing.T, fixture string, etcd etcdCluster) {
 
 	for _, content := range []string{"a", "b"} {
 		m.whorl(0, "rollout", "apply", m.write("done.hcl", fmt.Sprintf(`package "done" { version = "1.0.0", selector = { "meta.rack" = "old" }
-			files = { f = %q }, apply { command = ["/bin/true"], check = ["/bin/true"] }, interrupt { daemons = ["d"], on_files = ["f"] } }`, content)))
+			canary { count = 1 }, files = { f = %q }, apply { command = ["/bin/true"], check = ["/bin/true"] }, interrupt { daemons = ["d"], on_files = ["f"] } }`, content)))
 		m.whorl(0, "rollout", "status", "done", "-watch")
 	}
-	const interrupt = `interrupt { daemons = ["d"] }`
+	const settings = `interrupt { daemons = ["d"] }, require = meta.rack != "far", soak = "1ms", on_failure = "undo"`
 	m.write("hold-stored-config", "")
-	m.whorl(0, "rollout", "apply", m.packageFile("1.0.0", "a", interrupt))
+	m.whorl(0, "rollout", "apply", m.packageFile("1.0.0", "a", settings))
 	m.awaitJournal("stored", "config:a")
 	if etcd != nil {
 		other := storedMachine(t, "/run/other")
 		other.configure(`name = "other", client { meta { rack = "far" } }, imex { address = "192.0.2.2" }, ` + fleet)
 		other.startStored().expect("package.p.state=waiting", "imex.ready=true")
 	}
-	m.whorl(0, "rollout", "apply", m.packageFile("1.0.0", "b", interrupt))
+	m.whorl(0, "rollout", "apply", m.packageFile("1.0.0", "b", settings))
 	m.whorl(0, "fleet", "forget", "gone")
 	testenv.Eventually(t, "the state is saved", func() bool {
 		return m.read("state/step.json") != "" && strings.Contains(m.read("state/node.json"), fmt.Sprintf(`"index":%d,"sources"`, a.node().Index))
@@ -69,6 +70,26 @@ func recordStored(t *testing.T, fixture string, etcd etcdCluster) {
 	testenv.Write(t, fixture+"/published.json", m.read("published.json"))
 	if etcd != nil {
 		testenv.Write(t, fixture+"/etcd.json", etcd[0].dump())
+	}
+}
+
+func recordFaults(t *testing.T, fixture string) {
+	m := faultyMachine(t)
+	a := m.startWithGPUs()
+	// Each reader of the FIFO takes some of its lines, so the line is written until both have it.
+	seq := 0
+	testenv.Eventually(t, "both have seen the Xid", func() bool {
+		seq++
+		m.logGPUXid(seq, 1, 79)
+		return firstUnmet(a.node().Attributes, []string{"gpu.1.health=failed", "check.xid.ok=false"}) == ""
+	})
+	m.write("root/broken", "")
+	a.reload()
+	a.expect("condition.Lasting.state=failing")
+	m.whorl(0, "silence", "Lasting", "-for", "24h")
+	a.stop()
+	for _, name := range []string{"conditions.json", "gpu-faults.json", "check.xid.json"} {
+		testenv.Write(t, filepath.Join(fixture, name), testenv.Read(t, m.path("state/"+name)))
 	}
 }
 

@@ -17,7 +17,8 @@ import (
 
 // Each directory of testdata/stored holds what one format version had written when its
 // agent was killed in the middle of a rollout: the state_dir of a fleet of one, and that
-// of a node on etcd, with etcd's keys. stored_record_test.go writes them. Never edit
+// of a node on etcd, with etcd's keys. Since format 2 it also has saved faults.
+// stored_record_test.go writes them. Never edit
 // one: a later whorl must open it as it is.
 func TestStoredFormatsStillOpen(t *testing.T) {
 	t.Parallel()
@@ -31,6 +32,31 @@ func TestStoredFormatsStillOpen(t *testing.T) {
 	for _, state := range fixtures {
 		t.Run(filepath.Dir(state), func(t *testing.T) { openStored(t, filepath.Dir(state)) })
 	}
+}
+
+// The fixtures lack node.json, so nothing but the file under test can tell of each fault.
+func TestStoredFaultsStillOpen(t *testing.T) {
+	t.Parallel()
+	fixtures, _ := filepath.Glob("testdata/stored/*/faults")
+	if len(fixtures) == 0 {
+		t.Fatal("there is no fixture")
+	}
+	for _, fixture := range fixtures {
+		m := faultyMachine(t)
+		testenv.Must(t, os.CopyFS(m.path("state"), os.DirFS(fixture)))
+		a := m.startWithGPUs()
+		a.expect("gpu.0.health=healthy", "gpu.1.health=failed", "gpu.1.reason~Xid 79", "check.xid.ok=false", "check.xid.reason~a test",
+			"check.broken.ok=false", "condition.Lasting.state=failing")
+		a.silentOn("corrupt")
+	}
+}
+
+// faultyMachine has a GPU, a check and a condition that each remember a fault.
+func faultyMachine(t *testing.T) *machine {
+	m := withGPUsAndKernelLog(t)
+	m.configure(gpuWatching + `check "xid" { kernel_log = "Xid" }, check "broken" { file = "/broken" }
+		condition "Lasting" { require = !check.broken.ok, pass_after = "1h", action = "cordon" }`)
+	return m
 }
 
 func openStored(t *testing.T, fixture string) {
@@ -51,6 +77,9 @@ func openStored(t *testing.T, fixture string) {
 		t.Errorf("index %d, with the history %q", index, racks)
 	}
 	m.whorl(0, "rollout", "status", "done").prints("done 1.0.0 (revision 2, budget 1): 1 of 1 complete")
+	if !strings.Contains(fixture, "format-1") { // that kept no history
+		m.whorl(0, "rollout", "history", "done").prints("first install", "files f")
+	}
 	m.whorl(0, "fleet", "nodes", "meta.rack=new").prints("stored")
 	contains(t, m.read("hosts"), "192.0.2.1\twhorl-imex-0001") // its slot, though the first is free
 	m.awaitFile("published.json", "")                          // its block is no longer in the config
