@@ -39,7 +39,15 @@ func sections() []section {
 		{"fleet", "Fleet", measureFleet},
 		{"listing", "Listing a large fleet", measureListing},
 		{"rollout", "Rollouts", measureRollout},
+		{"canary", "Bytes of a rollout with a canary", measureCanary},
+		{"gate", "Bytes at a shut gate", measureGate},
+		{"status", "The status of a large rollout", measureStatus},
 	}
+}
+
+// longSections run only when they are named.
+func longSections() []section {
+	return []section{{"rollout-10000", "A rollout to 10,000 nodes", measureHugeRollout}}
 }
 
 // bench is what the sections of one run share.
@@ -58,7 +66,7 @@ func main() {
 	flag.StringVar(&b.whorl, "whorl", "bin/whorl", "the `program` to measure")
 	flag.StringVar(&b.nomadConfig, "nomad-config", "scripts/nomad-quiet.hcl", "the `file` that keeps Nomad on loopback")
 	flag.StringVar(&b.plugins, "cni-path", defaultPlugins(), "the `directory` of CNI plugins")
-	only := flag.String("only", "", "the `sections` to run, joined by commas (default all)")
+	only := flag.String("only", "", "the `sections` to run, joined by commas (default all but rollout-10000)")
 	flag.Parse()
 
 	if err := b.run(*only); err != nil {
@@ -120,6 +128,7 @@ func choose(only string) ([]section, error) {
 	if only == "" {
 		return all, nil
 	}
+	all = append(all, longSections()...)
 	var names []string
 	for _, s := range all {
 		names = append(names, s.name)

@@ -1,25 +1,11 @@
 package main
 
 import (
-	"context"
 	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 	"strings"
-	"sync/atomic"
-	"syscall"
 	"time"
-
-	"github.com/hashicorp/go-hclog"
-
-	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/internal/fleet"
-	"github.com/whorl-agent/whorl/internal/fleet/kv"
-	"github.com/whorl-agent/whorl/internal/fleet/rollout"
-	"github.com/whorl-agent/whorl/internal/rules"
-	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 const (
@@ -28,15 +14,6 @@ const (
 	// gets more room, since all the nodes share this machine.
 	countGrowth, timeGrowth = 12, 15
 )
-
-// packageText has a config step that leaves a copy of its file, to show what it ran on.
-const packageText = `package "p" {
-  version = "1.0.0"
-  budget  = "10%%"
-  files   = { "a.conf" = %q }
-  apply  { command = ["/bin/true"] }
-  config { command = ["/bin/cp", "a.conf", "../configured"] }
-}`
 
 // change is one apply. A node should get an event for each write of the rollout, and of getting
 // and leaving its own place.
@@ -88,62 +65,14 @@ func measureRollout(b *bench) error {
 
 // rollOut takes a new fleet through the changes.
 func rollOut(size int) ([]rolloutCost, error) {
-	dir, err := os.MkdirTemp(scratch, "")
+	f, err := startRolloutFleet(size, nil)
 	if err != nil {
 		return nil, err
 	}
-	// Real nodes would each have a disk of their own.
-	if err := syscall.Mount("tmpfs", dir, "tmpfs", 0, ""); err != nil {
-		return nil, err
-	}
-	defer func() { _ = syscall.Unmount(dir, syscall.MNT_DETACH) }()
-	etcd, err := startEtcd(1)
-	if err != nil {
-		return nil, err
-	}
-	defer etcd.kill()
-	settings := setting.Fleet{Endpoints: etcd.endpoints, Prefix: "/whorl", LeaseTTL: leaseTTL, AllowRollouts: true}
-	operator := kv.NewEtcd(settings)
-	defer operator.Close()
-
-	var nodes []*rolloutNode
-	defer func() {
-		for _, node := range nodes {
-			node.close()
-		}
-	}()
-	for number := range size {
-		name := fmt.Sprintf("node%04d", number)
-		node, err := startRolloutNode(&setting.All{Root: "/", Name: name, StateDir: filepath.Join(dir, name), Fleet: settings})
-		if err != nil {
-			return nil, err
-		}
-		nodes = append(nodes, node)
-	}
-	awaitAll := func(check func(*rolloutNode) error) error {
-		for _, node := range nodes {
-			if err := etcd.members[0].until(func() error { return check(node) }); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	if _, err := etcd.during(func() error { return awaitAll((*rolloutNode).watching) }); err != nil {
-		return nil, err
-	}
-
+	defer f.close()
 	var costs []rolloutCost
 	for _, change := range changes() {
-		spec, err := rollout.Parse("p.hcl", fmt.Appendf(nil, packageText, change.config))
-		if err != nil {
-			return nil, err
-		}
-		cost, err := etcd.costOf(func() error {
-			if _, err := rollout.ApplySpec(context.Background(), operator, spec, false, false); err != nil {
-				return err
-			}
-			return awaitAll(func(node *rolloutNode) error { return node.completeOn(change.config) })
-		})
+		cost, err := f.etcd.costOf(func() error { return f.complete(change.config, copyingSteps) })
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", change.name, err)
 		}
@@ -186,58 +115,3 @@ func (c etcdCluster) requests() (reads, transactions float64, err error) {
 	}
 	return reads, transactions, nil
 }
-
-// rolloutNode runs an agent's fleet and rollout code, on its own connection to etcd.
-type rolloutNode struct {
-	*fleet.Member
-	dir     string
-	manager *client.FingerprintManager
-	worker  *rollout.Worker
-	updates atomic.Int64 // that its watches brought
-}
-
-func startRolloutNode(cfg *setting.All) (*rolloutNode, error) {
-	err := os.Mkdir(cfg.StateDir, 0o700)
-	if err != nil {
-		return nil, err
-	}
-	n := &rolloutNode{dir: cfg.StateDir, manager: client.NewFingerprintManager(nil)}
-	if n.Member, err = fleet.Open(cfg, n.manager.Store(), hclog.NewNullLogger()); err != nil {
-		return nil, err
-	}
-	if n.worker, err = rollout.OpenWorker(n.dir, n.manager.Store(), n, stoppedDaemon{}, hclog.NewNullLogger(), func() {}); err != nil {
-		return nil, err
-	}
-	n.worker.Configure(cfg)
-	return n, nil
-}
-
-func (n *rolloutNode) KV() kv.Store { return countedStore{n.Member.KV(), &n.updates} }
-
-func (n *rolloutNode) close() {
-	n.worker.Close()
-	n.Close()
-	n.manager.Close()
-}
-
-func (n *rolloutNode) watching() error {
-	if n.updates.Load() < 2 {
-		return fmt.Errorf("%s does not follow both the rollouts and its places", n.dir)
-	}
-	return nil
-}
-
-// completeOn asks the node itself, so that waiting costs etcd nothing.
-func (n *rolloutNode) completeOn(config string) error {
-	if text, _ := os.ReadFile(n.dir + "/packages/p/configured"); string(text) != config {
-		return fmt.Errorf("%s has the config %q, not %q", n.dir, text, config)
-	}
-	result, err := n.worker.Fingerprint(context.Background())
-	if state := result.Facts["package.p.state"]; err == nil && state != "complete" {
-		err = fmt.Errorf("%s is %s", n.dir, state)
-	}
-	return err
-}
-
-func (stoppedDaemon) Reread(context.Context) error                  { return nil }
-func (stoppedDaemon) Conditions() ([]rules.Status, <-chan struct{}) { return nil, nil }

@@ -132,6 +132,16 @@ func (w *Worker) Configure(cfg *setting.All) {
 	}
 }
 
+// ResyncNow brings the periodic pass forward, so that it can be measured. It does not wait.
+func (w *Worker) ResyncNow() (done func() bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	began := time.Now()
+	w.losses++ // the same pass follows a lost watch
+	w.notifier.Broadcast()
+	return func() bool { return w.loop.Status().LastSuccess.After(began) }
+}
+
 // SaveAgain is for when its files in state_dir have been removed.
 func (w *Worker) SaveAgain() error { return errors.Join(w.step.saveAgain(), w.own.saveAgain()) }
 
