@@ -22,7 +22,7 @@ type change struct {
 	eventsPerNode int
 }
 
-func changes() []change { return []change{{"Install", "one", 3}, {"Config update", "two", 4}} }
+func changes() []change { return []change{{"Install", "one", 3}, {"Config update", "two", 3}} }
 
 type rolloutCost struct {
 	traffic

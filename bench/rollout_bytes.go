@@ -17,7 +17,7 @@ const (
 	hugeFleet = 10_000
 
 	canaryByCount    = copyingSteps + `canary { count = 3 }`
-	canaryBySelector = copyingSteps + `canary { selector = { "unique.hostname" = "node0050" } }`
+	canaryBySelector = copyingSteps + `canary { selector = { "bench.tenth" = "0" } }`
 	endlessApply     = `apply { command = ["/bin/sleep", "infinity"] }`
 )
 
@@ -25,7 +25,7 @@ const (
 type scenario func(f *rolloutFleet, measure func(event string, run func() error) error) error
 
 func measureCanary(b *bench) error {
-	return b.compareBytes([]int{smallFleet, largeFleet}, install("Install, canary by count", canaryByCount), install("Install, canary by selector", canaryBySelector))
+	return b.compareBytes([]int{smallFleet, largeFleet}, install("Install, canary by count", canaryByCount), install("Install, a tenth as canaries by selector", canaryBySelector))
 }
 
 func measureGate(b *bench) error {

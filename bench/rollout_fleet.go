@@ -134,7 +134,7 @@ func startRolloutNode(cfg *setting.All, facts map[string]string) (*rolloutNode, 
 	n := &rolloutNode{dir: cfg.StateDir, manager: client.NewFingerprintManager(nil)}
 	if facts != nil {
 		facts = maps.Clone(facts)
-		facts["unique.hostname"] = cfg.Name
+		facts["unique.hostname"], facts["bench.tenth"] = cfg.Name, cfg.Name[len(cfg.Name)-1:]
 		source := fingerprint.Func(func(context.Context) (fingerprint.Result, error) { return fingerprint.Result{Facts: facts}, nil })
 		n.manager.Reload("bench", client.Plan{Sources: []client.Source{{Name: "machine", Fingerprinter: source}}})
 	}

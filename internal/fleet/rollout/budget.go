@@ -20,6 +20,7 @@ type budget struct {
 	format format
 	names  []string
 	count  int
+	unread bool // the names have been left out
 }
 
 func readBudget(ctx context.Context, store kv.Store, pkg string, f format) (b budget, err error) {
@@ -30,6 +31,30 @@ func readBudget(ctx context.Context, store kv.Store, pkg string, f format) (b bu
 	b.names, b.entry, err = kv.Read[[]string](ctx, store, f.budgetKey(pkg))
 	b.count = len(b.names)
 	return b, err
+}
+
+// countBudget is readBudget, but may leave the names out. Beside its list, format 1 has a count,
+// which holds unless the first release has written the list since.
+func countBudget(ctx context.Context, store kv.Store, pkg string, f format) (budget, error) {
+	if f == plainFormat {
+		count, counted, err := kv.Read[int](ctx, store, takenKey(pkg))
+		if err != nil {
+			return budget{}, err
+		}
+		if list, err := store.Stat(ctx, f.budgetKey(pkg)); err != nil || list.Revision == counted.Revision {
+			return budget{entry: list, format: f, count: count, unread: true}, err
+		}
+	}
+	return readBudget(ctx, store, pkg, f)
+}
+
+// readNames keeps the entry that was counted, so a write fails if the list has changed since.
+func (b *budget) readNames(ctx context.Context, store kv.Store) (err error) {
+	if b.unread {
+		b.names, _, err = kv.Read[[]string](ctx, store, b.entry.Key)
+		b.unread = false
+	}
+	return err
 }
 
 func (b *budget) add(node string) {
@@ -46,11 +71,11 @@ func (b *budget) remove(node string) {
 	}
 }
 
-func (b budget) put() kv.Op {
+func (b budget) put() []kv.Op {
 	if b.format == guardedFormat {
-		return kv.Put(b.entry.Key, b.count, 0)
+		return []kv.Op{kv.Put(b.entry.Key, b.count, 0)}
 	}
-	return kv.Put(b.entry.Key, b.names, 0)
+	return []kv.Op{kv.Put(b.entry.Key, b.names, 0), kv.Put(takenKey(lastPart(b.entry)), len(b.names), 0)}
 }
 
 // holders returns the nodes that have a place in name order, and perhaps those that are giving one up.
@@ -93,13 +118,18 @@ func admit(ctx context.Context, rollouts *reader) (a admission, err error) {
 		if err != nil || r.Revision == 0 {
 			return a, err
 		}
-		b, err := readBudget(ctx, store, pkg, r.format())
+		b, err := countBudget(ctx, store, pkg, r.format())
 		if err != nil {
 			return a, err
 		}
 		leaving, err := store.Head(ctx, releasedKey(pkg, ""), admitBatch)
 		if err != nil {
 			return a, err
+		}
+		if len(leaving) > 0 {
+			if err := b.readNames(ctx, store); err != nil {
+				return a, err
+			}
 		}
 		guards, ops := append(r.unchanged(), b.entry.Unchanged()), []kv.Op{}
 		for _, entry := range leaving {
@@ -110,6 +140,11 @@ func admit(ctx context.Context, rollouts *reader) (a admission, err error) {
 		// Places are given only once every release has been counted.
 		if free := min(r.Places-b.count, admitBatch); free > 0 && len(leaving) < admitBatch {
 			if queue, err = store.Head(ctx, r.format().queueKey(pkg, ""), free); err != nil {
+				return a, err
+			}
+		}
+		if len(queue) > 0 {
+			if err := b.readNames(ctx, store); err != nil {
 				return a, err
 			}
 		}
@@ -126,7 +161,7 @@ func admit(ctx context.Context, rollouts *reader) (a admission, err error) {
 			a.idle = b.count == 0
 			return a, nil
 		}
-		won, err := store.Commit(ctx, guards, append(ops, b.put())...)
+		won, err := store.Commit(ctx, guards, append(ops, b.put()...)...)
 		if err != nil || !won {
 			return a, err
 		}
@@ -192,8 +227,8 @@ func reclaimPlace(ctx context.Context, rollouts *reader, node string, own Progre
 			b.add(node)
 		}
 		guards := append(r.unchanged(), progress.Unchanged(), place.Unchanged(), b.entry.Unchanged(), released.Unchanged())
-		won, err := store.Commit(ctx, guards, b.put(), kv.Put(place.Key, mark{}, 0), kv.Put(progress.Key, own, 0),
-			kv.Delete(released.Key), kv.Delete(r.format().queueKey(pkg, node)))
+		won, err := store.Commit(ctx, guards, append(b.put(), kv.Put(place.Key, mark{}, 0), kv.Put(progress.Key, own, 0),
+			kv.Delete(released.Key), kv.Delete(r.format().queueKey(pkg, node)))...)
 		if err != nil || won {
 			return err
 		}

@@ -98,22 +98,30 @@ func (v *review) stillAwaited(ctx context.Context, holdsUp func(node string, p P
 	if err != nil || v.why == command || last.Written != v.r.entry.Revision {
 		return false, err
 	}
-	// Nodes go in name order, so the last is the likeliest to be waiting still.
-	for _, node := range slices.Backward(last.Nodes) {
+	node, err := v.lastToHoldUp(ctx, last.Nodes, holdsUp)
+	return node != "" || len(last.Nodes) == 0 && v.why == routine, err
+}
+
+// lastToHoldUp starts at the end, since nodes go in name order. It returns "" for none.
+func (v *review) lastToHoldUp(ctx context.Context, nodes []string, holdsUp func(node string, p Progress) (bool, error)) (string, error) {
+	for _, node := range slices.Backward(nodes) {
 		p, _, err := kv.Read[Progress](ctx, v.store, progressKey(v.r.pkg, node))
 		if err != nil {
-			return false, err
+			return "", err
 		}
 		if holds, err := holdsUp(node, p); err != nil || holds {
-			return holds, err
+			return node, err
 		}
 	}
-	return len(last.Nodes) == 0 && v.why == routine, nil
+	return "", nil
 }
 
 // await leaves the result of a scan. A node that finished meanwhile scans for itself, since
 // it finds either an older result, or this one with itself no longer awaited.
 func (v *review) await(ctx context.Context, nodes []string) (again bool, err error) {
+	// The last names are admitted last, so they put off the next scan longest.
+	nodes = slices.Compact(slices.Sorted(slices.Values(nodes)))
+	nodes = nodes[max(0, len(nodes)-maxAwaited):]
 	_, err = v.store.Commit(ctx, v.r.unchanged(), kv.Put(awaitedKey(v.r.pkg), awaited{v.r.entry.Revision, nodes}, 0))
 	return false, err
 }
@@ -127,27 +135,34 @@ func (v *review) tryGate(ctx context.Context) (again bool, err error) {
 	if err != nil || shut {
 		return false, err
 	}
-	var blocking []string
-	var opened bool
-	tally := newTally(r.Rollout)
-	revision, err := eachProgress(ctx, v.store, r.pkg, r.format(), func(node string, p Progress) bool {
-		opens, blocks := atGate(r.Rollout, p)
-		if opened = opened || opens; blocks && len(blocking) < maxAwaited {
+	c := newChange(v.store, r)
+	blocking, tally, err := c.scanGate(ctx, r.Rollout)
+	if err != nil {
+		return false, err
+	}
+	if len(blocking) > 0 {
+		return v.await(ctx, blocking)
+	}
+	_, err = c.revise(ctx, r.released(), tally)
+	return true, err
+}
+
+// scanGate names the nodes that keep the gate shut. If none does, the change holds only while no record is written.
+func (c *change) scanGate(ctx context.Context, r Rollout) (blocking []string, _ *tally, err error) {
+	opened, tally := false, newTally(r)
+	revision, err := eachProgress(ctx, c.store, c.before.pkg, r.format(), func(node string, p Progress) bool {
+		opens, blocks := atGate(r, p)
+		if opened = opened || opens; blocks {
 			blocking = append(blocking, node)
 		}
 		tally.add(p)
 		return true
 	})
-	if err != nil {
-		return false, err
+	if err != nil || !opened && len(blocking) > 0 {
+		return blocking, tally, err
 	}
-	if !opened && len(blocking) > 0 {
-		return v.await(ctx, blocking)
-	}
-	c := newChange(v.store, r)
-	c.guards = append(c.guards, kv.Guard{Key: progressKey(r.pkg, ""), Prefix: true, Revision: revision})
-	_, err = c.revise(ctx, r.released(), tally)
-	return true, err
+	c.guards = append(c.guards, kv.Guard{Key: progressKey(c.before.pkg, ""), Prefix: true, Revision: revision})
+	return nil, tally, nil
 }
 
 // takesPart reports whether a live node is one that the review waits for.
@@ -165,12 +180,18 @@ func (v *review) onceComplete(ctx context.Context, after Rollout) (again bool, e
 	holdsUp := func(member fleet.Record, p Progress) bool {
 		return v.takesPart(member, p) && !p.isCompleteOn(r.Rollout)
 	}
-	waiting, err := v.stillAwaited(ctx, func(node string, p Progress) (bool, error) {
+	holdsUpNow := func(node string, p Progress) (bool, error) {
 		member, err := fleet.Find(ctx, v.store, node)
 		return (member.Name != "" || p.Working) && holdsUp(member, p), err
-	})
-	if err != nil || waiting {
+	}
+	if waiting, err := v.stillAwaited(ctx, holdsUpNow); err != nil || waiting {
 		return false, err
+	}
+	// A canary by count has its nodes listed, which saves a scan.
+	if node, err := v.lastToHoldUp(ctx, v.canaries.Nodes, holdsUpNow); err != nil {
+		return false, err
+	} else if node != "" {
+		return v.await(ctx, []string{node})
 	}
 
 	// Only what a decision needs of each record is kept.
@@ -181,19 +202,17 @@ func (v *review) onceComplete(ctx context.Context, after Rollout) (again bool, e
 		if complete = complete || p.State == api.RolloutComplete && p.isOn(r.Rollout); p.Working && holdsUp(fleet.Record{}, p) {
 			blocking = append(blocking, node)
 		}
-		return len(blocking) < maxAwaited
+		return true
 	}); err != nil {
 		return false, err
 	}
-	if len(blocking) == 0 {
-		if err := fleet.Each(ctx, v.store, func(member fleet.Record) bool {
-			if holdsUp(member, records[member.Name]) {
-				blocking = append(blocking, member.Name)
-			}
-			return len(blocking) < maxAwaited
-		}); err != nil {
-			return false, err
+	if err := fleet.Each(ctx, v.store, func(member fleet.Record) bool {
+		if holdsUp(member, records[member.Name]) {
+			blocking = append(blocking, member.Name)
 		}
+		return true
+	}); err != nil {
+		return false, err
 	}
 	if len(blocking) > 0 || !complete {
 		return v.await(ctx, blocking)
@@ -211,7 +230,7 @@ func (v *review) endDeletion(ctx context.Context) (again bool, err error) {
 	if err != nil || left {
 		return false, err
 	}
-	ops := []kv.Op{kv.Delete(r.entry.Key), kv.Delete(r.format().budgetKey(pkg)), kv.Delete(canariesKey(pkg)), kv.Delete(awaitedKey(pkg)),
+	ops := []kv.Op{kv.Delete(r.entry.Key), kv.Delete(r.format().budgetKey(pkg)), kv.Delete(takenKey(pkg)), kv.Delete(canariesKey(pkg)), kv.Delete(awaitedKey(pkg)),
 		deleteAll(progressKey(pkg, "")), deleteAll(admittedKey(pkg, "")), deleteAll(filesKey(pkg, ""))}
 	if r.Undoes == 0 { // after an undo, the history says why the package is gone
 		ops = append(ops, deleteAll(historyPrefix(pkg)), deleteAll(failedPrefix(pkg)))

@@ -21,6 +21,7 @@
 //	rollouts[2]/<package>          a Rollout, in format 2 without its files; every node watches these
 //	progress/<package>/<node>      a Progress, written by its node alone
 //	budget[2]/<package>            the nodes that hold places; in format 2, their count
+//	taken/<package>                the length of format 1's list, if both were written together
 //	queue[2]/<package>/<node>      a node that wants one, on its lease
 //	admitted/<package>/<node>      a node that has one, and has yet to begin
 //	released/<package>/<node>      a node that has given its place up

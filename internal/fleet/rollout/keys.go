@@ -45,6 +45,7 @@ func releasedKey(pkg, node string) string { return "released/" + pkg + "/" + url
 func admittedKey(pkg, node string) string { return "admitted/" + pkg + "/" + url.PathEscape(node) }
 func placeKey(node, pkg string) string    { return placesPrefix + url.PathEscape(node) + "/" + pkg }
 func filesKey(pkg, digest string) string  { return "files/" + pkg + "/" + digest }
+func takenKey(pkg string) string          { return "taken/" + pkg }
 func canariesKey(pkg string) string       { return "canaries/" + pkg }
 func awaitedKey(pkg string) string        { return "awaited/" + pkg }
 func historyPrefix(pkg string) string     { return "history/" + pkg + "/" }

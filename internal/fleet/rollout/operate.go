@@ -33,6 +33,7 @@ func ApplySpec(ctx context.Context, store kv.Store, spec Spec, force, dryRun boo
 	if err != nil {
 		return plan, err
 	}
+	triedGate := false // once only, or busy nodes could starve the apply
 	err = update(ctx, store, spec.Name, func(c *change) (bool, error) {
 		before := c.before.Rollout
 		if node := leftDrained(before.Spec, spec, s.records); node != "" && !force {
@@ -44,6 +45,15 @@ func ApplySpec(ctx context.Context, store kv.Store, spec Spec, force, dryRun boo
 		}
 		if plan = planOf(before, after, s); dryRun || plan.Change == unchanged {
 			return true, nil
+		}
+		// Each write in format 1 sends the files to every node, so a config does not stop at an open gate.
+		if after.Pending != nil && !before.guarded() && !after.guarded() && !triedGate {
+			triedGate = true
+			if blocking, tally, err := c.scanGate(ctx, after); err != nil {
+				return false, err
+			} else if len(blocking) == 0 {
+				return c.revise(ctx, after.released(), tally)
+			}
 		}
 		return c.revise(ctx, after, s.tally(before))
 	})

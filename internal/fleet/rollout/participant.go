@@ -170,7 +170,7 @@ func (n *participant) read(ctx context.Context, t *turn) (again bool, err error)
 		return true, reclaimPlace(ctx, &n.rollouts, name, t.progress)
 	case t.hasPlace && !t.progress.Working:
 		// The budget may have been lowered since the place was given.
-		b, err := readBudget(ctx, store, pkg, t.r.format())
+		b, err := countBudget(ctx, store, pkg, t.r.format())
 		if err != nil {
 			return false, err
 		}

@@ -176,7 +176,8 @@ func (c *change) moveBudget(ctx context.Context, to format) error {
 			return err
 		}
 	}
-	c.add(moved.put(), refusal, kv.Delete(b.entry.Key), kv.Delete(from.rolloutKey(pkg)), deleteAll(from.queueKey(pkg, "")))
+	c.add(moved.put()...)
+	c.add(refusal, kv.Delete(b.entry.Key), kv.Delete(from.rolloutKey(pkg)), deleteAll(from.queueKey(pkg, "")))
 	return nil
 }
 

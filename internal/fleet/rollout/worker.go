@@ -328,6 +328,7 @@ func (w *Worker) applyAll(ctx context.Context, in inputs) error {
 
 	// A pass that nothing but time has asked for looks for work that another node left undone.
 	periodic := in.losses != w.applied.losses || in.equal(w.applied) && time.Since(w.reviewed) > resync/2
+	first := !w.applied.known
 	if w.applied = in; periodic {
 		w.reviewed = time.Now()
 	}
@@ -338,6 +339,9 @@ func (w *Worker) applyAll(ctx context.Context, in inputs) error {
 		if w.participants[name] == nil {
 			w.participants[name] = newParticipant(w.fleet.KV(), w, name)
 			w.participants[name].rollouts.mirrored = w.mirrored
+			if !first { // whoever applied it reviews it, or every node would scan the fleet at once
+				w.participants[name].why = queued
+			}
 		}
 		n := w.participants[name]
 		if periodic {
