@@ -39,6 +39,7 @@ import (
 	"github.com/whorl-agent/whorl/internal/instance"
 	"github.com/whorl-agent/whorl/internal/kmsg"
 	"github.com/whorl-agent/whorl/internal/rules"
+	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/watch"
 )
 
@@ -116,6 +117,7 @@ type Agent struct {
 	config              *config.Config // the last good one
 	configError         string         // why the last reload refused a newer one
 
+	metrics                 atomic.Pointer[setting.Metrics] // of config, so that a scrape takes no lock
 	reloads, refusedReloads atomic.Uint64
 	lastRefused             atomic.Bool
 }
@@ -136,6 +138,7 @@ func New(options Options) (*Agent, error) {
 		repairs: make(chan chan<- error), pings: files.Guard{Limit: loopLimit},
 		successors: make(chan *net.UnixConn), handedOver: make(chan int, 1), startSuccessor: options.StartSuccessor,
 	}
+	a.metrics.Store(&cfg.Metrics)
 	a.listeners = &instance.Listeners{RunDir: cfg.RunDir, Serve: func(l net.Listener) { a.server.Serve(l) }}
 	if cfg.SeamlessUpgrades {
 		a.listeners.ID = cmp.Or(options.InstanceID, strings.ToLower(rand.Text()[:10]))
@@ -165,7 +168,8 @@ func (a *Agent) SocketPath() string { return instance.SocketPath(a.listeners.Run
 func (a *Agent) stats() httpapi.Stats {
 	// Read in this order, so that a reload in between cannot make the parts outgrow the whole.
 	refused := a.refusedReloads.Load()
-	return httpapi.Stats{Reloads: a.reloads.Load(), RefusedReloads: refused, LastReloadRefused: a.lastRefused.Load(), Durations: a.manager.Durations()}
+	return httpapi.Stats{Reloads: a.reloads.Load(), RefusedReloads: refused, LastReloadRefused: a.lastRefused.Load(), Durations: a.manager.Durations(),
+		Chosen: *a.metrics.Load()}
 }
 
 func newLogger(cfg *config.Config, output io.Writer) hclog.Logger {

@@ -89,6 +89,7 @@ func (a *Agent) swap(next setup) {
 	a.config, a.configError = next.config, ""
 	a.log.SetLevel(hclog.LevelFromString(next.config.LogLevel))
 	a.server.SetSecurity(next.security)
+	a.metrics.Store(&next.config.Metrics)
 }
 
 // plan lists the sources of the config in effect.

@@ -34,6 +34,7 @@ func (l *loader) topFields() hclfile.Fields {
 
 		"client":        l.decodeClient,
 		"watch":         l.decodeWatch,
+		"metrics":       l.decodeMetrics,
 		"api":           l.decodeAPI,
 		"fingerprinter": hclfile.Labelled(l.decodeFingerprinter),
 		"daemon":        hclfile.Labelled(l.decodeDaemon),

@@ -333,4 +333,9 @@ func TestInstallFollowsThePrefix(t *testing.T) {
 		"ExecStart=/opt/whorl/bin/whorl agent -config /opt/whorl/etc/whorl.d\n",
 		"ExecReload=/opt/whorl/bin/whorl reload -config /opt/whorl/etc/whorl.d\n")
 	expectText(t, testenv.Read(t, stage+"/opt/whorl/etc/whorl.d/whorl.hcl"), "# client {")
+	for _, name := range []string{"alerts.yaml", "dashboard.json"} {
+		if testenv.Read(t, stage+"/opt/whorl/share/whorl/monitoring/"+name) != testenv.Read(t, monitoringFile(name)) {
+			t.Errorf("the installed %s is not the chart's", name)
+		}
+	}
 }

@@ -51,6 +51,7 @@ func wellEquipped(t *testing.T) *machine {
 	m.configure(`name = "solo", fleet { allow_rollouts = true }, dra { kubelet_dir = "$DIR/kubelet" }, publish "file" { path = "$DIR/facts" }
 		check "a" { command = ["/bin/sh", "-c", "echo value; exit 1"] }
 		kernel { options = ["HZ"] }, block { devices = ["*"] }
+		metrics { facts = ["kernel.name"], numbers = ["gpu.count"] }
 		rules { a = 1 }, condition "C" { require = false }
 		client { network_interface = "lo", node_class = "c", meta { a = 1 }, host_network "a" { interface = "lo" } }`)
 	const gpu, rdma, link = "sys/bus/pci/devices/0000:29:00.0/", "sys/class/infiniband/mlx5_0/", "sys/class/net/ib0/"

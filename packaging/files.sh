@@ -25,6 +25,7 @@ bash=$prefix/share/bash-completion/completions/whorl
 zsh=$prefix/share/zsh/site-functions/_whorl
 fish=$prefix/share/fish/vendor_completions.d/whorl.fish
 docs=$prefix/share/doc/whorl
+monitoring=$prefix/share/whorl/monitoring
 
 # generate TARGET COMMAND... installs what the command prints, unless it fails.
 generate() {
@@ -48,6 +49,7 @@ install_files() {
   generate "$fish" "$native" completion fish
   generate "$unit" sed "s|@PREFIX@|$PREFIX|; s|@SYSCONFDIR@|$SYSCONFDIR|" packaging/whorl.service.in
   install -D -m 644 packaging/sysusers.conf "$group"
+  install -D -m 644 -t "$monitoring" packaging/helm/whorl/monitoring/*
   install -D -m 644 LICENSE "$docs/LICENSE"
   for page in docs/*.md docs/*/*.md docs/*/*/*.md; do
     install -D -m 644 "$page" "$docs/${page#docs/}"
@@ -67,7 +69,8 @@ install)
   ;;
 uninstall)
   rm -f "$program" "$unit" "$group" "$man" "$bash" "$zsh" "$fish"
-  rm -rf "$docs"
+  rm -rf "$docs" "$monitoring"
+  rmdir "${monitoring%/*}" 2>/dev/null || true
   printf 'Kept the config in %s, and the state.\n' "${config%/*}"
   ;;
 *)

@@ -30,6 +30,9 @@ contents:
   - src: dist/stage/usr/share/doc/whorl
     dst: /usr/share/doc/whorl
     type: tree
+  - src: dist/stage/usr/share/whorl
+    dst: /usr/share/whorl
+    type: tree
   - src: dist/stage/usr/share/bash-completion/completions/whorl
     dst: /usr/share/bash-completion/completions/whorl
   - src: dist/stage/usr/share/fish/vendor_completions.d/whorl.fish

@@ -33,6 +33,12 @@
 #   listen = "127.0.0.1:4650"
 # }
 
+## Facts as Prometheus metrics. Alert rules and a Grafana dashboard are in share/whorl/monitoring.
+# metrics {
+#   facts   = ["gpu.driver_version", "kernel.version"]
+#   numbers = ["gpu.count"]
+# }
+
 ## Whose rules choose among CNI files: "containerd", "crio" or "nomad".
 # cni {
 #   runtime = "containerd"

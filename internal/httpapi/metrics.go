@@ -5,38 +5,48 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/internal/rules"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
-// maxNetworkSeries bounds the one label whose values come from files, not from the config.
-const maxNetworkSeries = 100
+// These bound the labels whose values do not come from the config.
+const (
+	maxNetworkSeries = 100
+	maxPackageSeries = 100
+)
 
 // Stats are the agent's figures that are not in a snapshot.
 type Stats struct {
 	Reloads, RefusedReloads uint64
 	LastReloadRefused       bool
 	Durations               map[string]time.Duration // of each fingerprinter's last run
+	Chosen                  setting.Metrics          // the facts that become series
 }
 
 func (s *Server) metricsHandler() http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{s}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(&collector{Server: s}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true})
 }
 
 // collector reads the present state on each scrape, so a series goes when its subject does.
-type collector struct{ *Server }
+type collector struct {
+	*Server
+	warned sync.Map // the reasons for omitted facts that have been logged
+}
 
-func (collector) Describe(chan<- *prometheus.Desc) {}
+func (*collector) Describe(chan<- *prometheus.Desc) {}
 
-func (c collector) Collect(out chan<- prometheus.Metric) {
+func (c *collector) Collect(out chan<- prometheus.Metric) {
 	node, stats, emit := c.backend.Store.Node(), c.backend.Stats(), emitter(out)
 	emit.gauge("index", "The index of the newest snapshot.", float64(node.Index))
 	emit.gauge("facts", "How many facts there are.", float64(len(node.Attributes)))
@@ -62,6 +72,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 	emit.networks(node.Attributes)
 	emit.conditions(node)
+	emit.packages(node.Attributes)
+	c.warnOf(emit.facts(node.Attributes, stats.Chosen))
 }
 
 type emitter chan<- prometheus.Metric
@@ -89,6 +101,18 @@ func (e emitter) conditions(node *client.Node) {
 		for _, progress := range []rules.Progress{rules.Applied, rules.Capped, rules.Silenced, rules.Pending} {
 			e.gauge("condition_action", "1 for how far a condition's action has come, while one is due.", number(progress == c.Progress), "condition", c.Name, "action", string(progress))
 		}
+	}
+}
+
+// packages reads this node's own facts, so that a scrape never waits for the fleet.
+func (e emitter) packages(facts map[string]string) {
+	keys := matchingKeys(facts, []string{"package.*.state"})
+	for _, key := range keys[:min(len(keys), maxPackageSeries)] {
+		prefix := strings.TrimSuffix(key, ".state")
+		name := strings.TrimPrefix(prefix, "package.")
+		e.state("package", name, client.State(facts[key]),
+			client.State(api.RolloutWaiting), client.State(api.RolloutInProgress), client.State(api.RolloutErroring), client.State(api.RolloutComplete))
+		e.gauge("package_info", "1 for the version and the stage of a package.", 1, "package", name, "version", facts[prefix+".version"], "stage", facts[prefix+".stage"])
 	}
 }
 

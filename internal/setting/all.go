@@ -35,6 +35,7 @@ type All struct {
 	Client  Client   `change:"reload"`
 	Nomad   Nomad    `change:"reload"`
 	Watch   Watch    `change:"reload"`
+	Metrics Metrics  `change:"reload"`
 	Daemons []Daemon `change:"reload"` // in name order
 	IMEX    *IMEX    `change:"reload"` // nil without the block
 	Fleet   Fleet
@@ -117,6 +118,12 @@ type API struct {
 	TokenFile   string `change:"with-restart,api.token_file"`
 	TLSCertFile string `change:"with-restart,api.tls_cert_file"`
 	TLSKeyFile  string `change:"with-restart,api.tls_key_file"`
+}
+
+// Metrics chooses the facts that become series, by globs.
+type Metrics struct {
+	Facts   []string // each with its text as a label
+	Numbers []string // each with its value as the sample
 }
 
 // Fleet says where the fleet's records are. With no endpoints the node is a fleet

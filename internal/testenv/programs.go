@@ -34,6 +34,8 @@ func howToGet(program string) string {
 		return debian + "libarchive-tools)"
 	case "groff":
 		return debian + "groff-base)"
+	case "prometheus", "promtool":
+		return debian + "prometheus)"
 	case "ip":
 		return debian + "iproute2)"
 	case "depmod":

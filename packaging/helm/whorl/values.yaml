@@ -53,6 +53,30 @@ nfd:
   # Where the host has its kernel's config and modules. Missing ones are created.
   kernelDirs: [/boot, /lib/modules]
 
+metrics:
+  # Serve the read-only API, with /metrics, on this port of every node, and list
+  # the agents in a headless Service.
+  enabled: false
+  port: 4650
+  # Required with enabled: a Secret of yours, whose key "token" a scraper must send.
+  tokenSecret: ""
+  # Globs over facts, to give as labels and as values.
+  facts: []
+  numbers: []
+  # These two need the Prometheus Operator, and the labels by which it selects them.
+  serviceMonitor:
+    enabled: false
+    labels: {}
+    # More fields of the endpoint, such as interval, scheme and tlsConfig.
+    endpoint: {}
+  alerts:
+    enabled: false
+    labels: {}
+  # A ConfigMap with the label grafana_dashboard: "1", for Grafana's sidecar.
+  dashboard:
+    enabled: false
+    labels: {}
+
 # More of whorl's config, as HCL. It wins over the chart's, except for
 # state_dir and run_dir.
 config: ""

@@ -40,6 +40,18 @@
     {{- end }}
   }
   {{- end }}
+  {{- if (.Values.metrics).enabled }}
+
+  api {
+    listen     = ":{{ include "whorl.metricsPort" . }}"
+    token_file = "/etc/whorl-metrics/token"
+  }
+
+  metrics {
+    facts   = {{ .Values.metrics.facts | default list | toJson }}
+    numbers = {{ .Values.metrics.numbers | default list | toJson }}
+  }
+  {{- end }}
 {{- with $workerConfig }}
 nfd-worker.conf: {{ ternary . (toYaml .) (kindIs "string" .) | toJson }}
 {{- end }}

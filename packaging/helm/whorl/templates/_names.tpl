@@ -25,3 +25,7 @@ app.kubernetes.io/instance: {{ quote .Release.Name }}
 app.kubernetes.io/version: {{ quote .Chart.AppVersion }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
+
+{{- define "whorl.metricsPort" -}}
+{{ .Values.metrics.port | default 4650 | int }}
+{{- end }}

@@ -84,6 +84,9 @@ spec:
             - {name: state, mountPath: /var/lib/whorl}
             - {name: run, mountPath: /run/whorl}
             - {name: tmp, mountPath: /tmp}
+            {{- if (.Values.metrics).enabled }}
+            - {name: metrics-token, mountPath: /etc/whorl-metrics, readOnly: true}
+            {{- end }}
             {{- range $path, $mount := $mounts }}
             - name: {{ include "whorl.volumeName" $path }}
               mountPath: {{ print "/host" $path | quote }}
@@ -106,6 +109,12 @@ spec:
           hostPath: {path: {{ quote .Values.runDir }}, type: DirectoryOrCreate}
         - name: tmp
           emptyDir: {}
+        {{- if (.Values.metrics).enabled }}
+        - name: metrics-token
+          secret:
+            secretName: {{ required "metrics.enabled opens a port on every node: set metrics.tokenSecret to a Secret with the key \"token\"" .Values.metrics.tokenSecret | quote }}
+            items: [{key: token, path: token}]
+        {{- end }}
         {{- range $path, $mount := $mounts }}
         - name: {{ include "whorl.volumeName" $path }}
           hostPath: {path: {{ $mount.from | default $path | quote }}, type: {{ $mount.type }}}
