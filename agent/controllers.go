@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -82,7 +83,11 @@ func (f fleetController) forget(ctx context.Context, node string) ([]string, err
 		return slots, err
 	}
 	places, err := rollout.Forget(ctx, f.KV(), node)
-	return append(slots, places...), err
+	if err != nil {
+		return append(slots, places...), err
+	}
+	remembered, err := fleet.Forget(ctx, f.KV(), node)
+	return slices.Concat(slots, places, remembered), err
 }
 
 type peerController struct{ *imexpeers.Controller }

@@ -43,7 +43,7 @@ func (a *app) fleetCommand() *cli.Command {
 			Description: examples("whorl fleet diff", "whorl fleet diff gpu kernel", "whorl fleet diff unique.network"),
 			Flags:       remoteFlags(),
 			Action:      withAgent(0, a.fleetDiff),
-		}, {
+		}, a.fleetHistoryCommand(), {
 			Name:        "forget",
 			Usage:       "free the IMEX slot and rollout places of a node that has left",
 			ArgsUsage:   "NODE",

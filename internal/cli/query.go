@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v3"
 
@@ -181,17 +182,22 @@ func (a *app) historyCommand() *cli.Command {
 		Name:        "history",
 		Usage:       "print recent changes, oldest first",
 		ArgsUsage:   "[PREFIX...]",
-		Description: examples("whorl history", "whorl history -json gpu"),
-		Flags:       remoteFlags(),
+		Description: examples("whorl history", "whorl history -since 1h -json gpu"),
+		Flags:       remoteFlags(sinceFlag()),
 		Action: withAgent(requestTimeout, func(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+			since, truncated := cmd.Duration("since"), false
 			for event, err := range agent.Changes(ctx, 0, false) {
 				if err != nil {
 					return err
 				}
-				if event.Truncated {
-					a.err.warn("older changes are no longer kept")
+				// A gap matters only if the event after it is recent enough.
+				if !event.Truncated && (since == 0 || time.Since(event.Time) <= since) {
+					if truncated {
+						a.err.warn("older changes are no longer kept")
+					}
+					a.printSelected(cmd, event)
 				}
-				a.printSelected(cmd, event)
+				truncated = event.Truncated
 			}
 			return nil
 		}),

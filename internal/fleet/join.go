@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +12,7 @@ import (
 )
 
 // apply takes the name if it is free, and brings the record up to date.
-func (m *Member) apply(ctx context.Context, want Record) error {
+func (m *Member) apply(ctx context.Context, want wanted) error {
 	if m.leaseRemoved.Swap(false) {
 		m.leases.write()
 	}
@@ -35,12 +34,10 @@ func (m *Member) apply(ctx context.Context, want Record) error {
 		if err != nil {
 			return err
 		}
-		op, tooLarge := want.put(lease)
-		current := entry.Lease == lease && bytes.Equal(entry.Value, op.Value)
-		if !current {
-			if current, err = m.kv.Commit(ctx, []kv.Guard{entry.Unchanged()}, op); err != nil {
-				return err
-			}
+		op, tooLarge := want.replacing(holder).put(lease)
+		current, err := m.write(ctx, want, entry, op)
+		if err != nil {
+			return err
 		}
 		if current {
 			m.setIdentity(Identity{want.Name, lease})

@@ -6,14 +6,18 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
 )
 
-// Listed is a live node. If its record cannot be read, it has only a name and Err.
+// Listed is a node. If its record cannot be read, it has only a name and Err.
 type Listed struct {
 	Record
 	Err error
+	// Gone is for a node that has left. It has a few of its facts, from its last write at LastSeen.
+	Gone     bool
+	LastSeen time.Time
 }
 
 // List visits the live nodes in name order, until visit returns false. It starts after the name
@@ -28,7 +32,7 @@ func List(ctx context.Context, store kv.Store, after string, visit func(Listed) 
 	// Keys are escaped names, and sort in another order: "a/b" has its key before that of "a-b".
 	names, order := make([]string, len(keys)), []int(nil)
 	for i, key := range keys {
-		if names[i] = nameOf(key); after == "" || names[i] > after {
+		if names[i] = nameOf(nodesPrefix, key); after == "" || names[i] > after {
 			order = append(order, i)
 		}
 	}
@@ -59,8 +63,8 @@ func List(ctx context.Context, store kv.Store, after string, visit func(Listed) 
 }
 
 // nameOf replaces invalid UTF-8 as JSON does, so that a caller can go on from any name that it was sent.
-func nameOf(key string) string {
-	escaped := strings.TrimPrefix(key, nodesPrefix)
+func nameOf(prefix, key string) string {
+	escaped := strings.TrimPrefix(key, prefix)
 	name, _ := url.PathUnescape(escaped)
 	return string([]rune(cmp.Or(name, escaped)))
 }
@@ -71,5 +75,5 @@ func listed(name string, entry kv.Entry) Listed {
 		record = Record{Facts: map[string]string{}}
 	}
 	record.Name = name
-	return Listed{record, err}
+	return Listed{Record: record, Err: err}
 }

@@ -6,13 +6,12 @@
 //   - A restart within the lease keeps the lease and the record, and writes nothing
 //     unless a fact differs or its source is failing.
 //   - An idle member writes nothing but lease renewals, and is sent no events.
+//   - A node writes its history in the same commit as its record.
 //   - An outage of etcd delays nothing else, and does not change the node's identity.
 package fleet
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,7 +19,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/internal/catalog"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
 	"github.com/whorl-agent/whorl/internal/reconcile"
 	"github.com/whorl-agent/whorl/internal/setting"
@@ -46,7 +44,8 @@ type Member struct {
 	kv      kv.Store
 	local   bool        // in a fleet of one, which needs no timers
 	leases  *leaseStore // only the loop uses it
-	loop    *reconcile.Loop[Record]
+	events  eventCursor // likewise
+	loop    *reconcile.Loop[wanted]
 	log     hclog.Logger
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -85,7 +84,7 @@ func open(cfg *setting.All, facts *client.Store, store kv.Store, log hclog.Logge
 		facts: facts, kv: store, local: len(cfg.Fleet.Endpoints) == 0, leases: leases, log: log, stop: stop,
 		name: cfg.Name, allowRollouts: cfg.Fleet.AllowRollouts, changed: make(chan struct{}),
 	}
-	m.loop = &reconcile.Loop[Record]{Want: m.want, Same: sameRecord, Apply: m.apply, Log: log, Changed: m.reportFailure}
+	m.loop = &reconcile.Loop[wanted]{Want: m.want, Same: sameWanted, Apply: m.apply, Log: log, Changed: m.reportFailure}
 	if !m.local {
 		m.loop.Damp, m.loop.Resync = minWriteInterval, resync
 		m.contact = contact{maxSilence: leases.ttl / 2, lastAnswer: time.Now()}
@@ -148,19 +147,10 @@ func (m *Member) Status() client.PublisherStatus {
 	return status
 }
 
-func (m *Member) want() (Record, <-chan struct{}) {
-	node, changed := m.facts.Watch()
-	record := Record{Facts: catalog.RecordFacts(node), RolloutFormat: RolloutFormat}
-	record.Unselectable = unselectable(node, record.Facts)
+func (m *Member) configuredName() string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	record.Name, record.AllowRollouts = m.name, m.allowRollouts
-	return record, changed
-}
-
-func sameRecord(a, b Record) bool {
-	return a.Name == b.Name && a.AllowRollouts == b.AllowRollouts && a.RolloutFormat == b.RolloutFormat &&
-		maps.Equal(a.Facts, b.Facts) && slices.Equal(a.Unselectable, b.Unselectable)
+	return m.name
 }
 
 func (m *Member) setIdentity(identity Identity) {

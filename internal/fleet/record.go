@@ -23,6 +23,8 @@ type Record struct {
 	Facts         map[string]string `json:"facts"`
 	// Unselectable names the Facts that the node itself matches with no selector.
 	Unselectable []string `json:"unselectable,omitempty"`
+	// Stale names the sources that have failed, or have never answered.
+	Stale []string `json:"stale,omitempty"`
 	// RolloutFormat is the newest format of rollouts that the agent runs. The first release left it out.
 	RolloutFormat int `json:"rollout_format,omitempty"`
 }

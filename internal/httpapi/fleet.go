@@ -1,15 +1,19 @@
 package httpapi
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
 	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/internal/fleet"
 )
+
+const maxHistoryPrefixes = 64
 
 // FleetRoutes serves the fleet's nodes. forget frees what a node that has left still
 // holds, and returns a phrase for each thing.
@@ -17,6 +21,7 @@ func FleetRoutes(m *fleet.Member, forget func(ctx context.Context, node string) 
 	routes := fleetRoutes{m, forget}
 	return func(mux *http.ServeMux) {
 		mux.HandleFunc("GET /v1/fleet/nodes", routes.nodes)
+		mux.HandleFunc("GET /v1/fleet/history", routes.history)
 		mux.HandleFunc("POST /v1/fleet/forget", routes.forget)
 	}
 }
@@ -35,14 +40,40 @@ func (f fleetRoutes) nodes(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 	}
+	each := fleet.List
+	if gone, err := strconv.ParseBool(cmp.Or(query.Get("gone"), "false")); err != nil {
+		refuse(w, http.StatusBadRequest, fmt.Sprintf("gone cannot be %q; write true or false", query.Get("gone")))
+		return
+	} else if gone {
+		each = fleet.ListWithGone
+	}
 	list := arrayWriter[api.FleetNode]{w: w}
-	list.finish(fleet.List(r.Context(), f.member.KV(), query.Get("after"), func(listed fleet.Listed) bool {
-		node := api.FleetNode{Name: listed.Name, AllowRollouts: listed.AllowRollouts, Facts: listed.Facts}
+	list.finish(each(r.Context(), f.member.KV(), query.Get("after"), func(listed fleet.Listed) bool {
+		node := api.FleetNode{Name: listed.Name, AllowRollouts: listed.AllowRollouts, Facts: listed.Facts, Stale: listed.Stale, Gone: listed.Gone, LastSeen: listed.LastSeen}
 		if listed.Err != nil {
 			node.Error = listed.Err.Error()
 		}
 		return list.add(node) && list.count < limit
 	}))
+}
+
+func (f fleetRoutes) history(w http.ResponseWriter, r *http.Request) {
+	query := r.URL.Query()
+	since, err := time.ParseDuration(cmp.Or(query.Get("since"), "0"))
+	if err != nil || since < 0 {
+		refuse(w, http.StatusBadRequest, fmt.Sprintf("since cannot be %q; write a duration such as 1h", query.Get("since")))
+		return
+	}
+	if len(query["prefix"]) > maxHistoryPrefixes {
+		refuse(w, http.StatusBadRequest, fmt.Sprintf("there are over %d prefixes; give fewer, or shorter ones that cover them", maxHistoryPrefixes))
+		return
+	}
+	history, err := f.member.History(r.Context(), api.FleetHistoryQuery{Since: since, Node: query.Get("node"), Prefixes: query["prefix"]})
+	if err != nil {
+		refuse(w, http.StatusBadGateway, err.Error())
+		return
+	}
+	send(w, http.StatusOK, encode(history))
 }
 
 func (f fleetRoutes) forget(w http.ResponseWriter, r *http.Request) {

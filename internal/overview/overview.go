@@ -106,6 +106,8 @@ func (n Node) Matches(where *rules.Expression) (bool, error) {
 // Agent is the fleet of an agent, which without etcd is its one machine.
 type Agent struct {
 	Client *api.Client
+	// Gone adds the nodes that have left.
+	Gone bool
 }
 
 // Describe implements [Source].
@@ -114,7 +116,11 @@ func (Agent) Describe() Description { return Description{Kind: "whorl", Limits: 
 // Nodes implements [Source].
 func (a Agent) Nodes(ctx context.Context) iter.Seq2[Node, error] {
 	return func(yield func(Node, error) bool) {
-		for record, err := range a.Client.EachFleetNode(ctx) {
+		each := a.Client.EachFleetNode
+		if a.Gone {
+			each = a.Client.EachFleetNodeWithGone
+		}
+		for record, err := range each(ctx) {
 			node := Node{FleetNode: record, Liveness: Live}
 			if record.Gone {
 				node.Liveness = Silent

@@ -83,6 +83,13 @@ func (e *Etcd) Keys(ctx context.Context, prefix string) (keys []string, err erro
 	return keys, nil
 }
 
+// Count implements [Store].
+func (e *Etcd) Count(ctx context.Context, prefix string) (int64, error) {
+	from, end := e.span(prefix, true)
+	reply, err := e.read(ctx, &pb.RangeRequest{Key: from, RangeEnd: end, CountOnly: true})
+	return reply.GetCount(), err
+}
+
 func (e *Etcd) scan(ctx context.Context, from, end []byte, keysOnly bool, visit func(Entry) bool) (revision int64, err error) {
 	for limit := int64(firstPage); ; limit = min(2*limit, pageSize) {
 		if keysOnly {

@@ -22,6 +22,8 @@ type Store interface {
 	Scan(ctx context.Context, prefix, after string, visit func(Entry) bool) (revision int64, err error)
 	// Keys returns the keys under a prefix in order, as of one revision.
 	Keys(ctx context.Context, prefix string) ([]string, error)
+	// Count returns how many keys are under a prefix.
+	Count(ctx context.Context, prefix string) (int64, error)
 	// List returns the entries under a prefix in key order, as of one revision.
 	List(ctx context.Context, prefix string) ([]Entry, int64, error)
 	// Head returns the first few of those entries. The limit is 1 or more.

@@ -100,6 +100,12 @@ func (l *Local) Keys(ctx context.Context, prefix string) (keys []string, err err
 	return keys, err
 }
 
+// Count implements [Store].
+func (l *Local) Count(ctx context.Context, prefix string) (int64, error) {
+	entries, _, err := l.List(ctx, prefix)
+	return int64(len(entries)), err
+}
+
 // Head implements [Store].
 func (l *Local) Head(ctx context.Context, prefix string, limit int) ([]Entry, error) {
 	entries, _, err := l.List(ctx, prefix)
