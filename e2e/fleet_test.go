@@ -120,6 +120,7 @@ func TestFleet(t *testing.T) {
 	rival.configure(`name = "rack 1/d"`)
 	second.reload()
 	a.expectMembers("", "a", "b", "rack 1/d")
+	m.whorl(0, "fleet", "forget", "c").prints("Released its last record and its history.")
 	m.whorl(0, "fleet", "forget", "c").prints(`holds nothing for "c"`)
 
 	t.Log("compaction and the leader's death cost nobody their lease")
