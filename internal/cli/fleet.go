@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -12,9 +11,8 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/whorl-agent/whorl/api"
-	"github.com/whorl-agent/whorl/internal/catalog"
 	"github.com/whorl-agent/whorl/internal/fleet"
-	"github.com/whorl-agent/whorl/internal/term"
+	"github.com/whorl-agent/whorl/internal/overview"
 )
 
 const (
@@ -30,19 +28,22 @@ func (a *app) fleetCommand() *cli.Command {
 		Usage:       "list and compare the fleet's nodes",
 		Description: examples("whorl fleet nodes gpu.count=8", "whorl fleet diff gpu"),
 		Commands: []*cli.Command{{
-			Name:        "nodes",
-			Usage:       "list the live nodes that have all of these facts",
-			ArgsUsage:   "[KEY[=VALUE|!=VALUE]...]",
-			Description: examples("whorl fleet nodes", "whorl fleet nodes gpu.count=8 gpu.driver_version", "whorl fleet nodes 'os.version!=12'"),
-			Flags:       remoteFlags(),
-			Action:      withAgent(0, a.fleetNodes),
+			Name:      "nodes",
+			Usage:     "list the nodes that have all of these facts, and why any is not fit",
+			ArgsUsage: "[KEY[=VALUE|!=VALUE]...]",
+			Description: examples("whorl fleet nodes", "whorl fleet nodes gpu.count=8 gpu.driver_version", "whorl fleet nodes 'os.version!=12'",
+				"whorl fleet nodes -from kubernetes -where 'gpu.count < 8'"),
+			Flags: remoteFlags(fromFlag(),
+				&cli.StringFlag{Name: "where", Usage: "list only the nodes of which this `EXPRESSION` is true"},
+				&cli.BoolFlag{Name: "gone", Usage: "also list the nodes that have left"}),
+			Action: a.fleetNodes,
 		}, {
 			Name:        "diff",
 			Usage:       "group the nodes by the facts on which they differ; unique.* facts only if named",
 			ArgsUsage:   "[PREFIX...]",
-			Description: examples("whorl fleet diff", "whorl fleet diff gpu kernel", "whorl fleet diff unique.network"),
-			Flags:       remoteFlags(),
-			Action:      withAgent(0, a.fleetDiff),
+			Description: examples("whorl fleet diff", "whorl fleet diff gpu kernel", "whorl fleet diff unique.network", "whorl fleet diff -from nomad"),
+			Flags:       remoteFlags(fromFlag()),
+			Action:      a.fleetDiff,
 		}, a.fleetHistoryCommand(), {
 			Name:        "forget",
 			Usage:       "free the IMEX slot and rollout places of a node that has left",
@@ -54,94 +55,12 @@ func (a *app) fleetCommand() *cli.Command {
 	}
 }
 
-func (a *app) fleetNodes(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
-	terms, err := termArguments(cmd)
-	if err != nil {
-		return err
-	}
-	header, keys := []cell{{"NODE", bold}, {"ADDRESS", bold}, {"ROLLOUTS", bold}}, []string{}
-	for _, t := range terms {
-		if !slices.Contains(keys, t.Key) {
-			header, keys = append(header, cell{t.Key, bold}), append(keys, t.Key)
-		}
-	}
-	total, unknown := 0, slices.Clone(keys)
-	rows, list := [][]cell{header}, jsonArray[api.FleetNode]{out: a.out}
-	err = a.eachNode(ctx, agent, func(node api.FleetNode) {
-		total++
-		unknown = slices.DeleteFunc(unknown, func(key string) bool { _, has := node.Facts[key]; return has })
-		switch {
-		case len(term.Unmet(terms, node.Facts)) > 0:
-		case cmd.Bool("json"):
-			list.add(node)
-		default:
-			rows = append(rows, nodeRow(node, keys))
-		}
-	})
-	if err != nil {
-		return err
-	}
-	if cmd.Bool("json") {
-		list.finish()
-		return nil
-	}
-	if len(rows) == 1 {
-		a.err.line(fmt.Sprintf("No node matches; the fleet has %s.", count(total, "node")))
-		for _, key := range unknown {
-			if catalog.IsControllerFact(key) {
-				a.err.warn("no node's record has " + key + "; records leave out the facts about daemons, IMEX peers and packages")
-			} else {
-				a.err.warn("no node's record has " + key)
-			}
-		}
-		return nil
-	}
-	a.out.table("", rows)
-	return nil
-}
-
-func nodeRow(node api.FleetNode, keys []string) []cell {
-	row := []cell{{text: node.Name}, {text: "-"}, {"refused", faint}}
-	if address := node.Facts["unique.network.ip-address"]; address != "" {
-		row[1].text = address
-	}
-	if node.Error != "" {
-		row[2] = cell{"unknown", yellow}
-	} else if node.AllowRollouts {
-		row[2] = cell{text: "allowed"}
-	}
-	for _, key := range keys {
-		row = append(row, cell{text: node.Facts[key]})
-	}
-	return row
-}
-
-// eachNode visits the fleet, and warns of each record that cannot be read. Only the wait
-// for the agent counts toward fleetTimeout, since visit may wait for a pager.
-func (a *app) eachNode(ctx context.Context, agent *api.Client, visit func(api.FleetNode)) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	timer := time.AfterFunc(fleetTimeout, func() { cancel(fmt.Errorf("%w: no answer within %s", api.ErrUnreachable, fleetTimeout)) })
-	defer timer.Stop()
-	for node, err := range agent.EachFleetNode(ctx) {
-		if timer.Stop(); err != nil {
-			return cmp.Or(context.Cause(ctx), err)
-		}
-		if node.Error != "" {
-			a.err.warn(fmt.Sprintf("the facts of node %q are unknown: %s", node.Name, node.Error))
-		}
-		visit(node)
-		timer.Reset(fleetTimeout)
-	}
-	return nil
-}
-
 type fleetDiff struct {
 	Nodes       int                `json:"nodes"`
 	Differences []fleet.Difference `json:"differences"`
 }
 
-func (a *app) fleetDiff(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
+func (a *app) fleetDiff(ctx context.Context, cmd *cli.Command) error {
 	asked := prefixes(cmd.Args().Slice())
 	askedUnique := slices.DeleteFunc(slices.Clone(asked), func(prefix string) bool { return !strings.HasPrefix(prefix, "unique") })
 	diff := fleet.NewDiff(func(key string) bool {
@@ -150,13 +69,20 @@ func (a *app) fleetDiff(ctx context.Context, cmd *cli.Command, agent *api.Client
 		}
 		return asked.match(key)
 	})
-	err := a.eachNode(ctx, agent, func(node api.FleetNode) {
-		if node.Error == "" {
-			diff.Add(node.Name, node.Facts)
+	var silent []string
+	err := a.eachNode(ctx, cmd, func(node overview.Node) {
+		if node.Error != "" {
+			return
+		}
+		if diff.Add(node.Name, node.Facts); node.Liveness == overview.Silent {
+			silent = append(silent, node.Name)
 		}
 	})
 	if err != nil {
 		return err
+	}
+	if len(silent) > 0 {
+		a.err.warn("the heartbeat has stopped, so the facts may be old, on " + someNodes(silent))
 	}
 	differences := diff.Differences()
 	nodes, compared := diff.Compared()
@@ -176,18 +102,23 @@ func (a *app) fleetDiff(ctx context.Context, cmd *cli.Command, agent *api.Client
 	return nil
 }
 
+// someNodes counts nodes, and names the first few.
+func someNodes(names []string) string {
+	text := count(len(names), "node") + ": " + strings.Join(names[:min(len(names), namesShown)], ", ")
+	if more := len(names) - namesShown; more > 0 {
+		text += fmt.Sprintf(" and %d more", more)
+	}
+	return text
+}
+
 func (p *printer) difference(d fleet.Difference) {
 	largest := len(d.Groups[len(d.Groups)-1].Nodes)
 	for _, group := range d.Groups {
-		names := strings.Join(group.Nodes[:min(len(group.Nodes), namesShown)], ", ")
-		if more := len(group.Nodes) - namesShown; more > 0 {
-			names += fmt.Sprintf(" and %d more", more)
-		}
 		shade := plain
 		if len(group.Nodes) < largest {
 			shade = yellow
 		}
-		p.line(p.paint(shade, count(len(group.Nodes), "node")+": "+names))
+		p.line(p.paint(shade, someNodes(group.Nodes)))
 		var rows [][]cell
 		for _, key := range slices.Sorted(maps.Keys(group.Facts)) {
 			value := cell{"(none)", faint}

@@ -55,14 +55,20 @@ func loadClusterAccess(kubeconfig string) (access clusterAccess, err error) {
 	if err != nil {
 		return access, err
 	}
-	access.config.UserAgent = fieldManager
-	if err = inlineCredentials(access.config); err == nil {
-		access.plugin, err = takeExecPlugin(access.config)
+	return access.withCredentials()
+}
+
+// withCredentials reads the files that the config names, and takes its plugin.
+func (a clusterAccess) withCredentials() (clusterAccess, error) {
+	a.config.UserAgent = fieldManager
+	err := inlineCredentials(a.config)
+	if err == nil {
+		a.plugin, err = takeExecPlugin(a.config)
 	}
 	if err != nil {
-		return access, fmt.Errorf("%s: %w", access.source, err)
+		return a, fmt.Errorf("%s: %w", a.source, err)
 	}
-	return access, nil
+	return a, nil
 }
 
 // inClusterConfig is rest.InClusterConfig, except that one logs a missing CA file and goes on without it.
@@ -79,6 +85,14 @@ func inClusterConfig() (*rest.Config, error) {
 }
 
 func parseKubeconfig(path string, text []byte) (*rest.Config, error) {
+	file, err := decodeKubeconfig(path, text)
+	if err != nil {
+		return nil, err
+	}
+	return currentConfig(path, file)
+}
+
+func decodeKubeconfig(path string, text []byte) (*clientcmdapi.Config, error) {
 	file, err := clientcmd.Load(text)
 	if err != nil {
 		// The parser's messages can quote the file, tokens included.
@@ -99,6 +113,11 @@ func parseKubeconfig(path string, text []byte) (*rest.Config, error) {
 	if err := clientcmd.ResolveLocalPaths(file); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
+	return file, nil
+}
+
+// currentConfig returns the config of a kubeconfig's current context.
+func currentConfig(path string, file *clientcmdapi.Config) (*rest.Config, error) {
 	// client-go opens these itself, and would wait on a FIFO or read a device without end.
 	for _, named := range filesInUse(file) {
 		if _, err := files.Read(named); err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -148,7 +148,7 @@ func (c *apiClient) send(ctx context.Context, r request) ([]byte, error) {
 		return nil, c.unreachable(err)
 	}
 	if len(reply) > maxReply {
-		return nil, fmt.Errorf("the reply from %s is larger than the limit of %d MiB; check that it is a Kubernetes API server", c.server.Host, maxReply>>20)
+		return nil, fmt.Errorf("the reply from %s is %w of %d MiB; check that it is a Kubernetes API server", c.server.Host, errTooLarge, maxReply>>20)
 	}
 	return reply, nil
 }

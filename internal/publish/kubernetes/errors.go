@@ -15,7 +15,10 @@ import (
 	"github.com/whorl-agent/whorl/internal/publish"
 )
 
-var errNoNode = errors.New("the Node has been deleted")
+var (
+	errNoNode   = errors.New("the Node has been deleted")
+	errTooLarge = errors.New("larger than the limit")
+)
 
 // refusedError is an answer other than success.
 type refusedError struct {
