@@ -4,6 +4,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/whorl-agent/whorl/client"
@@ -19,6 +20,14 @@ func restorableSite(t *testing.T, names ...string) *site {
 	}
 	s.boot(names...)
 	return s
+}
+
+// queue starts one more node, which has to wait for a place.
+func (s *site) queue(name string) {
+	s.add("15s", name)
+	s.machines[name].configure(restartedDaemon)
+	s.boot(name)
+	s.agents[name].expect("package.p.state=waiting")
 }
 
 // snapshot returns what restores etcd to the present.
@@ -101,20 +110,14 @@ func TestEtcdIsRestoredWhileALongStepRuns(t *testing.T) {
 	s.write("hold-n3-apply", "")
 	s.apply("1.0.0", "a", restartsDaemon+`, on_failure = "hold"`)
 	s.awaitJournal("n1", "apply:a")
-	queue := func(name string) {
-		s.add("15s", name)
-		s.machines[name].configure(restartedDaemon)
-		s.boot(name)
-		s.agents[name].expect("package.p.state=waiting")
-	}
-	queue("n3")
+	s.queue("n3")
 	restore := s.snapshot() // n1 has the place
 	s.remove("hold-n1-apply")
 	s.awaitJournal("n3", "drain:a apply:a")
 
 	restore()
 	s.agents["n1"].expectState("package", client.StateDegraded, "etcd may have been restored")
-	queue("n2")
+	s.queue("n2")
 	s.awaitStatus("n3 to finish")
 	s.awaitStatus("a place in the budget of 1 for n2")
 	s.remove("hold-n3-apply")
@@ -122,6 +125,31 @@ func TestEtcdIsRestoredWhileALongStepRuns(t *testing.T) {
 	for name := range s.agents {
 		s.expectJournal(name, "drain:a apply:a config:a post_interrupt:a undrain:a")
 	}
+	s.expectOneDrained()
+}
+
+func TestANodeThatWaitsIsTheFirstBackAfterARestore(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	s := restorableSite(t)
+	s.apply("1.0.0", "a", restartsDaemon)
+	restore := s.snapshot() // nobody has the place
+	s.write("hold-n2-apply", "")
+	s.add("15s", "n2")
+	s.machines["n2"].configure(restartedDaemon)
+	s.boot("n2")
+	s.awaitJournal("n2", "drain:a apply:a")
+	s.queue("n1")
+
+	s.agents["n2"].signal(syscall.SIGSTOP)
+	restore()
+	s.awaitStatus("n1 to finish") // it has been given the place
+	s.agents["n2"].signal(syscall.SIGCONT)
+	s.awaitStatus("n2 to finish")
+	s.remove("hold-n2-apply")
+	s.awaitComplete(2)
 	s.expectOneDrained()
 }
 

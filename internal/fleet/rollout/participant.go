@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// restoreGrace is how long a node keeps a place that a restored etcd says it has. The
-	// nodes that are really at work reconnect and reclaim theirs meanwhile.
+	// restoreGrace is how long a node keeps a place that a restored etcd gives it, and does not
+	// begin. The nodes that are really at work reconnect and reclaim theirs meanwhile.
 	restoreGrace = 15 * time.Second
 	// unusedPoll is how often a place that was given out is checked, until its node begins.
 	unusedPoll = 3 * time.Second
@@ -156,9 +156,10 @@ func (n *participant) read(ctx context.Context, t *turn) (again bool, err error)
 	var disagreed bool
 	if t.progress, disagreed = truer(t.stored, own, machine, vouched); disagreed {
 		n.host.disagree(pkg, t.stored, own)
-		if own.Started {
-			n.keepUntil = time.Now().Add(restoreGrace)
-		}
+	}
+	// Also a node that was only waiting can tell that etcd has lost its writes.
+	if t.progress == own && own != t.stored && own.Stage != "" {
+		n.keepUntil = time.Now().Add(restoreGrace)
 	}
 	if t.place, err = store.Stat(ctx, placeKey(name, pkg)); err != nil {
 		return false, err
