@@ -65,7 +65,7 @@ func (a *app) root() *cli.Command {
 			a.fingerprintCommand(), a.agentCommand(), a.validateCommand(), a.nfdCommand(),
 			a.statusCommand(), a.explainCommand(), a.getCommand(), a.evalCommand(), a.silenceCommand(), a.clearCommand(),
 			a.reloadCommand(), a.watchCommand(), a.waitCommand(),
-			a.historyCommand(), a.healthCommand(), a.unpublishCommand(), a.daemonCommand(), a.fleetCommand(), a.rolloutCommand(), a.upgradeCommand(),
+			a.historyCommand(), a.healthCommand(), a.unpublishCommand(), a.daemonCommand(), a.fleetCommand(), a.rolloutCommand(), a.uiCommand(), a.upgradeCommand(),
 			a.versionCommand(), a.nvmlHelperCommand(), a.manCommand(),
 		},
 		// The flag is hidden, so that the help shows only "whorl version".
