@@ -49,7 +49,9 @@ func driftOf(_ context.Context, s *snapshot, query url.Values) driftView {
 		if len(prefixes) == 0 {
 			return !strings.HasPrefix(key, "unique.")
 		}
-		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+		return slices.ContainsFunc(prefixes, func(prefix string) bool {
+			return strings.HasPrefix(key, strings.TrimSuffix(prefix, "*")) && strings.HasPrefix(key, "unique.") == strings.HasPrefix(prefix, "unique")
+		})
 	})
 	for _, n := range s.nodes {
 		if n.Error == "" && !n.Gone {
