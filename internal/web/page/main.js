@@ -52,7 +52,7 @@ async function follow(afterDraw) {
       setState("reading", "Reading", empty("Reading the fleet…", "It has not answered yet."));
     } else {
       const title = reply.source ? "The fleet cannot be read" : "The connection is lost";
-      setState("lost", "Not connected", empty(title, h("code", reply.error), h("br"),
+      setState("lost", "Not connected", empty(title, h("code", reply.error),
         lastRead && ["What was read at ", time(lastRead), " is hidden, since it may no longer be true. "], "This page keeps trying."));
       await new Promise((resolve) => setTimeout(resolve, retryPause));
     }
@@ -89,7 +89,10 @@ function go(url) {
 
 addEventListener("click", async (event) => {
   const anchor = event.target.closest("a[href]");
-  if (anchor && !anchor.hash && !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey)) {
+  if (anchor?.matches(".skip")) {
+    event.preventDefault();
+    element("view").focus();
+  } else if (anchor && !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey)) {
     event.preventDefault();
     go(anchor.href);
     if (anchor.rel === "next" || anchor.rel === "prev") scrollTo(0, 0);
@@ -128,14 +131,13 @@ addEventListener("keydown", (event) => {
 });
 
 addEventListener("popstate", ({ state }) => {
-  if (location.hash) return; // the link that skips to the content
   document.activeElement.blur();
   follow(() => state && scrollTo(0, state.scroll));
 });
 
 document.addEventListener("visibilitychange", () => {
   if (document.hidden) return;
-  setState("reading", "Reading");
+  if (document.body.dataset.state === "live") setState("resuming", "Reading");
   follow();
 });
 

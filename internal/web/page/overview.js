@@ -7,15 +7,16 @@ export function overview(view, query, source) {
   const counts = Object.keys(healths).map((health) => [health, view.counts[health] ?? 0]);
   return [
     heading("Overview", h("p", `${number(view.counts.fit ?? 0)} of ${count(view.total, "node")} fit`)),
-    h("section.card.summary", { "aria-label": "Nodes by health" }, h("div.tiles", counts.map(tile)), bar(counts)),
+    h("section.card.summary", { "aria-label": "Nodes by health" }, h("div.tiles", counts.map(([health, n]) => tile(health, n, source))), bar(counts)),
     h("div.columns", map(view, query), causes(view)),
     limits,
   ];
 }
 
-function tile([health, n]) {
+function tile(health, n, source) {
+  const untold = health === "silent" && n === 0 && source.kind === "nomad";
   return h(n > 0 ? "a.tile" : "a.tile.zero", { href: link("/nodes", { health }) },
-    h("span.badge", sign(health), healths[health].label), h("strong", number(n)), h("span.faint", healths[health].meaning));
+    h("span.badge", sign(health), healths[health].label), h("strong", untold ? "?" : number(n)), h("span.faint", untold ? "Nomad cannot tell" : healths[health].meaning));
 }
 
 function map(view, query) {

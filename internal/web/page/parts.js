@@ -17,7 +17,7 @@ export const natural = new Intl.Collator("en", { numeric: true }).compare;
 
 export const sign = (health) => h(`span.sign.${health}`, { "aria-hidden": "true" });
 export const badge = (health, label = healths[health].label) => h("span.badge", sign(health), label);
-export const value = (text) => (text == null ? h("span.faint", "none") : h("code", text === "" ? '""' : text));
+export const value = (text) => (text == null ? h("span.none", "none") : h("code", text === "" ? '""' : text));
 
 export const link = (path, query) => `${path}?${new URLSearchParams(query)}`;
 export const nodeLink = (name) => h("a", { href: link("/node", { name }) }, name);

@@ -29,12 +29,12 @@ function rollout(r) {
   const counts = Object.entries(states).map(([state, look]) => ({ ...look, n: r.counts[state] ?? 0 }));
   const notes = [canaries[r.canary], r.undoes && `It takes back revision ${r.undoes}.`, r.config_pending && "A config update is pending."].filter(Boolean);
   return h("section.card.rollout", { "data-key": r.package },
-    h("header", h("h2", `${r.package} ${r.version}`), headline(r), h("span.faint", `revision ${r.revision} · ${count(r.budget, "node")} at a time`)),
+    h("header", h("h2", `${r.package} ${r.version}`, headline(r)), h("span.faint", `revision ${r.revision} · ${count(r.budget, "node")} at a time`)),
     h("div.progress",
       h("p", h("strong", `${number(r.counts.complete ?? 0)} of ${number(r.total)} complete`), counts.slice(1).map(({ health, label, n }) => n > 0 && badge(health, `${number(n)} ${label}`))),
       bar(counts.map(({ health, n }) => [health, n])),
       notes.length > 0 && h("p", notes.join(" ")),
-      r.waiting_for?.length > 0 && h("div", h("span.faint", "Waiting for"), names(r.waiting_for.slice(0, 8), r.waiting_for.length)),
+      r.waiting_for?.map((what) => h("p", h("span.faint", "Waiting for "), what)),
       r.too_old?.length > 0 && h("div", h("span.faint", "Too old a whorl to run it"), names(r.too_old.slice(0, 8), r.too_old.length))),
     h("div.split", h("div", nodeTable(r)), h("div", r.commands.length > 0 && commands(r.commands), history(r))));
 }
