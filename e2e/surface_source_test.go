@@ -61,7 +61,9 @@ func isInternal(importPath string) bool {
 func sourceSurface(t *testing.T) (lines []string) {
 	packages := productPackages(t)
 	for _, text := range literals(packages, `^((?:GET|POST|PUT|DELETE) /\S+)$`) {
-		lines = append(lines, "route "+text)
+		if !strings.HasPrefix(text, "GET /data/") && !strings.HasPrefix(text, "GET /page/") { // only the page of "whorl ui" asks for these
+			lines = append(lines, "route "+text)
+		}
 	}
 	for _, text := range literals(packages, `^(WHORL_[A-Z_]+|POD_UID|NODE_NAME)=?$`) {
 		if !strings.HasPrefix(text, "WHORL_TEST_") {

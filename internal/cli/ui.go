@@ -14,11 +14,11 @@ import (
 )
 
 func (a *app) uiCommand() *cli.Command {
-	flags := remoteFlags(&cli.StringFlag{Name: "listen", Value: "127.0.0.1:0", Usage: "serve at this loopback `ADDRESS`; port 0 is any free one"})
+	flags := remoteFlags(fromFlag(), &cli.StringFlag{Name: "listen", Value: "127.0.0.1:0", Usage: "serve at this loopback `ADDRESS`; port 0 is any free one"})
 	return &cli.Command{
 		Name:        "ui",
 		Usage:       "serve a page that shows this machine or its fleet, and print its URL",
-		Description: examples("whorl ui", "whorl ui -listen 127.0.0.1:8080"),
+		Description: examples("whorl ui", "whorl ui -from kubernetes", "whorl ui -listen 127.0.0.1:8080"),
 		Flags:       slices.DeleteFunc(flags, func(flag cli.Flag) bool { return flag.Names()[0] == "json" }),
 		Action:      a.ui,
 	}
@@ -32,12 +32,16 @@ func (a *app) ui(ctx context.Context, cmd *cli.Command) error {
 		return fmt.Errorf("%w; give another -listen", err)
 	}
 	defer listener.Close()
-	agent, err := connect(ctx, cmd)
+	source, release, err := a.fleetSource(ctx, cmd)
 	if err != nil {
 		return err
 	}
-	defer agent.Close()
-	fleet := web.Fleet{Source: overview.Agent{Client: agent}, Agent: agent}
+	defer release()
+	fleet := web.Fleet{Source: source}
+	if agent, isAgent := source.(overview.Agent); isAgent {
+		agent.Gone = true // a node that has left is shown as silent
+		fleet = web.Fleet{Source: agent, Agent: agent.Client}
+	}
 
 	token := rand.Text()
 	if a.out.line(fmt.Sprintf("http://%s/?token=%s", listener.Addr(), token)); a.out.failure != nil {

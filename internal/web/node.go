@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"context"
 	"net/url"
 	"slices"
@@ -58,7 +59,7 @@ func (s *server) nodeOf(ctx context.Context, fleet *snapshot, query url.Values) 
 	view.Node, view.Local, view.Commands, view.History = &n, local, s.nodeCommands(n), []event{}
 	for _, e := range slices.Backward(machine.History) {
 		if e.Truncated || len(view.History) == maxEvents {
-			view.HistoryNote = "Earlier changes are not shown."
+			view.HistoryNote = cmp.Or(view.HistoryNote, earlierNotShown)
 			break
 		}
 		view.History = append(view.History, event{e.Time, e.Trigger, first(e.Changes, maxChanges), len(e.Changes)})
