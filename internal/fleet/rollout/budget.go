@@ -103,8 +103,8 @@ func giveUpPlace(pkg, node string) []kv.Op {
 
 // admission is what admit saw and did.
 type admission struct {
-	idle     bool // nobody holds a place or wants one
-	admitted bool // it gave out a place
+	idle     bool     // nobody holds a place or wants one
+	admitted []string // the nodes that it gave a place, or may have
 	wrote    bool
 }
 
@@ -162,40 +162,57 @@ func admit(ctx context.Context, rollouts *reader) (a admission, err error) {
 			return a, nil
 		}
 		won, err := store.Commit(ctx, guards, append(ops, b.put()...)...)
+		if err != nil || won {
+			a.admitted = append(a.admitted, lastParts(queue)...)
+		}
 		if err != nil || !won {
 			return a, err
 		}
-		a.admitted, a.wrote = a.admitted || len(queue) > 0, true
+		a.wrote = true
 	}
 }
 
-// freeUnusedPlaces takes back the places of nodes that left before their first step. It
-// reports whether any node still has to begin.
-func freeUnusedPlaces(ctx context.Context, store kv.Store, pkg string) (unused bool, err error) {
-	marks, err := store.Head(ctx, admittedKey(pkg, ""), admitBatch)
-	if err != nil {
-		return false, err
-	}
-	for _, entry := range marks {
-		node := lastPart(entry)
+// freeUnusedPlaces takes back the places of those of some nodes that left before their first
+// step. It returns those that still have to begin.
+func freeUnusedPlaces(ctx context.Context, store kv.Store, pkg string, nodes []string) (unused []string, err error) {
+	for _, node := range nodes {
+		if admitted, err := store.Stat(ctx, admittedKey(pkg, node)); err != nil {
+			return nil, err
+		} else if admitted.Revision == 0 {
+			continue
+		}
 		p, progress, err := kv.Read[Progress](ctx, store, progressKey(pkg, node))
 		if err != nil {
-			return false, err
+			return nil, err
 		}
 		place, err := store.Stat(ctx, placeKey(node, pkg))
 		if err != nil {
-			return false, err
+			return nil, err
 		}
-		guards, ops := []kv.Guard{progress.Unchanged(), place.Unchanged()}, []kv.Op{kv.Delete(entry.Key)}
+		guards, ops := []kv.Guard{progress.Unchanged(), place.Unchanged()}, []kv.Op{kv.Delete(admittedKey(pkg, node))}
 		if !p.Working && place.Revision != 0 { // otherwise the first release has left the mark
 			guards, ops = append(guards, fleet.Absent(node)), giveUpPlace(pkg, node)
 		}
-		done, err := store.Commit(ctx, guards, ops...)
-		if unused = unused || !done; err != nil {
-			return false, err
+		if done, err := store.Commit(ctx, guards, ops...); err != nil {
+			return nil, err
+		} else if !done {
+			unused = append(unused, node)
 		}
 	}
-	return unused || len(marks) == admitBatch, nil
+	return unused, nil
+}
+
+// freeAnyUnusedPlaces is freeUnusedPlaces for the first nodes that have yet to begin, whoever admitted them.
+func freeAnyUnusedPlaces(ctx context.Context, store kv.Store, pkg string) (unused []string, err error) {
+	for {
+		marks, err := store.Head(ctx, admittedKey(pkg, ""), admitBatch)
+		if err != nil {
+			return nil, err
+		}
+		if unused, err = freeUnusedPlaces(ctx, store, pkg, lastParts(marks)); err != nil || len(marks) < admitBatch || len(unused) > 0 {
+			return unused, err
+		}
+	}
 }
 
 // reclaimPlace gives a node that is at work the place that etcd has lost, even past the

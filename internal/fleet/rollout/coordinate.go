@@ -29,16 +29,17 @@ const (
 // coordinate does the work that all nodes share: it hands out free places, opens the gate,
 // ends the canary, and ends a deletion. Whoever changes what those depend on calls it.
 func coordinate(ctx context.Context, rollouts *reader, why occasion) (admission, error) {
-	for admitted := false; ; {
+	for admitted := []string(nil); ; {
 		a, err := admit(ctx, rollouts)
 		if a.wrote && a.idle { // the node that left last may have lost the race to this one
 			why = max(why, news)
 		}
-		if admitted = admitted || a.admitted; err != nil || why == queued {
+		admitted = append(admitted, a.admitted...)
+		if a.admitted = admitted; err != nil || why == queued {
 			return a, err
 		}
 		r, err := rollouts.read(ctx)
-		if a.admitted = admitted; err != nil || r.Revision == 0 {
+		if err != nil || r.Revision == 0 {
 			return a, err
 		}
 		// An admit that lost to a write here relies on this node to read the keys again.

@@ -70,6 +70,13 @@ func lastPart(entry kv.Entry) string {
 	return name
 }
 
+func lastParts(entries []kv.Entry) (names []string) {
+	for _, entry := range entries {
+		names = append(names, lastPart(entry))
+	}
+	return names
+}
+
 func deleteAll(prefix string) kv.Op { return kv.Op{Key: prefix, Prefix: true} }
 
 // mark is the value of a key that only has to exist.

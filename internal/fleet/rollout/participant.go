@@ -3,6 +3,7 @@ package rollout
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/whorl-agent/whorl/api"
@@ -59,8 +60,12 @@ type participant struct {
 	// owed is set while this node may have left shared work undone, and why says how much.
 	owed bool
 	why  occasion
-	// watching is set while this node checks that those with new places begin.
-	watching bool
+	// watched are the nodes that this one admitted, until they begin. If it watched any
+	// others, a whole fleet would poll for as long as a rollout lasts.
+	watched []string
+	// checksAny asks for one look at the places that others gave out. With adopts, it watches those too,
+	// since an earlier agent on this node may have given them.
+	checksAny, adopts bool
 	// keepUntil is the end of the grace after a restore.
 	keepUntil time.Time
 
@@ -73,7 +78,7 @@ type participant struct {
 }
 
 func newParticipant(store kv.Store, host host, pkg string) *participant {
-	return &participant{rollouts: reader{store: store, pkg: pkg}, host: host, owed: true, why: routine, watching: true,
+	return &participant{rollouts: reader{store: store, pkg: pkg}, host: host, owed: true, why: routine, checksAny: true, adopts: true,
 		backoff: retry.Backoff{First: time.Second, Max: 5 * time.Minute}}
 }
 
@@ -255,7 +260,7 @@ func (n *participant) store(ctx context.Context, t turn, next Progress, needsPla
 
 // share does this node's part of the shared work, and reports whether that has changed the rollout.
 func (n *participant) share(ctx context.Context, t turn, p Progress) (changed bool, err error) {
-	store, pkg := n.rollouts.store, n.rollouts.pkg
+	store := n.rollouts.store
 	failedHere := p.State == api.RolloutErroring && p.isOn(t.rollout)
 	if opens, _ := atGate(t.rollout, p); opens && t.r.Pending != nil {
 		n.owe(command)
@@ -266,26 +271,46 @@ func (n *participant) share(ctx context.Context, t turn, p Progress) (changed bo
 			return true, err
 		}
 	}
-	// A node that waits keeps an eye on the places that it gave out, or found given out at its start.
-	if n.watching && (!n.owed || n.why == routine) {
-		if n.watching, err = freeUnusedPlaces(ctx, store, pkg); err != nil {
-			n.watching = true
+	if !n.owed || n.why == routine {
+		if err := n.checkPlaces(ctx); err != nil {
 			return false, err
 		}
-		n.owe(queued)
 	}
 	if n.owed {
 		a, err := coordinate(ctx, &n.rollouts, n.why)
-		if n.watching = n.watching || a.admitted; err != nil {
-			n.watching = true
+		if n.watched = append(n.watched, a.admitted...); err != nil {
 			return false, err
 		}
 		n.owed, n.why = false, queued
 	}
-	if n.watching {
+	if len(n.watched) > 0 || n.checksAny {
 		n.wakeBy(time.Now().Add(unusedPoll))
 	}
 	return n.rollouts.last.entry.Revision != t.r.entry.Revision && (failedHere || p.isAhead(t.rollout)), nil
+}
+
+// checkPlaces frees the places of nodes that left before they began.
+func (n *participant) checkPlaces(ctx context.Context) error {
+	if len(n.watched) == 0 && !n.checksAny {
+		return nil
+	}
+	store, pkg := n.rollouts.store, n.rollouts.pkg
+	n.owe(queued)
+	unused, err := freeUnusedPlaces(ctx, store, pkg, slices.Compact(slices.Sorted(slices.Values(n.watched))))
+	if err != nil {
+		return err
+	}
+	if n.watched = unused; !n.checksAny {
+		return nil
+	}
+	if unused, err = freeAnyUnusedPlaces(ctx, store, pkg); err != nil {
+		return err
+	}
+	if n.adopts {
+		n.watched = append(n.watched, unused...)
+	}
+	n.checksAny, n.adopts = false, false
+	return nil
 }
 
 func (n *participant) run(ctx context.Context, t turn, p Progress) (err error) {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/whorl-agent/whorl/api"
+	"github.com/whorl-agent/whorl/internal/fleet"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
@@ -190,6 +191,34 @@ func TestAtAShutGateANodeReadsNeitherTheOthersRecordsNorTheListOfHolders(t *test
 		}
 		if passes == 0 {
 			t.Error("no node made a pass")
+		}
+	})
+}
+
+func TestOnlyTheNodeThatGaveAPlaceOutPollsUntilItIsUsed(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
+		store := kv.NewLocal()
+		nodes := startRecorded(t, store, 8, time.Second)
+		// This node is live and first in the queue, but never begins.
+		lease, err := store.Grant(t.Context(), time.Hour)
+		testenv.Must(t, err)
+		_, err = store.Commit(t.Context(), nil, kv.Put(fleet.Absent("a").Key, fleet.Record{Name: "a"}, lease), kv.Put(plainFormat.queueKey("p", "a"), mark{}, lease))
+		testenv.Must(t, err)
+		applyGuarded(t, store, "1.0.0", "a", "1", nil)
+		time.Sleep(2 * resync)
+		polling := 0
+		for _, node := range nodes {
+			if node.take(func(e kv.Entry) bool { return e.Key == progressKey("p", "a") }) > 3 {
+				polling++
+			}
+		}
+		if polling > 1 {
+			t.Errorf("%d nodes poll", polling)
+		}
+		testenv.Must(t, store.Revoke(t.Context(), lease))
+		time.Sleep(resync + time.Minute)
+		if status := statusNow(t, store); !status.Done {
+			t.Errorf("once that node has left, it waits for %q", status.WaitingFor)
 		}
 	})
 }

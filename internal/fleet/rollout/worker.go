@@ -340,13 +340,14 @@ func (w *Worker) applyAll(ctx context.Context, in inputs) error {
 			w.participants[name] = newParticipant(w.fleet.KV(), w, name)
 			w.participants[name].rollouts.mirrored = w.mirrored
 			if !first { // whoever applied it reviews it, or every node would scan the fleet at once
-				w.participants[name].why = queued
+				n := w.participants[name]
+				n.why, n.checksAny, n.adopts = queued, false, false
 			}
 		}
 		n := w.participants[name]
 		if periodic {
 			n.owe(routine)
-			n.watching = true
+			n.checksAny = true
 		}
 		if err := n.advance(ctx); err != nil {
 			failures = append(failures, fmt.Errorf("package %s: %w", name, err))
