@@ -47,6 +47,7 @@ func TestKubernetesCordons(t *testing.T) {
 		"nfd-handover": func(r kubeRelease) { thePublishersHandOverWithNoGap(withNFD.in(r.t)) },
 		"nfd-refused":  func(r kubeRelease) { aRefusedOutputCostsOnlyItself(withNFD.in(r.t)) },
 		"nfd-namesake": func(r kubeRelease) { aUsersSourceNamedNFDGainsNothing(withNFD.in(r.t)) },
+		"fleet":        theFleetCommandsFindTheOddKubernetesNode,
 		"seeded":       seededFaultsBreakNoPromise,
 		"rights":       func(r kubeRelease) { aMissingRightCostsOnlyItsFeature(released.in(r.t)) },
 	} {

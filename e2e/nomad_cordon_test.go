@@ -270,6 +270,8 @@ func (s *nomadScenario) theCap() {
 		s.t.Fatalf("the places are %s", places)
 	}
 
+	s.theFleetCommandsFindTheOddNode()
+
 	// A deleted node's place is free again.
 	other.kill()
 	client.kill()

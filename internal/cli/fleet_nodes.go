@@ -149,7 +149,8 @@ func (t *nodeTable) add(node overview.Node) {
 		health.colour = red
 	}
 	t.rows, t.health = append(t.rows, row), append(t.health, []cell{health, {text: strings.Join(troubles(node), "; ")}})
-	t.troubled = t.troubled || node.Health != overview.Fit
+	// A record that cannot be read has had its warning.
+	t.troubled = t.troubled || node.Health != overview.Fit && (node.Error == "" || node.Gone)
 }
 
 func (t *nodeTable) print(p *printer) {
