@@ -21,7 +21,7 @@ MODULES = $(sort $(patsubst %/go.mod,%,$(shell find . \( -name testdata -o -name
 # scripts/with-tools keeps these in WHORL_TOOLS, by default .tools.
 TEST_TOOLS = cni-plugins nfpm etcd helm kube-apiserver nomad
 
-.PHONY: build demo test test-vm fuzz soak bench lint tidy package install uninstall clean help
+.PHONY: build demo demo-fleet test test-vm fuzz soak bench lint tidy package install uninstall clean help
 
 build: ## Build bin/whorl
 	go build $(BUILD_FLAGS) -o bin/whorl .
@@ -30,6 +30,11 @@ demo: ## Show an agent following a CNI network, in a temporary directory
 	@echo 'Building bin/whorl; the first time takes a few minutes.'
 	@$(MAKE) --silent --no-print-directory build
 	@scripts/demo bin/whorl
+
+demo-fleet: ## Run 24 agents on made-up machines, some broken, and serve their page
+	@echo 'Building bin/whorl; the first time takes a few minutes.'
+	@$(MAKE) --silent --no-print-directory build
+	@scripts/with-tools etcd -- scripts/demo-fleet bin/whorl
 
 # Most e2e scenarios wait for servers, so more run at once than there may be cores.
 # Go's test cache cannot see the programs that tests run, so it is not used.
@@ -84,4 +89,4 @@ clean: ## Remove what the other targets built, except the programs in .tools
 	rm -rf bin dist
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-9s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)

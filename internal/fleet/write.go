@@ -41,7 +41,7 @@ func (m *Member) want() (wanted, <-chan struct{}) {
 	want.Unselectable = unselectable(node, want.Facts)
 	for _, name := range slices.Sorted(maps.Keys(node.Fingerprinters)) {
 		if status := node.Fingerprinters[name]; status.State == client.StateStale {
-			if want.Stale = append(want.Stale, name); status.Unread && status.Error == "not read yet" {
+			if want.Stale = append(want.Stale, name); catalog.NotReadYet(status) {
 				want.starting = append(want.starting, name)
 			}
 		}
