@@ -23,6 +23,7 @@ func TestRecordStoredFormat(t *testing.T) {
 		t.Run("alone", func(t *testing.T) { recordStored(t, directory+"/alone", nil) })
 		t.Run("etcd", func(t *testing.T) { recordStored(t, directory+"/etcd", startEtcd(t, 1)) })
 		t.Run("faults", func(t *testing.T) { recordFaults(t, directory+"/faults") })
+		t.Run("history", func(t *testing.T) { recordHistory(t, directory+"/history") })
 	}
 }
 
@@ -71,6 +72,25 @@ func recordStored(t *testing.T, fixture string, etcd etcdCluster) {
 	if etcd != nil {
 		testenv.Write(t, fixture+"/etcd.json", etcd[0].dump())
 	}
+}
+
+// recordHistory has a node with a stale source, which was "left" until it took the name "live".
+func recordHistory(t *testing.T, fixture string) {
+	etcd, m := startEtcd(t, 1), storedMachine(t, storedDir)
+	configure := func(name, rack string) {
+		m.write("whorl.d/00.hcl", fmt.Sprintf(`name = %q, state_dir = "$DIR/state", run_dir = "$DIR/run", fleet { %s }
+			client { meta { rack = %q }, options { "fingerprint.allowlist" = "meta,broken" } }
+			fingerprinter "broken" { command = ["/bin/false"] }`, name, etcd.settings(), rack))
+	}
+	configure("left", "old")
+	a := m.startStored().expectMembership("")
+	configure("left", "new")
+	a.reload()
+	a.expectFleetHistory("meta", "left new")
+	configure("live", "new")
+	a.reload()
+	a.expectMembers("meta.rack=new", "live")
+	testenv.Write(t, fixture+"/etcd.json", etcd[0].dump())
 }
 
 func recordFaults(t *testing.T, fixture string) {

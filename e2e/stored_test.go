@@ -51,6 +51,30 @@ func TestStoredFaultsStillOpen(t *testing.T) {
 	}
 }
 
+func TestStoredHistoriesStillOpen(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	fixtures, _ := filepath.Glob("testdata/stored/*/history/etcd.json")
+	if len(fixtures) == 0 {
+		t.Fatal("there is no fixture")
+	}
+	for _, fixture := range fixtures {
+		t.Run(fixture, func(t *testing.T) {
+			etcd := startEtcd(t, 1)
+			var records []fixtureKey
+			testenv.Must(t, json.Unmarshal([]byte(testenv.Read(t, fixture)), &records))
+			etcd[0].restore(records)
+			m := fleetMachine(t, "reader", etcd.endpoints(), "")
+			m.start().expectFleetHistory("meta", "left new", "live new")
+			listing := m.request("GET", "/v1/fleet/nodes?gone=true&limit=2")
+			contains(t, listing, `{"name":"left","allow_rollouts":false,"facts":{"meta.rack":"new"},"gone":true,"last_seen":"`)
+			contains(t, listing, `"stale":["broken"]}]`)
+		})
+	}
+}
+
 // faultyMachine has a GPU, a check and a condition that each remember a fault.
 func faultyMachine(t *testing.T) *machine {
 	m := withGPUsAndKernelLog(t)
