@@ -218,6 +218,7 @@ func TestApplyReadsStandardInputAndWarns(t *testing.T) {
 	}
 	pipe(1, "").logs("standard input", "there is no package")
 	pipe(1, "package \"q\" {\nversion = \"1\"\ncanary { manual = true }\n}").logs("standard input:3: canary needs")
+	pipe(0, `package "r" { version = "1", selector = { a = "b" }, require = cpu.numcors > 1 && meta.ring == first }`).logs("did you mean cpu.numcores?", `write "first"`)
 	pipe(0, "\ufeffpackage \"q\" {\r\nversion = \"1\"\r\ndrain { command = [\"/bin/false\"] }\r\n}").logs("drain never runs")
 	f.agents["n1"].expect("package.q.state=complete", "package.q.stage=none")
 	pipe(0, `package "q" { version = "2", apply { command = ["/bin/true"] } }`)

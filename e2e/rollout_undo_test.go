@@ -109,7 +109,7 @@ func TestUndoInAFleetOfOne(t *testing.T) {
 func TestHistoryIsBoundedButKeepsTheWayBack(t *testing.T) {
 	t.Parallel()
 	f := startNetworkFleet(t, nil, 1, "")
-	f.apply("1.0.0", "sound", "")
+	f.apply("1.0.0", "sound", `canary { count = 1, manual = true }`) // no node is left to promote it to
 	f.finish()
 	for i := range 14 {
 		f.apply("1.0.0", fmt.Sprint("untried", i), `canary { selector = { "meta.ring" = "none" } }`)
@@ -121,6 +121,6 @@ func TestHistoryIsBoundedButKeepsTheWayBack(t *testing.T) {
 		t.Errorf("want the files of 11 revisions in %s", kept)
 	}
 	f.whorl(0, "rollout", "undo", "p")
-	f.finish()
+	f.awaitStatus("revision 16", "1 of 1 complete")
 	f.expectJournals("")
 }

@@ -1,7 +1,10 @@
 package rules
 
 import (
+	"fmt"
+
 	"github.com/whorl-agent/whorl/client"
+	"github.com/whorl-agent/whorl/internal/catalog"
 	"github.com/whorl-agent/whorl/internal/hclfile"
 )
 
@@ -24,6 +27,20 @@ func (e *Expression) Check(node *client.Node) (state State, reason string) {
 	default:
 		return Failing, v.reason
 	}
+}
+
+// Slips describes the names that can be told to be no facts without reading a config or a machine.
+func (e *Expression) Slips() (slips []string) {
+	for _, key := range e.keys {
+		if len(slips) >= maxWarnings {
+			break
+		}
+		near, found := catalog.NearKnownKey(key)
+		if remedy := remedyFor(key, near, found); remedy != "" {
+			slips = append(slips, fmt.Sprintf("reads %s, which is no fact; %s", key, remedy))
+		}
+	}
+	return slips
 }
 
 // InDoubt returns what tells whether a snapshot's fact is only remembered.

@@ -228,15 +228,10 @@ func (g *graph) warnOfNames(around Surroundings) {
 			if !found && !catalog.IsKnownKey(key) || strings.HasPrefix(key, "meta.") || strings.HasPrefix(key, "check.") && !found {
 				near, found = nearMiss(key, own)
 			}
+			remedy := remedyFor(key, near, found)
 			switch undefined := strings.HasPrefix(key, "rule.") || strings.HasPrefix(key, "condition.") || strings.HasPrefix(key, "check."); {
-			case strings.HasPrefix(key, "attr."):
-				d.at.Warnf("%s reads %s, which is no fact; leave out Nomad's attr., as in %s", d, key, spell(strings.TrimPrefix(key, "attr.")))
-			case strings.EqualFold(key, "true") || strings.EqualFold(key, "false"):
-				d.at.Warnf("%s reads %s, which is no fact; write %s", d, key, strings.ToLower(key))
-			case found:
-				d.at.Warnf("%s reads %s, which is no fact; did you mean %s?", d, key, spell(near))
-			case !strings.Contains(key, ".") && !catalog.IsKnownKey(key):
-				d.at.Warnf("%s reads %s, which is no fact; if it is text, write %[2]q", d, key)
+			case remedy != "":
+				d.at.Warnf("%s reads %s, which is no fact; %s", d, key, remedy)
 			case undefined:
 				d.at.Warnf("%s reads %s, which nothing in the config gives; define it, or correct the name", d, key)
 			default:
@@ -255,6 +250,21 @@ func (g *graph) warnOfNames(around Surroundings) {
 			}
 		}
 	}
+}
+
+// remedyFor says what to write in place of a key, or "" if it is no slip.
+func remedyFor(key, near string, found bool) string {
+	switch {
+	case strings.HasPrefix(key, "attr."):
+		return "leave out Nomad's attr., as in " + spell(strings.TrimPrefix(key, "attr."))
+	case strings.EqualFold(key, "true") || strings.EqualFold(key, "false"):
+		return "write " + strings.ToLower(key)
+	case found:
+		return fmt.Sprintf("did you mean %s?", spell(near))
+	case !strings.Contains(key, ".") && !catalog.IsKnownKey(key):
+		return fmt.Sprintf("if it is text, write %q", key)
+	}
+	return ""
 }
 
 // nearMiss leaves out keys that differ only in their digits, as those of two GPUs do.

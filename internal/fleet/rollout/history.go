@@ -70,7 +70,7 @@ func (t *tally) ending() string {
 	switch {
 	case t.erroring > 0:
 		return endedFailed
-	case t.waiting > 0 || t.complete == 0 || t.r.inCanary():
+	case t.waiting > 0 || t.complete == 0:
 		return endedReplaced
 	}
 	return endedComplete
@@ -78,7 +78,10 @@ func (t *tally) ending() string {
 
 // sound reports whether an undo may return here. One failing node among many does not rule
 // that out, or an undo would skip what most of the fleet runs.
-func (t *tally) sound() bool { return t.r.Undoes != 0 || t.complete > 0 && !t.r.inCanary() }
+// A canary of all the nodes needs no promotion.
+func (t *tally) sound() bool {
+	return t.r.Undoes != 0 || t.complete > 0 && !t.r.inCanary() || t.ending() == endedComplete
+}
 
 type history []revision // oldest first
 

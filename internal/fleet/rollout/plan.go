@@ -69,6 +69,11 @@ func warningsOf(before, after Rollout, plan api.RolloutPlan, s survey) (warnings
 	if canary := after.Spec.guards().Canary; after.inCanary() && canary.Count == 0 && !slices.ContainsFunc(plan.Nodes, func(n api.PlannedNode) bool { return n.Canary }) {
 		warnings = append(warnings, "the canary's selector matches no live node that takes part, so no node begins until one does")
 	}
+	if e, err := after.Spec.guards().expression(); err == nil && e != nil {
+		for _, slip := range e.Slips() {
+			warnings = append(warnings, "require "+slip)
+		}
+	}
 	_, drains := after.Spec.Steps[Drain]
 	if _, interrupts := after.Spec.Steps[Interrupt]; drains && !interrupts {
 		warnings = append(warnings, "drain never runs, since it runs only before an interrupt and the package has none; add an interrupt block, or remove drain and undrain")

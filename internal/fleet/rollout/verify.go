@@ -79,13 +79,19 @@ func (r requirement) check(node *client.Node, conditions []rules.Status) (state 
 	return state, reason
 }
 
+// expression is nil for a package with no require.
+func (g Guards) expression() (e *rules.Expression, err error) {
+	if g.Require != "" {
+		e, err = rules.Parse(hclfile.Expression{Text: g.Require, Template: g.Template, File: "require", Line: 1, Column: 1})
+	}
+	return e, err
+}
+
 // verify carries out the steps require and soak.
 func (w *Worker) verify(ctx context.Context, g Guards, p Progress) (err error) {
 	r := requirement{passed: strings.Split(p.Passed, ",")}
-	if g.Require != "" {
-		if r.expression, err = rules.Parse(hclfile.Expression{Text: g.Require, Template: g.Template, File: "require", Line: 1, Column: 1}); err != nil {
-			return err
-		}
+	if r.expression, err = g.expression(); err != nil {
+		return err
 	}
 	if p.Running == Require {
 		return w.awaitRequirement(ctx, r, g.RequireTimeout, false)
