@@ -73,6 +73,7 @@ func TestFleetHistory(t *testing.T) {
 	if len(gone) != 1 || gone[0].Name != "rack/b" || gone[0].LastSeen.IsZero() || gone[0].Facts["meta.driver"] != "570" {
 		t.Errorf("gone: %+v", gone)
 	}
+	first.whorl(0, "fleet", "nodes", "-gone").prints("unknown stale: broken", "silent it has left, and was last seen")
 	first.whorl(0, "fleet", "history", "-node", "rack/b").prints("rack/b join", "550 -> 570")
 	first.whorl(0, "fleet", "forget", "rack/b").prints("Released its last record and its history.")
 	a.expectFleetHistory("meta", "a 580")
