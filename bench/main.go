@@ -38,6 +38,7 @@ func sections() []section {
 		{"upgrade", "Upgrade, beside a restart of Nomad", measureUpgrade},
 		{"fleet", "Fleet", measureFleet},
 		{"listing", "Listing a large fleet", measureListing},
+		{"ui", "The page", measurePage},
 		{"rollout", "Rollouts", measureRollout},
 		{"canary", "Bytes of a rollout with a canary", measureCanary},
 		{"gate", "Bytes at a shut gate", measureGate},

@@ -65,6 +65,7 @@ func TestThePageShowsAFleet(t *testing.T) {
 	t.Log("another node, by keyboard")
 	b.do(chromedp.KeyEvent(kb.Enter))
 	b.shows("from its published facts", "condition network is failing", `plugin "absent"`, "GPU 1", "web not ready", "meta.note "+markup)
+	b.shows("cni.network.web.ready true → false", "is failing since")
 	b.checkLayout("node")
 	b.do(chromedp.NavigateBack())
 	b.fill("[name=group]", "meta.note")
@@ -128,6 +129,13 @@ func TestThePageShowsAFleet(t *testing.T) {
 	b.await(`document.querySelector("main img") === null && document.title === "n1 · whorl"`)
 	b.do(chromedp.Navigate(origin + "/node?name=" + url.QueryEscape(markup)))
 	b.shows(markup, "no node of this name")
+
+	t.Log("a node that dies")
+	b.click(".brand")
+	agents["n9"].kill()
+	b.shows("The agent is silent 1 node")
+	b.click(`.cell[title="n9: Silent"]`)
+	b.shows("whorl fleet forget n9")
 
 	t.Log("an agent that stops, and then the page's own server")
 	b.click(".brand")

@@ -18,7 +18,7 @@ const sources = { whorl: "whorl", nomad: "Nomad", kubernetes: "Kubernetes" };
 // The server answers within 15 s, even if it has nothing new.
 const requestTimeout = 20000;
 const retryPause = 1000;
-const typingPause = 120;
+const typingPause = 60;
 
 const element = (id) => document.getElementById(id);
 let following, typing, drawn, lastRead;
