@@ -2,8 +2,8 @@ import { h } from "./dom.js";
 import { hardware } from "./hardware.js";
 import { ago, badge, card, commands, count, empty, field, heading, natural, sign, time, value } from "./parts.js";
 
-// An event with more changes than this, such as a start, is folded.
-const changesShown = 6;
+// The rest of a large event, such as a start, is folded.
+const changesShown = 10;
 
 export function node(view, query) {
   if (!view.node) return [heading(query.get("name") ?? "Node"), empty("The fleet has no node of this name", h("a", { href: "/nodes" }, "See all nodes"))];
@@ -57,6 +57,7 @@ function timeline({ history, history_note: note }) {
     const more = event.change_count - changes.length;
     return h("li", { "data-key": `${event.time} ${event.trigger}` },
       h("div.title", h("strong", time(event.time)), h("span", event.trigger), h("span.faint", ago(event.time))),
-      changes.length <= changesShown ? changes : h("details", h("summary", count(event.change_count, "change")), changes, more > 0 && h("p.faint", `and ${more} more`)));
+      changes.slice(0, changesShown),
+      changes.length > changesShown && h("details", h("summary", count(event.change_count - changesShown, "more change")), changes.slice(changesShown), more > 0 && h("p.faint", `and ${more} more`)));
   })), note && h("footer.faint", note));
 }

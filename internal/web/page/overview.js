@@ -22,7 +22,10 @@ function tile(health, n, source) {
 function map(view, query) {
   const size = view.total <= 60 ? "large" : view.total <= 1000 ? "medium" : "small";
   const groupBy = field("Group by", "group", query.get("group") ?? view.group_by, { list: "keys", placeholder: "any fact", "data-empty": "" });
-  return card("Map", [groupBy, keyList(view.keys)], h(`div.map.${size}`, view.groups.map((group) => mapGroup(group, view.group_by, size))));
+  // Where the map is longer than a screen, the groups with a node that is not fit come first.
+  const allFit = (group) => group.healths.every((health) => health === "fit");
+  const groups = size === "large" ? view.groups : view.groups.toSorted((a, b) => allFit(a) - allFit(b));
+  return card("Map", [groupBy, keyList(view.keys)], h(`div.map.${size}${groups.length > 20 ? ".many" : ""}`, groups.map((group) => mapGroup(group, view.group_by, size))));
 }
 
 function mapGroup(group, key, size) {
