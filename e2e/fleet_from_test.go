@@ -121,4 +121,5 @@ func theFleetCommandsFindTheOddKubernetesNode(r kubeRelease) {
 	caller.awaitOutput(nodes, "from-a - silent silent its heartbeat has stopped",
 		"from-b - live cordoned Works is failing (action applied): check.works.ok", "whorl has set the taint whorl.node/unhealthy for Works",
 		`from-c - live cordoned someone has run "kubectl cordon"`)
+	r.t.Run("page", func(t *testing.T) { thePageShowsTheOddKubernetesNode(t, caller) })
 }

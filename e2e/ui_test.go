@@ -147,6 +147,28 @@ func TestThePageShowsAFleet(t *testing.T) {
 	b.shows("nodes fit", "!Not connected")
 	ui.stop()
 	b.shows("The connection is lost", "!nodes fit")
+
+	t.Log("one machine, with no fleet")
+	solo := newMachine(t)
+	solo.start()
+	_, address = solo.startUI()
+	b.do(chromedp.Navigate(address))
+	b.shows("of 1 node fit")
+	b.click(".cell")
+	b.shows("What keeps work off", "kernel.name linux", "!from its published facts")
+}
+
+// thePageShowsTheOddKubernetesNode begins with from-a silent, from-b cordoned by whorl, and from-c by someone else.
+func thePageShowsTheOddKubernetesNode(t *testing.T, caller *machine) {
+	b := startBrowser(t)
+	_, address := caller.startUI("-from", "kubernetes")
+	b.do(chromedp.Navigate(address))
+	b.shows("from Kubernetes", "Works is failing", "The agent is silent", "Cordoned in the scheduler", "What this source cannot show")
+	b.checkLayout("kubernetes")
+	b.click(`.cell[title="from-b: Cordoned"]`)
+	b.shows("condition Works is failing", "whorl silence Works -for 1h", "A scheduler keeps no history")
+	b.click(`nav [href="/rollouts"]`)
+	b.shows("A scheduler does not show rollouts")
 }
 
 func TestThePageNeedsLoopbackAndItsToken(t *testing.T) {

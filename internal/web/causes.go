@@ -26,11 +26,8 @@ type symptom struct {
 
 // symptoms has at least one for a node that is not fit. What a silent node last said may no longer be so.
 func (n *node) symptoms() []symptom {
-	switch {
-	case n.Health == overview.HealthSilent:
+	if n.Health == overview.HealthSilent {
 		return []symptom{{"The agent is silent", overview.HealthSilent, "its heartbeat has stopped"}}
-	case n.Error != "":
-		return []symptom{{"The facts cannot be read", overview.Unknown, n.Error}}
 	}
 	symptoms := []symptom{}
 	explained := false
@@ -51,8 +48,8 @@ func (n *node) symptoms() []symptom {
 	for _, source := range n.Stale {
 		symptoms = append(symptoms, symptom{"The source " + source + " is stale", overview.Unknown, "its facts may be old"})
 	}
-	if len(n.facts) == 0 {
-		symptoms = append(symptoms, symptom{"No facts from whorl", overview.Unknown, "no agent has published any"})
+	if n.Error != "" || len(n.facts) == 0 {
+		symptoms = append(symptoms, symptom{"The facts are unknown", overview.Unknown, n.Error})
 	}
 	return symptoms
 }

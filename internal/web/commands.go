@@ -23,7 +23,9 @@ func withCommand(commands []command, purpose, line, name string) []command {
 	if name == "" || name[0] == '-' || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) || r == '\\' }) {
 		return commands
 	}
-	if strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("._-", r) }) {
+	if strings.ContainsFunc(name, func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("._-", r)
+	}) {
 		name = "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
 	}
 	return append(commands, command{purpose, strings.Replace(line, "NAME", name, 1)})

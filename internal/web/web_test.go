@@ -98,6 +98,13 @@ func TestTheOverviewHasEachNodeOnceAndEachCauseOnce(t *testing.T) {
 	}
 }
 
+func TestACordonIsACauseOnANodeWithNoFacts(t *testing.T) {
+	bare := &node{Node: overview.Node{Cordons: []string{"it is draining"}}.AssessPublished()}
+	if causes := groupCauses([]*node{bare}); len(causes) != 2 || causes[0].Reasons[0].Text != "it is draining" {
+		t.Errorf("the causes are %+v", causes)
+	}
+}
+
 func TestACopiedCommandKeepsANameAsOneWord(t *testing.T) {
 	for _, name := range []string{"gpu-01", "two words", "$(echo ran); `echo ran`", "it's", "NAME", "*"} {
 		out, err := exec.Command("/bin/sh", "-c", withCommand(nil, "", "printf '[%s]' NAME", name)[0].Line).Output()
