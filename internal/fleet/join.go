@@ -70,13 +70,21 @@ func (m *Member) liveLease(ctx context.Context, name string, entry kv.Entry) (kv
 		if err := m.kv.Renew(ctx, lease); !errors.Is(err, kv.ErrLeaseExpired) {
 			return lease, err
 		}
-		m.dropIdentity(lease)
+		m.noteExpiry(lease)
 	}
 	lease, err := m.kv.Grant(ctx, m.leases.ttl)
 	if err == nil {
 		m.leases.save(name, lease, entry.Lease)
 	}
 	return lease, err
+}
+
+// noteExpiry is for whichever finds out first: a renewal, or a check of the record.
+func (m *Member) noteExpiry(lease kv.Lease) {
+	if identity, _ := m.Identity(); identity.Lease == lease {
+		m.log.Warn("the lease expired; joining the fleet again")
+	}
+	m.dropIdentity(lease)
 }
 
 type nameTakenError struct{ error }
@@ -115,8 +123,7 @@ func (m *Member) keepLease(ctx context.Context, ttl time.Duration) {
 			m.noteAnswer()
 		}
 		if expired {
-			m.log.Warn("the lease expired; joining the fleet again")
-			m.dropIdentity(identity.Lease)
+			m.noteExpiry(identity.Lease)
 		}
 		if expired || (err == nil) != (m.loop.Status().Err == nil) {
 			m.loop.Trigger()
