@@ -40,6 +40,10 @@ func TestDemoFleet(t *testing.T) {
 	ask("1 node: gpu-03 gpu.driver_version 570.86.15 5 nodes", "fleet", "diff", "gpu.driver_version")
 	ask("3 nodes: gpu-04, gpu-05, gpu-06 condition.NetworkReady.state failing", "fleet", "diff", "condition.NetworkReady.state")
 	ask("580.95.05 -> 570.86.15", "fleet", "history", "gpu.driver_version")
+	if history := m.whorl(0, "fleet", "history", "-address", socket).stdout.String(); strings.Contains(history, "+ gpu.count") {
+		t.Errorf("a first start counts as a change:\n%s", history)
+	}
+	ask("has Xid 79", "fleet", "nodes")
 	ask("of 6 complete", "rollout", "status", "tuning")
 	testenv.Eventually(t, "the canary has the file", func() bool {
 		found, _ := filepath.Glob(tmp + "/*/gpu-01/root/etc/99-tuning.conf")

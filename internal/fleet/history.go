@@ -79,17 +79,24 @@ func (h *history) catchUp(facts *client.Store) bool {
 	if len(events) == 0 {
 		return false
 	}
-	if kept, whole := facts.Since(0); !whole && kept[0].Time.After(h.Copied.Time) {
+	kept, whole := facts.Since(0)
+	if !whole && kept[0].Time.After(h.Copied.Time) {
 		h.drop(kept[0].Time)
 	}
 	for _, e := range events {
 		h.Copied = position{e.Index, e.Time}
-		// The first event of all adds every fact, and is no change to the machine.
-		if e.Index > 1 {
+		if !ofFirstStart(e, kept) {
 			h.Events = append(h.Events, shorten(e))
 		}
 	}
 	return true
+}
+
+// ofFirstStart is for the sources' first answers ever, which add every fact but are no change
+// to the machine. Indexes count up from 1 until the agent restarts, and then jump.
+func ofFirstStart(e client.Event, kept []client.Event) bool {
+	firstRun := e.Index <= uint64(len(kept)) && kept[e.Index-1].Index == e.Index
+	return e.Index == 1 || firstRun && e.Trigger == "start"
 }
 
 // shorten keeps the conditions' changes before others, since they say what the rest mean.
