@@ -207,7 +207,8 @@ func (c *simulatedFleet) events() []fleetEvent {
 	}, {
 		"One fact changes", "sent to nobody",
 		func() error { c.members[0].set("gpu.driver_version", "580.95.05"); return nil },
-		func(t traffic) bool { return t.puts == 1 && t.events == 0 },
+		// The record, its history and its last record go in one transaction.
+		func(t traffic) bool { return t.puts == 3 && t.events == 0 },
 	}, {
 		"One address changes", "sent only to its domain",
 		func() error {
