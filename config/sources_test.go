@@ -46,8 +46,8 @@ func licencePlugin(name string, blocks ...string) fingerprint.Plugin {
 	}}
 }
 
-func plainPlugin(name string, blocks ...string) fingerprint.Plugin {
-	return fingerprint.Plugin{Name: name, Blocks: blocks, New: func(fingerprint.Settings) (fingerprint.Fingerprinter, error) { return licence{}, nil }}
+func plainPlugin(name string) fingerprint.Plugin {
+	return fingerprint.Plugin{Name: name, New: func(fingerprint.Settings) (fingerprint.Fingerprinter, error) { return licence{}, nil }}
 }
 
 // loadWith loads a text as 1.hcl, in a later whorl that has more built-in sources.

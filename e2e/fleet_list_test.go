@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"net/url"
 	"os/exec"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
@@ -60,10 +62,17 @@ func TestAFleetOfSeveralPages(t *testing.T) {
 	contains(t, m.request("GET", "/v1/fleet/nodes?after=z"), " []\n")
 	contains(t, m.request("GET", "/v1/fleet/nodes?limit=0"), `limit cannot be`)
 
-	for _, args := range []string{"nodes meta.rack", "nodes -json meta.rack", "nodes -json none", "diff meta", "diff -json meta"} {
+	for _, args := range []string{"nodes meta.rack", "nodes -json none", "diff meta", "diff -json meta"} {
 		words := strings.Fields("fleet " + args)
 		if m.whorl(0, words...).stdout.String() != old.released().whorl(0, words...).stdout.String() {
 			t.Errorf("%q prints something else than the release does", args)
 		}
+	}
+	// A node's JSON has gained fields. Those of the release are as they were.
+	listed := func(m *machine) []api.FleetNode {
+		return decoded[[]api.FleetNode](m.whorl(0, "fleet", "nodes", "-json", "meta.rack"))
+	}
+	if got := listed(m); len(got) == 0 || !reflect.DeepEqual(got, listed(old.released())) {
+		t.Error("the nodes' JSON differs from the release's")
 	}
 }

@@ -41,7 +41,8 @@ func (n *kubeNode) nfdPass(outputs nodeParts) {
 		list = "nfd.node.kubernetes.io/" + list
 		for key := range strings.FieldsFuncSeq(node.Metadata.Annotations[list], func(r rune) bool { return r == ',' }) {
 			if name, rest, found := strings.Cut(key, "="); found {
-				key = name + rest[strings.Index(rest, ":"):]
+				_, effect, _ := strings.Cut(rest, ":")
+				key = name + ":" + effect
 			} else if !strings.Contains(key, "/") {
 				key = featurePrefix + key
 			}

@@ -105,8 +105,9 @@ func (f networkFleet) expectOutcomes(want string) {
 	}
 }
 
-// setNetwork changes a node's network from outside the rollout.
-func (f networkFleet) setNetwork(node, plugin string) {
+// setNetwork changes the network of n1 from outside the rollout.
+func (f networkFleet) setNetwork(plugin string) {
+	const node = "n1"
 	f.machines[node].write("net.d/new", conflist("a", plugin))
 	f.machines[node].rename("net.d/new", "net.d/a.conflist")
 }
@@ -120,7 +121,7 @@ func TestRequireHoldsANodeUntilItIsSound(t *testing.T) {
 	// Watching is off, so the facts from before the step still say that the network is ready.
 	f.apply("1.0.0", "broken", requireNetwork+`require_timeout = "2s"`)
 	f.awaitStatus("n1 config erroring", "require failed", "cni.network.a.ready is false")
-	f.setNetwork("n1", "loopback")
+	f.setNetwork("loopback")
 	f.finish()
 	f.expectJournals("config:broken")
 	f.whorl(0, "rollout", "history", "p").prints("first install", "files etc/a.conf", "require failed on n1")
@@ -135,7 +136,7 @@ func TestRequireTakesNoEarlierResultOfAProbeOrAnAttachTest(t *testing.T) {
 	for _, test := range []string{`attach_test = true`, `interval = "1h", ready { command = ["/usr/bin/test", "!", "-e", "$DIR/full"] }`} {
 		f := startNetworkFleet(t, nil, 1, `watch { enabled = true }, cni_network "a" { `+test+` }`)
 		f.script("bin/slow", `[ "$CNI_COMMAND" != ADD ] || [ ! -e $DIR/full ] || { /bin/sleep 0.5; echo '{"code":11,"msg":"no address left"}'; exit 1; }; `+pluginScript)
-		f.setNetwork("n1", "slow")
+		f.setNetwork("slow")
 		f.agents["n1"].expect("cni.network.a.ready=true")
 
 		// The step changes no config and no binary, so no event shows what it did.
@@ -153,9 +154,9 @@ func TestASoakFailsAtOnceAndStartsOver(t *testing.T) {
 	f := startNetworkFleet(t, nil, 1, "watch { enabled = true }")
 	f.apply("1.0.0", "one", requireNetwork+`soak = "1h"`)
 	f.awaitStatus("in_progress running soak")
-	f.setNetwork("n1", "missing")
+	f.setNetwork("missing")
 	f.awaitStatus("erroring", "soak failed", "cni.network.a.ready is false")
-	f.setNetwork("n1", "loopback")
+	f.setNetwork("loopback")
 	f.awaitStatus("in_progress running soak")
 
 	f.agents["n1"].kill()
@@ -189,14 +190,14 @@ func TestUndrainWaitsForAConditionThatActs(t *testing.T) {
 		condition "Network" { require = cni.network.a.ready, action = "cordon" }
 		daemon "d" { command = ["/bin/sleep", "600"] }`)
 	const interrupt = `interrupt { daemons = ["d"] }` // and no guard
-	f.setNetwork("n1", "loopback")
+	f.setNetwork("loopback")
 	f.agents["n1"].reload()
 	f.agents["n1"].expect("condition.Network.state=passing")
 
 	f.apply("1.0.0", "broken", interrupt)
 	f.awaitStatus("the failing conditions on n1, before its undrain")
 	f.expectJournals("drain:broken apply:broken config:broken post_interrupt:broken")
-	f.setNetwork("n1", "loopback")
+	f.setNetwork("loopback")
 	f.agents["n1"].reload()
 	f.finish()
 	f.awaitJournal("n1", "post_interrupt:broken undrain:broken")

@@ -114,7 +114,7 @@ func (k *kubernetesTarget) WriteNamed(ctx context.Context, want map[string]strin
 		}
 	}
 	k.refusals.keepOnly(w.refused)
-	return w.outcome.err()
+	return w.err()
 }
 
 // adopts reports whether a name is taken from whoever has it.
