@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,7 +57,7 @@ func (b *bench) compareBytes(sizes []int, scenarios ...scenario) error {
 			}
 			err = play(f, func(event string, run func() error) error {
 				c, err := f.etcd.costOf(run)
-				if err != nil {
+				if err := cmp.Or(err, f.checkNoLeaseExpired()); err != nil {
 					return err
 				}
 				bytes, step, target, result := c.bytesIn+c.bytesOut, "-", "-", "-"

@@ -2,10 +2,12 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -82,7 +84,7 @@ func (f *rolloutFleet) close() {
 }
 
 func (f *rolloutFleet) await(check func() error) error {
-	for deadline := time.Now().Add(nodeTimeout); ; time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(nodeTimeout); ; time.Sleep(5 * time.Millisecond) {
 		if err := check(); err == nil {
 			return nil
 		} else if etcd := f.etcd.members[0]; etcd.hasExited() || time.Now().After(deadline) {
@@ -98,6 +100,15 @@ func (f *rolloutFleet) awaitAll(check func(*rolloutNode) error) error {
 		}
 	}
 	return nil
+}
+
+// checkNoLeaseExpired refuses the figures of a run in which nodes dropped out and joined again.
+func (f *rolloutFleet) checkNoLeaseExpired() error {
+	page, err := f.etcd.get("/metrics")
+	if err == nil && !strings.Contains(page, "\netcd_debugging_server_lease_expired_total 0\n") {
+		err = errors.New("nodes lost their leases, so this machine is too busy; run it on an idle one")
+	}
+	return err
 }
 
 // apply takes the content of the package's file, and its blocks.
