@@ -10,8 +10,12 @@ import (
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
 )
 
-// admitBatch keeps one admission within etcd's 128 operations.
-const admitBatch = 24
+const (
+	// admitBatch keeps one admission within etcd's 128 operations.
+	admitBatch = 24
+	// firstBatch is small, since most nodes that finish together lose the race, and send theirs in vain.
+	firstBatch = 2
+)
 
 // budget is how many places are taken, those that are being given up included. Format 1
 // stores their holders' names, and format 2 only the count.
@@ -113,7 +117,7 @@ type admission struct {
 // finds the same work.
 func admit(ctx context.Context, rollouts *reader) (a admission, err error) {
 	store, pkg := rollouts.store, rollouts.pkg
-	for {
+	for batch := firstBatch; ; batch = min(4*batch, admitBatch) {
 		r, err := rollouts.read(ctx)
 		if err != nil || r.Revision == 0 {
 			return a, err
@@ -122,7 +126,7 @@ func admit(ctx context.Context, rollouts *reader) (a admission, err error) {
 		if err != nil {
 			return a, err
 		}
-		leaving, err := store.Head(ctx, releasedKey(pkg, ""), admitBatch)
+		leaving, err := store.Head(ctx, releasedKey(pkg, ""), batch)
 		if err != nil {
 			return a, err
 		}
@@ -138,7 +142,7 @@ func admit(ctx context.Context, rollouts *reader) (a admission, err error) {
 		}
 		var queue []kv.Entry
 		// Places are given only once every release has been counted.
-		if free := min(r.Places-b.count, admitBatch); free > 0 && len(leaving) < admitBatch {
+		if free := min(r.Places-b.count, batch); free > 0 && len(leaving) < batch {
 			if queue, err = store.Head(ctx, r.format().queueKey(pkg, ""), free); err != nil {
 				return a, err
 			}

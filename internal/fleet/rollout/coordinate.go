@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/internal/fleet"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
 )
@@ -28,7 +27,8 @@ const (
 
 // coordinate does the work that all nodes share: it hands out free places, opens the gate,
 // ends the canary, and ends a deletion. Whoever changes what those depend on calls it.
-func coordinate(ctx context.Context, rollouts *reader, why occasion) (admission, error) {
+// The node is the caller, or "" for a command.
+func coordinate(ctx context.Context, rollouts *reader, node string, why occasion) (admission, error) {
 	for admitted := []string(nil); ; {
 		a, err := admit(ctx, rollouts)
 		if a.wrote && a.idle { // the node that left last may have lost the race to this one
@@ -43,7 +43,7 @@ func coordinate(ctx context.Context, rollouts *reader, why occasion) (admission,
 			return a, err
 		}
 		// An admit that lost to a write here relies on this node to read the keys again.
-		if again, err := (&review{store: rollouts.store, r: r, why: why}).run(ctx, a.idle); err != nil || !again {
+		if again, err := (&review{store: rollouts.store, r: r, node: node, why: why}).run(ctx, a.idle); err != nil || !again {
 			return a, err
 		}
 	}
@@ -61,6 +61,7 @@ type awaited struct {
 type review struct {
 	store    kv.Store
 	r        stored
+	node     string
 	why      occasion
 	canaries canaries
 }
@@ -175,51 +176,66 @@ func (v *review) takesPart(member fleet.Record, p Progress) bool {
 	return p.Working && p.isOn(v.r.Rollout) || eligible && v.canaries.include(v.r.Rollout, member.Name, member.Selectable())
 }
 
+func (v *review) holdsUp(member fleet.Record, p Progress) bool {
+	return v.takesPart(member, p) && !p.isCompleteOn(v.r.Rollout)
+}
+
 // onceComplete writes the rollout if all nodes that take part, and at least one, are complete.
 func (v *review) onceComplete(ctx context.Context, after Rollout) (again bool, err error) {
-	r := v.r
-	holdsUp := func(member fleet.Record, p Progress) bool {
-		return v.takesPart(member, p) && !p.isCompleteOn(r.Rollout)
-	}
-	holdsUpNow := func(node string, p Progress) (bool, error) {
+	holdsUp := func(node string, p Progress) (bool, error) {
 		member, err := fleet.Find(ctx, v.store, node)
-		return (member.Name != "" || p.Working) && holdsUp(member, p), err
+		return (member.Name != "" || p.Working) && v.holdsUp(member, p), err
 	}
-	if waiting, err := v.stillAwaited(ctx, holdsUpNow); err != nil || waiting {
-		return false, err
+	// Canaries finish together, so the next scan is left to the one that was awaited.
+	waiting, err := v.stillAwaited(ctx, func(node string, p Progress) (bool, error) {
+		if v.why == news && v.r.inCanary() && node != v.node && p.isCompleteOn(v.r.Rollout) {
+			return true, nil
+		}
+		return holdsUp(node, p)
+	})
+	for err == nil && !waiting {
+		// A canary by count has its nodes listed, which saves a scan.
+		last, complete := "", false
+		if last, err = v.lastToHoldUp(ctx, v.canaries.Nodes, holdsUp); err == nil && last == "" {
+			last, complete, err = v.scan(ctx)
+		}
+		switch {
+		case err != nil:
+			return false, err
+		case last == "" && complete:
+			_, err = newChange(v.store, v.r).write(ctx, after)
+			return true, err
+		case last == "":
+			return v.await(ctx, nil)
+		}
+		if _, err = v.await(ctx, []string{last}); err == nil {
+			last, err = v.lastToHoldUp(ctx, []string{last}, holdsUp) // it may have finished before it was named
+		}
+		waiting = last != ""
 	}
-	// A canary by count has its nodes listed, which saves a scan.
-	if node, err := v.lastToHoldUp(ctx, v.canaries.Nodes, holdsUpNow); err != nil {
-		return false, err
-	} else if node != "" {
-		return v.await(ctx, []string{node})
-	}
+	return false, err
+}
 
+// scan returns the last node by name that holds the review up, or "", and whether any is complete.
+func (v *review) scan(ctx context.Context) (last string, complete bool, err error) {
 	// Only what a decision needs of each record is kept.
-	records, complete := map[string]Progress{}, false
-	var blocking []string
+	r, records := v.r, map[string]Progress{}
 	if _, err := eachProgress(ctx, v.store, r.pkg, r.format(), func(node string, p Progress) bool {
 		records[node] = Progress{Version: p.Version, Revision: p.Revision, Digest: p.Digest, State: p.State, Started: p.Started, Working: p.Working}
-		if complete = complete || p.State == api.RolloutComplete && p.isOn(r.Rollout); p.Working && holdsUp(fleet.Record{}, p) {
-			blocking = append(blocking, node)
+		if complete = complete || p.isCompleteOn(r.Rollout); p.Working && v.holdsUp(fleet.Record{}, p) {
+			last = max(last, node)
 		}
 		return true
 	}); err != nil {
-		return false, err
+		return "", false, err
 	}
-	if err := fleet.Each(ctx, v.store, func(member fleet.Record) bool {
-		if holdsUp(member, records[member.Name]) {
-			blocking = append(blocking, member.Name)
+	err = fleet.Each(ctx, v.store, func(member fleet.Record) bool {
+		if v.holdsUp(member, records[member.Name]) {
+			last = max(last, member.Name)
 		}
 		return true
-	}); err != nil {
-		return false, err
-	}
-	if len(blocking) > 0 || !complete {
-		return v.await(ctx, blocking)
-	}
-	_, err = newChange(v.store, r).write(ctx, after)
-	return true, err
+	})
+	return last, complete, err
 }
 
 func (v *review) endDeletion(ctx context.Context) (again bool, err error) {

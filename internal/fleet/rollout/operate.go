@@ -207,7 +207,7 @@ func update(ctx context.Context, store kv.Store, pkg string, try func(*change) (
 			return err
 		}
 		if done { // a client that disconnects must not leave this half done
-			_, err = coordinate(context.WithoutCancel(ctx), rollouts, command)
+			_, err = coordinate(context.WithoutCancel(ctx), rollouts, "", command)
 			return err
 		}
 	}
@@ -219,7 +219,7 @@ func Forget(ctx context.Context, store kv.Store, node string) (released []string
 	for _, pkg := range packages {
 		had, err := forgetIn(ctx, store, pkg, node)
 		if err == nil {
-			_, err = coordinate(context.WithoutCancel(ctx), &reader{store: store, pkg: pkg}, command)
+			_, err = coordinate(context.WithoutCancel(ctx), &reader{store: store, pkg: pkg}, "", command)
 		}
 		if err != nil {
 			return released, err

@@ -277,7 +277,7 @@ func (n *participant) share(ctx context.Context, t turn, p Progress) (changed bo
 		}
 	}
 	if n.owed {
-		a, err := coordinate(ctx, &n.rollouts, n.why)
+		a, err := coordinate(ctx, &n.rollouts, t.node.Name, n.why)
 		if n.watched = append(n.watched, a.admitted...); err != nil {
 			return false, err
 		}

@@ -131,8 +131,13 @@ func TestANodeReadsTheFilesOnceForEachRevisionAndNeverWhileIdle(t *testing.T) {
 	}
 }
 
-// lateReview delays the note of what a scan found, as the scan of a large fleet would.
+// lateReview takes time over a scan and the note of what it found, as in a large fleet.
 type lateReview struct{ kv.Store }
+
+func (s lateReview) Scan(ctx context.Context, prefix, after string, visit func(kv.Entry) bool) (int64, error) {
+	defer time.Sleep(100 * time.Millisecond)
+	return s.Store.Scan(ctx, prefix, after, visit)
+}
 
 func (s lateReview) Commit(ctx context.Context, guards []kv.Guard, ops ...kv.Op) (bool, error) {
 	if len(ops) == 1 && ops[0].Key == awaitedKey("p") {
@@ -143,22 +148,25 @@ func (s lateReview) Commit(ctx context.Context, guards []kv.Guard, ops ...kv.Op)
 
 func TestOnlyAFewNodesScanTheFleetDuringACanary(t *testing.T) {
 	const size = 40
-	for name, canary := range map[string]*Canary{"by count": {Count: 10}, "by a selector that matches all": {}} {
+	for name, c := range map[string]struct {
+		canary Canary
+		budget string
+	}{"by count": {Canary{Count: 10}, "1"}, "all, in turn": {Canary{}, "1"}, "all at once": {Canary{}, "100%"}} {
 		t.Run(name, func(t *testing.T) {
 			testenv.FakeTime(t, func(t *testing.T) {
 				store := kv.NewLocal()
 				nodes := startRecorded(t, lateReview{store}, size, 5*time.Second)
-				applyGuarded(t, lateReview{store}, "1.0.0", "a", "1", &Guards{RequireTimeout: time.Minute, Canary: canary})
+				applyGuarded(t, lateReview{store}, "1.0.0", "a", c.budget, &Guards{RequireTimeout: time.Minute, Canary: &c.canary})
 				time.Sleep(size * 10 * time.Second)
 				if status := statusNow(t, store); !status.Done {
 					t.Fatalf("it waits for %q", status.WaitingFor)
 				}
 				scans := 0
-				for _, node := range nodes[1:] {
+				for _, node := range nodes {
 					scans += node.take(func(e kv.Entry) bool { return e.Key == progressKey("p", "") && e.Revision != 0 })
 				}
-				if scans < 1 || scans > 3 {
-					t.Errorf("the nodes scanned the records %d times, want 1 to 3", scans)
+				if scans < 1 || scans > size/4 {
+					t.Errorf("the nodes scanned the records %d times, want 1 to %d", scans, size/4)
 				}
 			})
 		})

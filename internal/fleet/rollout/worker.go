@@ -329,9 +329,10 @@ func (w *Worker) applyAll(ctx context.Context, in inputs) error {
 	// A pass that nothing but time has asked for looks for work that another node left undone.
 	periodic := in.losses != w.applied.losses || in.equal(w.applied) && time.Since(w.reviewed) > resync/2
 	first := !w.applied.known
-	if w.applied = in; periodic {
+	if periodic || !in.equal(w.applied) { // or the polls of a rollout's nodes would all count as such
 		w.reviewed = time.Now()
 	}
+	w.applied = in
 	maps.DeleteFunc(w.participants, func(name string, _ *participant) bool { return !slices.Contains(names, name) })
 	var failures []error
 	var retries []time.Time
