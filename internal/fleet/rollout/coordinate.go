@@ -194,9 +194,12 @@ func (v *review) onceComplete(ctx context.Context, after Rollout) (again bool, e
 		return holdsUp(node, p)
 	})
 	for err == nil && !waiting {
-		// A canary by count has its nodes listed, which saves a scan.
+		var likely []string
+		if likely, err = v.likelyAwaited(ctx); err != nil {
+			return false, err
+		}
 		last, complete := "", false
-		if last, err = v.lastToHoldUp(ctx, v.canaries.Nodes, holdsUp); err == nil && last == "" {
+		if last, err = v.lastToHoldUp(ctx, likely, holdsUp); err == nil && last == "" {
 			last, complete, err = v.scan(ctx)
 		}
 		switch {
@@ -214,6 +217,21 @@ func (v *review) onceComplete(ctx context.Context, after Rollout) (again bool, e
 		waiting = last != ""
 	}
 	return false, err
+}
+
+// likelyAwaited names a few nodes that are cheap to find. If one of them holds the review up, that saves a scan.
+func (v *review) likelyAwaited(ctx context.Context) ([]string, error) {
+	if len(v.canaries.Nodes) > 0 {
+		return v.canaries.Nodes, nil
+	}
+	queue, err := v.store.Keys(ctx, v.r.format().queueKey(v.r.pkg, ""))
+	if err != nil {
+		return nil, err
+	} else if len(queue) > 0 {
+		return []string{lastPart(kv.Entry{Key: queue[len(queue)-1]})}, nil
+	}
+	nodes, err := holders(ctx, v.store, v.r.pkg, false)
+	return nodes[max(0, len(nodes)-maxAwaited):], err
 }
 
 // scan returns the last node by name that holds the review up, or "", and whether any is complete.

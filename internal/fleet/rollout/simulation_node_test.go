@@ -31,6 +31,7 @@ type simNode struct {
 	atWork, drained    bool
 	installed          string
 	configured, loaded string
+	lastRun            int
 	succeeded          bool // an install has, and nothing but a crash excuses another
 }
 
@@ -89,6 +90,11 @@ func (n *simNode) run(_ context.Context, _ string, _ stored, spec Spec, p Progre
 	if !p.waits() && spec.Files["a.conf"] != config {
 		n.fail("%s has the files %v for %s", n.name, spec.Files, config)
 	}
+	// A request failed between the record of a run and its start, so another install may have begun for all the node knows.
+	if (step == Apply || step == Upgrade) && p.Runs > n.lastRun+1 {
+		n.succeeded = false
+	}
+	n.lastRun = p.Runs
 	n.begin(step, spec, config)
 	if n.installed != spec.Version {
 		n.succeeded = false

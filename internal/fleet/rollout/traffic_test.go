@@ -117,7 +117,7 @@ func TestANodeReadsTheFilesOnceForEachRevisionAndNeverWhileIdle(t *testing.T) {
 					}
 				}
 				for _, change := range [][2]string{{"1.0.0", "the install"}, {"1.0.0", "the config update"}, {"2.0.0", "the upgrade"}} {
-					applyGuarded(t, store, change[0], "content of "+change[1], "2", guards)
+					applyGuarded(t, lateReview{store}, change[0], "content of "+change[1], "2", guards)
 					time.Sleep(time.Minute)
 					expect(change[1], 1)
 					time.Sleep(3 * resync)
