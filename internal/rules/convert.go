@@ -29,6 +29,9 @@ func textOfBool(truth bool) cty.Value { return cty.StringVal(strconv.FormatBool(
 // The errors in this file follow the text of an operand.
 
 func toBool(v cty.Value) (bool, error) {
+	if text := textOrEmpty(v); text == "true" || text == "false" {
+		return text == "true", nil
+	}
 	converted, err := convert.Convert(v, cty.Bool)
 	if err != nil {
 		return false, fmt.Errorf("is %s, and not true or false; compare it with ==", quote(v))

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
@@ -45,7 +46,7 @@ func (v value) and(other value) value {
 	return value{missing: v.missing, doubt: v.doubt.and(other.doubt), err: v.err}
 }
 
-func (v value) is(truth bool) bool { return v.has && v.RawEquals(textOfBool(truth)) }
+func (v value) is(truth bool) bool { return v.has && textOrEmpty(v.Value) == strconv.FormatBool(truth) }
 
 func (v value) whyNone() string {
 	switch {
@@ -140,6 +141,13 @@ func (e *evaluation) step(node hclsyntax.Expression) value {
 		if n.Val.Type() == cty.Number {
 			return known(e.textOf(n.SrcRange)) // as written, so that 13.0 equals "13.0"
 		}
+		if isText(n.Val) {
+			return value{Value: n.Val, has: true}
+		}
+	case *hclsyntax.TemplateExpr:
+		if n.IsStringLiteral() {
+			return e.eval(n.Parts[0])
+		}
 	case *hclsyntax.ScopeTraversalExpr:
 		if key, isFact := e.references[n]; isFact {
 			return e.fact(key)
@@ -223,6 +231,11 @@ func (e *evaluation) apply(node hclsyntax.Expression) value {
 	}
 	if !complete {
 		return lacking
+	}
+	// A filter compares text on every node of a fleet, and a call through hcl/v2 costs several times the rest.
+	if n, ok := node.(*hclsyntax.BinaryOpExpr); ok && (n.Op == hclsyntax.OpEqual || n.Op == hclsyntax.OpNotEqual) && isText(values[0]) && isText(values[1]) {
+		equal := values[0].AsString() == values[1].AsString()
+		return value{Value: textOfBool(equal == (n.Op == hclsyntax.OpEqual)), has: true}
 	}
 	for i, operand := range operands {
 		converted, err := toType(values[i], operandType(node, i))

@@ -47,6 +47,8 @@ func TestValues(t *testing.T) {
 		`"${gpu.count} of 8"`: "8 of 8", `"%{ if gpu.0.usable }a%{ else }b%{ endif }"`: "a", `"%{ for x in [1, 2] }${x};%{ endfor }"`: "1;2;",
 		`meta.code`: `${upper("a")} %{ if true }`, `"${meta.code}!"`: `${upper("a")} %{ if true }!`,
 
+		`"a" != "a"`: "false", `meta.empty == ""`: "true", `"\u00e9" == "e\u0301"`: "true", `["a"] == "a"`: "false", `["a"] != ["a"]`: "false",
+
 		`false && no.such`: "false", `no.such && false`: "false", `true || no.such`: "true", `no.such || true`: "true",
 		`gpu.healthy && false`: "false", `dra.driver.a.healthy || true`: "true", `true ? 1 : no.such`: "1",
 		`exists(no.such)`: "false", `exists(meta.empty)`: "true", `coalesce(no.such, other, 3)`: "3", `coalesce(meta.empty, "x")`: "",
@@ -110,4 +112,21 @@ func FuzzEvaluate(f *testing.F) {
 			t.Errorf("%q is %s", text, got)
 		}
 	})
+}
+
+// The page evaluates a filter on each of 10,000 nodes. Through hcl/v2, this one takes 50 allocations.
+func TestComparingTextIsCheap(t *testing.T) {
+	e, err := ParseText(`gpu.0.model == "H100"`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	node := &client.Node{Attributes: machine().Attributes}
+	allocations := testing.AllocsPerRun(100, func() {
+		if holds, err := e.Holds(node); !holds || err != nil {
+			t.Errorf("it gave %t, %v", holds, err)
+		}
+	})
+	if allocations > 20 {
+		t.Errorf("it takes %.0f allocations", allocations)
+	}
 }
