@@ -117,6 +117,9 @@ func (s *snapshot) filter(ctx context.Context, nodes []*node, where *rules.Expre
 		firstError string
 	)
 	for _, n := range nodes {
+		if n.Error != "" { // its facts are unknown, which is no evidence that it lacks one
+			continue
+		}
 		facts, signature = facts[:0], signature[:0]
 		for _, f := range n.facts {
 			if isInput[f.key] {

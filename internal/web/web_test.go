@@ -77,6 +77,16 @@ func TestTheTableFiltersSortsAndPages(t *testing.T) {
 	}
 }
 
+func TestAFilterLeavesOutANodeWhoseFactsAreUnknown(t *testing.T) {
+	fleet := newSnapshot()
+	fleet.add(overview.Node{FleetNode: api.FleetNode{Name: "unread", Error: "its record cannot be read"}}.Assess())
+	fleet.add(sampleNode(0))
+	fleet.finish()
+	if view := nodesOf(t.Context(), fleet, url.Values{"where": {"!exists(meta.odd)"}}); view.Matched != 1 || view.Rows[0].Name != "n0" {
+		t.Errorf("these match: %+v", view.Rows)
+	}
+}
+
 func TestTheOverviewHasEachNodeOnceAndEachCauseOnce(t *testing.T) {
 	fleet := sampleFleet(2000)
 	for key, groups := range map[string]int{"": 1, "meta.rack": 10, "meta.odd": 2, "unique.hostname": maxGroups + 1} {
