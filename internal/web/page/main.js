@@ -22,6 +22,7 @@ const typingPause = 60;
 
 const element = (id) => document.getElementById(id);
 let following, typing, drawn, lastRead;
+let lastInput = -Infinity;
 
 // follow draws the URL's view, and again after each read of the fleet, until it is called again.
 async function follow(afterDraw) {
@@ -106,12 +107,15 @@ addEventListener("click", async (event) => {
   }
 });
 
-addEventListener("input", ({ target }) => {
+addEventListener("input", ({ target, timeStamp }) => {
   if (target.form) return; // it waits for Enter
   following?.abort();
   history.replaceState(null, "", here({ [target.name]: target.value || target.dataset.empty, page: null }));
   clearTimeout(typing);
-  typing = setTimeout(follow, typingPause);
+  // Only a burst of keys waits for its end. A paste, a choice or a single key is asked for at once.
+  if (timeStamp - lastInput < typingPause) typing = setTimeout(follow, typingPause);
+  else follow();
+  lastInput = timeStamp;
 });
 
 // The one form adds a column. Its hidden fields are those that are there already.
