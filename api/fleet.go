@@ -79,10 +79,10 @@ func (c *Client) fleetNodesAfter(ctx context.Context, query url.Values, after st
 	query.Set("limit", strconv.Itoa(fleetPage))
 	query.Set("after", after)
 	path := "/v1/fleet/nodes?" + query.Encode()
-	page, err := call[[]FleetNode](ctx, c, http.MethodGet, path)
+	page, err := getArray[FleetNode](ctx, c, path)
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		// An agent that fails half way can only hang up. If the cause lasts, it gives it now.
-		page, err = call[[]FleetNode](ctx, c, http.MethodGet, path)
+		page, err = getArray[FleetNode](ctx, c, path)
 	}
 	// An agent of the first release ignores the query, and sends every node.
 	return slices.DeleteFunc(page, func(node FleetNode) bool { return after != "" && node.Name <= after }), err
