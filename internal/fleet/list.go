@@ -29,6 +29,11 @@ func List(ctx context.Context, store kv.Store, after string, visit func(Listed) 
 	if err != nil {
 		return err
 	}
+	return listKeys(ctx, store, keys, after, visit)
+}
+
+// listKeys is [List] for a caller that has the nodes' keys. To list keys, etcd reads every record.
+func listKeys(ctx context.Context, store kv.Store, keys []string, after string, visit func(Listed) bool) error {
 	// Keys are escaped names, and sort in another order: "a/b" has its key before that of "a-b".
 	names, order := make([]string, len(keys)), []int(nil)
 	for i, key := range keys {

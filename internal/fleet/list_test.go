@@ -68,3 +68,21 @@ func TestNodesThatComeAndGoDoNotShortenAPage(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+type countedKeys struct {
+	kv.Store
+	reads map[string]int
+}
+
+func (s countedKeys) Keys(ctx context.Context, prefix string) ([]string, error) {
+	s.reads[prefix]++
+	return s.Store.Keys(ctx, prefix)
+}
+
+func TestAListWithGoneNodesReadsTheKeysOnce(t *testing.T) {
+	store, visits := countedKeys{storeOf(t, "a", "b"), map[string]int{}}, 0
+	testenv.Must(t, ListWithGone(t.Context(), store, "", func(Listed) bool { visits++; return true }))
+	if visits != 2 || store.reads[nodesPrefix] != 1 {
+		t.Errorf("%d visits, after these reads of keys: %v", visits, store.reads)
+	}
+}

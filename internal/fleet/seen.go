@@ -46,27 +46,26 @@ func newSeen(facts map[string]string, now time.Time) seen {
 	return s
 }
 
-// goneNames returns the nodes that were seen and are not live, in name order.
-func goneNames(ctx context.Context, store kv.Store) ([]string, error) {
+// goneNames returns the nodes that were seen and are not live, in name order, and the keys of the live ones.
+func goneNames(ctx context.Context, store kv.Store) (names, live []string, err error) {
 	// In this order, a node that joins meanwhile is not taken for gone.
 	known, err := store.Keys(ctx, seenPrefix)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	live, err := store.Keys(ctx, nodesPrefix)
-	var names []string
+	live, err = store.Keys(ctx, nodesPrefix)
 	for _, key := range known {
 		if _, found := slices.BinarySearch(live, nodesPrefix+strings.TrimPrefix(key, seenPrefix)); !found {
 			names = append(names, nameOf(seenPrefix, key))
 		}
 	}
 	slices.Sort(names)
-	return names, err
+	return names, live, err
 }
 
 // ListWithGone is [List], with the nodes that have left among the others.
 func ListWithGone(ctx context.Context, store kv.Store, after string, visit func(Listed) bool) error {
-	gone, err := goneNames(ctx, store)
+	gone, keys, err := goneNames(ctx, store)
 	if err != nil {
 		return err
 	}
@@ -86,7 +85,7 @@ func ListWithGone(ctx context.Context, store kv.Store, after string, visit func(
 		}
 		more = visit(Listed{Record: Record{Name: name, Facts: last.Facts}, Err: bad, Gone: true, LastSeen: last.Time})
 	}
-	listErr := List(ctx, store, after, func(live Listed) bool {
+	listErr := listKeys(ctx, store, keys, after, func(live Listed) bool {
 		for more && len(gone) > 0 && gone[0] < live.Name {
 			visitNextGone()
 		}
@@ -126,7 +125,7 @@ func prune(ctx context.Context, store kv.Store) error {
 	if err != nil || known-live <= maxGone {
 		return err
 	}
-	gone, err := goneNames(ctx, store)
+	gone, _, err := goneNames(ctx, store)
 	if err != nil {
 		return err
 	}
