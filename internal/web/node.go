@@ -99,8 +99,13 @@ func machineOf(n overview.Node) explain.Machine {
 func recordProblems(n overview.Node, machine explain.Machine) []explain.Problem {
 	problems := []explain.Problem{}
 	if n.Health == overview.HealthSilent {
-		problems = append(problems, explain.Problem{Kind: "agent", Name: n.Name, State: "silent", Since: n.LastSeen,
-			Cause: "its heartbeat has stopped; all below is what it last said", Next: []string{"check that the machine is up, and that its agent runs"}})
+		silent := explain.Problem{Kind: "agent", Name: n.Name, State: "silent", Since: n.LastSeen,
+			Cause: "its heartbeat has stopped; all below is what it last said", Next: []string{"check that the machine is up, and that its agent runs"}}
+		if n.Gone && !n.LastSeen.IsZero() { // an idle node writes nothing, so its last write is not when it left
+			silent.Since = time.Time{}
+			silent.Cause += ", at " + n.LastSeen.Format(time.RFC3339) + ", and it may have run long after that"
+		}
+		problems = append(problems, silent)
 	}
 	if n.Error != "" {
 		problems = append(problems, explain.Problem{Kind: "record", Name: n.Name, State: "unknown", Cause: n.Error})

@@ -115,6 +115,14 @@ func TestACordonIsACauseOnANodeWithNoFacts(t *testing.T) {
 	}
 }
 
+func TestANodeThatHasLeftIsNotSilentSinceItsLastWrite(t *testing.T) {
+	n := sampleNode(9)
+	n.Gone, n.LastSeen = true, time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
+	if p := recordProblems(n, machineOf(n))[0]; !p.Since.IsZero() || !strings.Contains(p.Cause, "2026-01-02T03:04:05Z") {
+		t.Errorf("the problem is %+v", p)
+	}
+}
+
 func TestACopiedCommandKeepsANameAsOneWord(t *testing.T) {
 	for _, name := range []string{"gpu-01", "two words", "$(echo ran); `echo ran`", "it's", "NAME", "*"} {
 		out, err := exec.Command("/bin/sh", "-c", withCommand(nil, "", "printf '[%s]' NAME", name)[0].Line).Output()
