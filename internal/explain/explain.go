@@ -61,6 +61,8 @@ func isFault(key, value string) bool {
 	switch last := key[strings.LastIndex(key, ".")+1:]; {
 	case !catalog.IsKnownKey(key) || strings.HasPrefix(key, "meta.") || key == "gpu.healthy" || key == "nomad.eligible":
 		return false
+	case strings.HasPrefix(key, "kernel."): // most machines need few of the modules that are listed
+		return false
 	case key == "cni.invalid_files":
 		return value != "0"
 	case last == "health" || last == "fabric_health":
