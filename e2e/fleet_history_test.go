@@ -10,7 +10,8 @@ import (
 )
 
 // expectFleetHistory waits until the changes under a prefix, as "node value", are these.
-func (a *agent) expectFleetHistory(prefix string, want ...string) {
+func (a *agent) expectFleetHistory(want ...string) {
+	const prefix = "meta"
 	a.t.Helper()
 	testenv.Eventually(a.t, "the fleet's history is "+strings.Join(want, ", "), func() bool {
 		history, err := a.api.FleetHistory(a.t.Context(), api.FleetHistoryQuery{Prefixes: []string{prefix}})
@@ -48,7 +49,7 @@ func TestFleetHistory(t *testing.T) {
 	b.stop()
 	driver(second, "570")
 	b = second.start()
-	a.expectFleetHistory("meta", "a 580", "rack/b 570")
+	a.expectFleetHistory("a 580", "rack/b 570")
 	first.whorl(0, "fleet", "history", "-since", "1h", "meta").prints("a reload ~ meta.driver 550 -> 580", "rack/b start ~ meta.driver 550 -> 570")
 	first.whorl(0, "fleet", "history", "-since", "1ns").logs("No changes.")
 	first.whorl(2, "fleet", "history", "-since", "-1h")
@@ -76,7 +77,7 @@ func TestFleetHistory(t *testing.T) {
 	first.whorl(0, "fleet", "nodes", "-gone").prints("unknown stale: broken", "silent it has left, and was last seen")
 	first.whorl(0, "fleet", "history", "-node", "rack/b").prints("rack/b join", "550 -> 570")
 	first.whorl(0, "fleet", "forget", "rack/b").prints("Released its last record and its history.")
-	a.expectFleetHistory("meta", "a 580")
+	a.expectFleetHistory("a 580")
 	if listing := first.request("GET", "/v1/fleet/nodes?gone=true"); strings.Contains(listing, "rack/b") {
 		t.Errorf("it is still listed: %s", listing)
 	}
@@ -96,7 +97,7 @@ func TestHistoryOfAFleetOfOne(t *testing.T) {
 	m.configure(`name = "solo", client { meta { rack = "2" } }`)
 	a.reload()
 	a.stop()
-	m.start().expectFleetHistory("meta", "solo 2")
+	m.start().expectFleetHistory("solo 2")
 	m.whorl(0, "history", "-since", "1h", "meta").prints("1 -> 2")
 	if printed := m.whorl(0, "history", "-since", "1ns").stdout.String(); printed != "" {
 		t.Errorf("it printed %q", printed)

@@ -86,7 +86,7 @@ func recordHistory(t *testing.T, fixture string) {
 	a := m.startStored().expectMembership("")
 	configure("left", "new")
 	a.reload()
-	a.expectFleetHistory("meta", "left new")
+	a.expectFleetHistory("left new")
 	configure("live", "new")
 	a.reload()
 	a.expectMembers("meta.rack=new", "live")

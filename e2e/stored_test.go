@@ -67,7 +67,7 @@ func TestStoredHistoriesStillOpen(t *testing.T) {
 			testenv.Must(t, json.Unmarshal([]byte(testenv.Read(t, fixture)), &records))
 			etcd[0].restore(records)
 			m := fleetMachine(t, "reader", etcd.endpoints(), "")
-			m.start().expectFleetHistory("meta", "left new", "live new")
+			m.start().expectFleetHistory("left new", "live new")
 			listing := m.request("GET", "/v1/fleet/nodes?gone=true&limit=2")
 			contains(t, listing, `{"name":"left","allow_rollouts":false,"facts":{"meta.rack":"new"},"gone":true,"last_seen":"`)
 			contains(t, listing, `"stale":["broken"]}]`)
