@@ -98,17 +98,20 @@ type Event struct {
 
 // Diff returns the changes from one set of facts to another, in key order.
 func Diff(before, after map[string]string) []Change {
-	changes := []Change{}
+	changes, added := []Change{}, 0
 	for key, value := range after {
 		if old, had := before[key]; !had {
+			added++
 			changes = append(changes, Change{Key: key, New: new(value)})
 		} else if old != value {
 			changes = append(changes, Change{Key: key, Old: new(old), New: new(value)})
 		}
 	}
-	for key, old := range before {
-		if _, has := after[key]; !has {
-			changes = append(changes, Change{Key: key, Old: new(old)})
+	if len(before)+added > len(after) { // otherwise none was deleted
+		for key, old := range before {
+			if _, has := after[key]; !has {
+				changes = append(changes, Change{Key: key, Old: new(old)})
+			}
 		}
 	}
 	slices.SortFunc(changes, func(a, b Change) int { return strings.Compare(a.Key, b.Key) })

@@ -27,6 +27,9 @@ import (
 const (
 	// minWriteInterval limits how often a flapping fact is written, since etcd keeps every revision.
 	minWriteInterval = 5 * time.Second
+	// readersFirst lets those who wait for a change have the cores before a fleet of one,
+	// which nobody waits for, copies and encodes every fact.
+	readersFirst = time.Millisecond
 	// resync only has to restore a record that was deleted by hand. A lease renewal or a
 	// new connection detects any other loss.
 	resync = 5 * time.Minute

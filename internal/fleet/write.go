@@ -30,6 +30,9 @@ type eventCursor struct {
 }
 
 func (m *Member) want() (wanted, <-chan struct{}) {
+	if identity, _ := m.Identity(); m.local && identity.Lease != 0 {
+		time.Sleep(readersFirst)
+	}
 	node, changed := m.facts.Watch()
 	if !m.local {
 		if events := recordEvents(m.facts, m.events.scanned); len(events) > 0 {
