@@ -26,7 +26,7 @@ func TestOversizedResults(t *testing.T) {
 		"limit of 16 MiB":       {Facts: facts{"k": full}},
 		"16 MiB; report less":   {Warnings: []string{full, "x"}},
 	} {
-		if err := oversized(result); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+		if err := newRunResult(result, nil, nil).err; (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

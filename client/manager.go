@@ -59,7 +59,7 @@ type Plan struct {
 	Judge Judge
 }
 
-// A Judge adds to a snapshot the facts that follow from the others, before anyone sees it.
+// A Judge adds to a snapshot the facts that follow from the others, before anyone sees it. It only adds.
 // Pending are the sources that a reload is still waiting for. It returns when time alone
 // would change its answer, or zero. It runs under the manager's lock, and must not block.
 type Judge func(node *Node, pending []string) (again time.Time)
@@ -78,6 +78,7 @@ type FingerprintManager struct {
 	plan    Plan
 	sources map[string]*sourceState // also removed sources, until their last run returns
 	visible []*sourceState          // what snapshots are made of; follows plan when a batch is committed
+	merged  merged                  // their facts
 	batch   chan struct{}           // set while quick results are held back; signalled when all are in
 	result  *reloadResult           // set while a reload waits for answers
 	saver   *saver                  // set while persisting

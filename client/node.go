@@ -98,6 +98,13 @@ type Event struct {
 
 // Diff returns the changes from one set of facts to another, in key order.
 func Diff(before, after map[string]string) []Change {
+	changes := diff(before, after)
+	slices.SortFunc(changes, func(a, b Change) int { return strings.Compare(a.Key, b.Key) })
+	return changes
+}
+
+// diff is [Diff] in any order.
+func diff(before, after map[string]string) []Change {
 	changes, added := []Change{}, 0
 	for key, value := range after {
 		if old, had := before[key]; !had {
@@ -107,13 +114,15 @@ func Diff(before, after map[string]string) []Change {
 			changes = append(changes, Change{Key: key, Old: new(old), New: new(value)})
 		}
 	}
-	if len(before)+added > len(after) { // otherwise none was deleted
-		for key, old := range before {
-			if _, has := after[key]; !has {
-				changes = append(changes, Change{Key: key, Old: new(old)})
-			}
+	deleted := len(before) + added - len(after)
+	for key, old := range before {
+		if deleted == 0 {
+			break
+		}
+		if _, has := after[key]; !has {
+			deleted--
+			changes = append(changes, Change{Key: key, Old: new(old)})
 		}
 	}
-	slices.SortFunc(changes, func(a, b Change) int { return strings.Compare(a.Key, b.Key) })
 	return changes
 }

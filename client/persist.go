@@ -61,7 +61,7 @@ func (m *FingerprintManager) Persist(dir string) error {
 	}
 	before := m.restore(saved.Sources)
 	maps.Copy(before, saved.Judged)
-	node := m.merge()
+	node, _ := m.merge()
 	node.Index = first
 	if m.persisted { // readers may have seen indexes since Release
 		node.Index = max(node.Index, m.store.Node().Index+1)
@@ -85,7 +85,7 @@ func (m *FingerprintManager) restore(saved []savedSource) map[string]string {
 	all := map[string]string{}
 	for _, source := range saved {
 		if s := m.sources[source.Name]; s != nil && s.Fingerprinter != nil && s.facts == nil {
-			s.facts = source.Facts
+			s.facts = newFactSet(source.Facts)
 			if since := source.FailingSince; !since.IsZero() && since.Before(time.Now()) {
 				s.failingSince = since
 			}
@@ -111,11 +111,11 @@ func (m *FingerprintManager) state() savedNode {
 		saved.Judged = maps.Clone(m.store.Node().Attributes)
 	}
 	for _, s := range m.visible {
-		for key := range s.current() {
+		for key := range s.current().all() {
 			delete(saved.Judged, key)
 		}
 		if s.facts != nil {
-			saved.Sources = append(saved.Sources, savedSource{s.Name, s.facts, s.failingSince})
+			saved.Sources = append(saved.Sources, savedSource{s.Name, s.facts.values, s.failingSince})
 		}
 	}
 	return saved

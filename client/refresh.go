@@ -62,7 +62,7 @@ func (m *FingerprintManager) recheck(s *sourceState, o runResult) {
 	stop(s.recheck)
 	// A failed run could not say when, so one that had a schedule keeps it.
 	if o.err == nil {
-		s.recheckAfter = o.RecheckAfter
+		s.recheckAfter = o.recheckAfter
 	} else if s.recheckAfter > 0 {
 		s.recheckAfter = max(s.recheckAfter, maxDelay)
 	}

@@ -7,10 +7,8 @@ import (
 	"fmt"
 	"runtime/debug"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/ratelimit"
 )
 
@@ -21,11 +19,11 @@ const hangGrace = time.Second
 type sourceState struct {
 	Source
 
-	facts        map[string]string // the last good ones; nil if there never were any
+	facts        *factSet // the last good ones; nil if there never were any
 	warnings     []string
 	unknown      []string
-	partial      fingerprint.Result // what the last run could tell, though it failed
-	answered     bool               // a run has ended since the source was added
+	partial      runResult // what the last run could tell, though it failed
+	answered     bool      // a run has ended since the source was added
 	failure      string
 	failingSince time.Time
 	expiry       *time.Timer
@@ -52,11 +50,6 @@ type run struct {
 	endTurn   func()
 	discarded bool
 	hung      error // set once it is past its deadline
-}
-
-type runResult struct {
-	fingerprint.Result
-	err error
 }
 
 // abandon discards the run and the timers of the previous plan.
@@ -96,7 +89,7 @@ func (m *FingerprintManager) request(s *sourceState, trigger string) {
 }
 
 func (m *FingerprintManager) start(s *sourceState, trigger string) {
-	source, timeout := s.Source, cmp.Or(s.Timeout, defaultTimeout)
+	source, last, timeout := s.Source, s.facts, cmp.Or(s.Timeout, defaultTimeout)
 	late := fmt.Errorf("no answer within %s", timeout)
 	ctx, cancel := context.WithTimeoutCause(m.ctx, timeout, late)
 	r := &run{trigger: trigger, began: time.Now(), cancel: cancel, endTurn: m.takeTurn(s)}
@@ -123,44 +116,8 @@ func (m *FingerprintManager) start(s *sourceState, trigger string) {
 		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
 			err = late
 		}
-		if tooLarge := oversized(result); tooLarge != nil && (err == nil || errors.Is(err, fingerprint.ErrPartial)) {
-			err = tooLarge
-		}
-		if err != nil && !errors.Is(err, fingerprint.ErrPartial) {
-			result = fingerprint.Result{RecheckAfter: result.RecheckAfter}
-		}
-		o = runResult{detached(result), err}
+		o = newRunResult(result, err, last)
 	})
-}
-
-// oversized refuses a result that would be too large to save or to serve.
-func oversized(result fingerprint.Result) error {
-	const maxFacts, maxBytes = 250_000, 16 << 20
-	if len(result.Facts) > maxFacts {
-		return fmt.Errorf("it reports more than the limit of %d facts; report fewer", maxFacts)
-	}
-	size := 0
-	for key, value := range result.Facts {
-		size += len(key) + len(value)
-	}
-	for _, warning := range result.Warnings {
-		size += len(warning)
-	}
-	if size > maxBytes {
-		return fmt.Errorf("its facts and warnings are larger than the limit of %d MiB; report less", maxBytes>>20)
-	}
-	return nil
-}
-
-// detached copies a result, since its maker may go on to change it. It also makes
-// the text valid UTF-8, which is all that survives being saved as JSON.
-func detached(result fingerprint.Result) fingerprint.Result {
-	facts := make(map[string]string, len(result.Facts))
-	for key, value := range result.Facts {
-		facts[strings.ToValidUTF8(key, "\uFFFD")] = strings.ToValidUTF8(value, "\uFFFD")
-	}
-	result.Facts, result.Warnings, result.Unknown = facts, slices.Clone(result.Warnings), slices.Sorted(slices.Values(result.Unknown))
-	return result
 }
 
 func (m *FingerprintManager) finish(s *sourceState, r *run, o runResult) {

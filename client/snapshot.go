@@ -1,7 +1,6 @@
 package client
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -13,12 +12,12 @@ const maxLoggedChanges = 50
 
 // commit publishes a snapshot of the sources, if it differs from the last.
 func (m *FingerprintManager) commit(trigger string) []Change {
-	last, node := m.store.Node(), m.merge()
+	last := m.store.Node()
+	node, changes := m.merge()
 	m.logProblems(last, node)
 	node.Index = last.Index
 	history := m.store.history
 
-	changes := Diff(last.Attributes, node.Attributes)
 	switch {
 	case len(changes) > 0:
 		node.Index++
@@ -32,28 +31,35 @@ func (m *FingerprintManager) commit(trigger string) []Change {
 	return changes
 }
 
-func (m *FingerprintManager) merge() *Node {
+// merge returns the next snapshot, and how its facts differ from those in the store.
+func (m *FingerprintManager) merge() (*Node, []Change) {
+	last := m.store.Node().Attributes
+	lastJudged := len(last) > len(m.merged.facts)
+	keys, known := m.merged.update(m.visible)
 	node := &Node{
 		Name:           m.plan.NodeName,
 		ConfigError:    m.plan.ConfigError,
-		Attributes:     make(map[string]string, len(m.store.Node().Attributes)),
+		Attributes:     maps.Clone(m.merged.facts),
 		Fingerprinters: make(map[string]Status, len(m.visible)),
 		Publishers:     map[string]PublisherStatus{},
 	}
 	for _, s := range m.visible {
-		var conflicts []string
-		for key, value := range s.current() {
-			if _, taken := node.Attributes[key]; taken {
-				conflicts = append(conflicts, fmt.Sprintf("fact %q is left out, because fingerprinter %q has it too", key, m.owner(key)))
-			} else {
-				node.Attributes[key] = value
-			}
-		}
-		slices.Sort(conflicts)
-		node.Fingerprinters[s.Name] = s.status(conflicts)
+		node.Fingerprinters[s.Name] = s.status(m.merged.conflicts[s.Name])
 	}
-	m.applyJudge(node)
-	return node
+	if m.applyJudge(node); !known || lastJudged || len(node.Attributes) > len(m.merged.facts) {
+		return node, Diff(last, node.Attributes)
+	}
+	return node, Diff(pick(last, keys), pick(node.Attributes, keys))
+}
+
+func pick(facts map[string]string, keys []string) map[string]string {
+	picked := make(map[string]string, len(keys))
+	for _, key := range keys {
+		if value, has := facts[key]; has {
+			picked[key] = value
+		}
+	}
+	return picked
 }
 
 func (m *FingerprintManager) applyJudge(node *Node) {
@@ -81,16 +87,8 @@ func (m *FingerprintManager) Rejudge(trigger string) {
 	}
 }
 
-func (m *FingerprintManager) owner(key string) string {
-	at := slices.IndexFunc(m.visible, func(s *sourceState) bool {
-		_, has := s.current()[key]
-		return has
-	})
-	return m.visible[at].Name
-}
-
 func (s *sourceState) status(conflicts []string) Status {
-	status := Status{Warnings: append([]string{}, slices.Concat(s.warnings, s.partial.Warnings, conflicts)...), Error: s.failure, Unknown: s.unknown, Prefixes: s.Prefixes}
+	status := Status{Warnings: append([]string{}, slices.Concat(s.warnings, s.partial.warnings, conflicts)...), Error: s.failure, Unknown: s.unknown, Prefixes: s.Prefixes}
 	if len(status.Prefixes) == 0 {
 		status.Prefixes = []string{s.Name + "."}
 	}
@@ -103,15 +101,15 @@ func (s *sourceState) status(conflicts []string) Status {
 		status.State = StateStale
 	case len(status.Warnings) > 0:
 		status.State = StateDegraded
-	case len(s.facts) == 0:
+	case len(s.facts.all()) == 0:
 		status.State = StateAbsent
 	default:
 		status.State = StateOK
 	}
 	status.Unread = status.State == StateStale && (!s.answered || s.facts == nil)
 	if status.State == StateStale {
-		status.Current = slices.Sorted(maps.Keys(s.partial.Facts))
-		status.Unknown = slices.Concat(status.Unknown, keysOutside(s.facts, status.Prefixes))
+		status.Current = slices.Sorted(maps.Keys(s.partial.facts.all()))
+		status.Unknown = slices.Concat(status.Unknown, keysOutside(s.facts.all(), status.Prefixes))
 	}
 	return status
 }

@@ -5,8 +5,6 @@ import (
 	"maps"
 	"slices"
 	"time"
-
-	"github.com/whorl-agent/whorl/fingerprint"
 )
 
 // apply reports whether the result says anything new.
@@ -15,10 +13,10 @@ func (m *FingerprintManager) apply(s *sourceState, o runResult) bool {
 	s.answered = true
 	if o.err == nil {
 		stop(s.expiry)
-		same := !first && previous == "" && maps.Equal(s.facts, o.Facts) && slices.Equal(s.warnings, o.Warnings) && slices.Equal(s.unknown, o.Unknown)
+		same := !first && previous == "" && len(o.facts.changedSince(s.facts)) == 0 && slices.Equal(s.warnings, o.warnings) && slices.Equal(s.unknown, o.unknown)
 		if !same {
-			s.facts, s.warnings, s.unknown = o.Facts, o.Warnings, o.Unknown
-			s.failure, s.failingSince, s.partial = "", time.Time{}, fingerprint.Result{}
+			s.facts, s.warnings, s.unknown = o.facts, o.warnings, o.unknown
+			s.failure, s.failingSince, s.partial = "", time.Time{}, runResult{}
 		}
 		return !same
 	}
@@ -26,15 +24,15 @@ func (m *FingerprintManager) apply(s *sourceState, o runResult) bool {
 	if s.failingSince.IsZero() {
 		s.failingSince = time.Now()
 	}
-	same := maps.Equal(s.partial.Facts, o.Facts) && slices.Equal(s.partial.Warnings, o.Warnings)
-	s.failure, s.partial = cmp.Or(o.err.Error(), "it failed without a message"), o.Result
+	same := maps.Equal(s.partial.facts.all(), o.facts.all()) && slices.Equal(s.partial.warnings, o.warnings)
+	s.failure, s.partial = cmp.Or(o.err.Error(), "it failed without a message"), o
 	m.scheduleExpiry(s)
 	return s.failure != previous || !same
 }
 
 func (m *FingerprintManager) scheduleExpiry(s *sourceState) {
 	stop(s.expiry)
-	if m.plan.StaleAfter == 0 || s.facts != nil && len(s.facts) == 0 {
+	if m.plan.StaleAfter == 0 || s.facts != nil && len(s.facts.all()) == 0 {
 		return
 	}
 	s.expiry = m.after(time.Until(s.failingSince.Add(m.plan.StaleAfter)), func() {
@@ -50,20 +48,20 @@ func (m *FingerprintManager) expire(s *sourceState) bool {
 	if s.failure == "" || m.plan.StaleAfter == 0 || time.Since(s.failingSince) < m.plan.StaleAfter {
 		return false
 	}
-	if len(s.facts) > 0 {
+	if len(s.facts.all()) > 0 {
 		m.log.Warn("withdrawing the facts of a failing fingerprinter", "name", s.Name, "stale_after", m.plan.StaleAfter)
 	}
-	s.facts, s.warnings = map[string]string{}, nil
+	s.facts, s.warnings = newFactSet(map[string]string{}), nil
 	return true
 }
 
 // current returns the last good facts, under those that a failed run could still tell.
-func (s *sourceState) current() map[string]string {
-	if len(s.partial.Facts) == 0 {
+func (s *sourceState) current() *factSet {
+	if len(s.partial.facts.all()) == 0 {
 		return s.facts
 	}
 	facts := map[string]string{}
-	maps.Copy(facts, s.facts)
-	maps.Copy(facts, s.partial.Facts)
-	return facts
+	maps.Copy(facts, s.facts.all())
+	maps.Copy(facts, s.partial.facts.all())
+	return newFactSet(facts)
 }
