@@ -46,6 +46,7 @@ type Client struct {
 	base     string
 	http     *http.Client
 	maxReply int64
+	prefixes []string
 }
 
 // New checks the address, but does not connect.

@@ -8,21 +8,37 @@ import (
 	"iter"
 	"net/http"
 	"net/url"
+	"slices"
 	"time"
 
 	"github.com/whorl-agent/whorl/client"
 )
 
+// WithPrefixes returns a client whose Node, WaitNode and Changes give, and wait for, only the facts
+// whose keys start with one of up to 100 prefixes. It shares this one's connections. An agent that
+// is too old for prefixes gives every fact.
+func (c *Client) WithPrefixes(prefixes ...string) *Client {
+	narrowed := *c
+	narrowed.prefixes = slices.Clone(prefixes)
+	return &narrowed
+}
+
+// factsPath adds the client's prefixes to a query.
+func (c *Client) factsPath(path string, query url.Values) string {
+	query["prefix"] = c.prefixes
+	return (&url.URL{Path: path, RawQuery: query.Encode()}).String()
+}
+
 // Node returns the newest snapshot.
 func (c *Client) Node(ctx context.Context) (*client.Node, error) {
-	return call[*client.Node](ctx, c, http.MethodGet, "/v1/node")
+	return call[*client.Node](ctx, c, http.MethodGet, c.factsPath("/v1/node", url.Values{}))
 }
 
 // WaitNode returns the newest snapshot once its index is past the given one, or
 // when the wait ends.
 func (c *Client) WaitNode(ctx context.Context, index uint64, wait time.Duration) (*client.Node, error) {
 	query := url.Values{"index": {fmt.Sprint(index)}, "wait": {wait.String()}}
-	return call[*client.Node](ctx, c, http.MethodGet, "/v1/node?"+query.Encode())
+	return call[*client.Node](ctx, c, http.MethodGet, c.factsPath("/v1/node", query))
 }
 
 // Reload does what SIGHUP does, and waits for every fingerprinter. A refused
@@ -65,7 +81,8 @@ func (c *Client) Health(ctx context.Context) error {
 // follow it goes on until it yields an error, as it does when the agent stops.
 func (c *Client) Changes(ctx context.Context, index uint64, follow bool) iter.Seq2[client.Event, error] {
 	return func(yield func(client.Event, error) bool) {
-		response, err := c.send(ctx, http.MethodGet, fmt.Sprintf("/v1/changes?index=%d&follow=%t", index, follow), nil)
+		query := url.Values{"index": {fmt.Sprint(index)}, "follow": {fmt.Sprint(follow)}}
+		response, err := c.send(ctx, http.MethodGet, c.factsPath("/v1/changes", query), nil)
 		if err != nil {
 			yield(client.Event{}, err)
 			return

@@ -33,7 +33,7 @@ func (a *app) watchCommand() *cli.Command {
 			}}
 			watching, warned := false, false
 			err := withReconnect(ctx, cmd, func(agent *api.Client) error {
-				return f.follow(ctx, agent, func(index uint64) {
+				return f.follow(ctx, narrowed(agent, prefixes(cmd.Args().Slice()).literal()), func(index uint64) {
 					if !watching {
 						a.err.line(fmt.Sprintf("Watching from index %d.", index))
 					}
@@ -137,8 +137,13 @@ func (a *app) wait(ctx context.Context, cmd *cli.Command) error {
 	ctx, cancel := within(ctx, cmd.Duration("timeout"))
 	defer cancel()
 
+	var keys []string
+	for _, t := range terms {
+		keys = append(keys, t.Key)
+	}
 	unmet, away := conditions, api.ErrUnreachable
 	err = withReconnect(ctx, cmd, func(agent *api.Client) error {
+		agent = narrowed(agent, keys)
 		node, err := agent.Node(ctx)
 		for ; err == nil; node, err = agent.WaitNode(ctx, node.Index, time.Minute) {
 			away = nil

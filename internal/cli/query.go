@@ -115,13 +115,16 @@ func (a *app) getCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
-			node, err := agent.Node(ctx)
+			node, err := narrowed(agent, []string{key}).Node(ctx)
 			if err != nil {
 				return err
 			}
 			value, found := node.Attributes[key]
 			switch {
 			case !found:
+				if whole, err := agent.Node(ctx); err == nil {
+					node = whole
+				}
 				return noSuchFact(key, node.Attributes)
 			case cmd.Bool("json"):
 				printJSON(a.out, value)
@@ -208,4 +211,22 @@ func (a *app) printSelected(cmd *cli.Command, event client.Event) {
 	if event = prefixes(cmd.Args().Slice()).event(event); len(event.Changes) > 0 {
 		a.out.event(event, cmd.Bool("json"))
 	}
+}
+
+// literal returns the prefixes as the API takes them.
+func (p prefixes) literal() (all []string) {
+	for _, prefix := range p {
+		prefix = strings.TrimSuffix(prefix, "*")
+		all = append(all, prefix, "unique."+prefix)
+	}
+	return all
+}
+
+// narrowed asks for only some facts, if that fits in a query. The caller still picks what it needs.
+func narrowed(agent *api.Client, prefixes []string) *api.Client {
+	const maxPrefixes, maxBytes = 100, 2 << 10
+	if len(prefixes) > maxPrefixes || len(strings.Join(prefixes, "")) > maxBytes {
+		return agent
+	}
+	return agent.WithPrefixes(prefixes...)
 }

@@ -45,10 +45,20 @@ func (s *Server) node(w http.ResponseWriter, r *http.Request) {
 	if q.hasIndex {
 		ctx, cancel := context.WithTimeout(r.Context(), q.wait)
 		defer cancel()
-		node = s.backend.Store.Wait(ctx, q.index)
+		if q.prefixes == nil {
+			node = s.backend.Store.Wait(ctx, q.index)
+		} else {
+			node = q.prefixes.wait(ctx, s.backend.Store, q.index)
+		}
 	}
 	w.Header().Set("X-Whorl-Index", strconv.FormatUint(node.Index, 10))
-	send(w, http.StatusOK, s.encoded.of(node, s.backend.Publishers()))
+	if q.prefixes == nil {
+		send(w, http.StatusOK, s.encoded.of(node, s.backend.Publishers()))
+		return
+	}
+	part := *node
+	part.Attributes, part.Publishers = q.prefixes.facts(node.Attributes), s.backend.Publishers()
+	send(w, http.StatusOK, encode(part))
 }
 
 func (s *Server) reload(w http.ResponseWriter, r *http.Request) {
@@ -75,6 +85,9 @@ func (s *Server) changes(w http.ResponseWriter, r *http.Request) {
 		events, complete := s.backend.Store.Since(index)
 		if len(events) > 0 {
 			newest = events[len(events)-1].Index
+		}
+		if q.prefixes != nil {
+			events = q.prefixes.events(events)
 		}
 		if !complete {
 			gap := client.Event{Index: index, Time: time.Now().UTC(), Changes: []client.Change{}, Truncated: true}
@@ -111,11 +124,15 @@ type query struct {
 	hasIndex bool
 	wait     time.Duration
 	follow   bool
+	prefixes prefixes // nil is every fact
 }
 
 func parseQuery(r *http.Request) (query, error) {
 	values := r.URL.Query()
-	q := query{hasIndex: values.Has("index"), wait: defaultWait}
+	q := query{hasIndex: values.Has("index"), wait: defaultWait, prefixes: values["prefix"]}
+	if len(q.prefixes) > maxPrefixes {
+		return q, fmt.Errorf("the query has more than %d prefixes; use fewer and shorter ones", maxPrefixes)
+	}
 	var err error
 	if text := values.Get("index"); q.hasIndex {
 		if q.index, err = strconv.ParseUint(text, 10, 64); err != nil {
