@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/changed"
 	"github.com/whorl-agent/whorl/internal/kmsg"
 	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/watch"
@@ -37,6 +38,7 @@ type runner struct {
 	applied *setting.Source // the settings that current has
 	current fingerprint.Fingerprinter
 	hints   fingerprint.Hints
+	settled bool // the last run succeeded, so current has seen every change before it
 
 	mu      sync.Mutex
 	wanted  *setting.Source // the newest settings
@@ -90,6 +92,8 @@ func (r *runner) Fingerprint(ctx context.Context) (fingerprint.Result, error) {
 	r.running, r.reloads, r.reapply = true, 0, false
 	r.mu.Unlock()
 	defer r.endRun()
+	settled := r.settled
+	r.settled = false
 
 	if source != r.applied || reapply && r.reloadsInPlace(source) {
 		if err := r.apply(source); err != nil {
@@ -100,14 +104,18 @@ func (r *runner) Fingerprint(ctx context.Context) (fingerprint.Result, error) {
 	if reloaded {
 		r.hints = r.askHints()
 	}
-	if err := r.watcher.Prepare(ctx, r.name, r.hints); err != nil {
+	changes, err := r.watcher.Prepare(ctx, r.name, r.hints)
+	if err != nil {
 		if reporter, ok := r.current.(hangReporter); ok {
 			return reporter.ReportHang(), nil
 		}
 		return fingerprint.Result{}, err
 	}
+	if settled && !reloaded {
+		ctx = changed.With(ctx, changes)
+	}
 	result, err := r.current.Fingerprint(ctx)
-	if !r.embedded {
+	if r.settled = err == nil; !r.embedded {
 		r.followHints()
 	}
 	return withinPrefixes(result, source.Plugin.Prefixes), err

@@ -108,6 +108,11 @@ func findBinary(h host, path string) (*binary, error) {
 	return b, err
 }
 
+// equal compares all that a verdict takes from a binary.
+func (b *binary) equal(other *binary) bool {
+	return b.path == other.path && b.problem == other.problem && slices.Equal(b.Protocols, other.Protocols)
+}
+
 func (b *binary) file() string { return cmp.Or(b.target, b.path) }
 
 // statBinary follows libcni, where the first regular file wins even if it cannot be

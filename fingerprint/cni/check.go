@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/containernetworking/cni/libcni"
-	"github.com/containernetworking/cni/pkg/version"
 
 	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/probe"
@@ -36,11 +35,6 @@ type checkState struct {
 
 func newChecker(wake chan struct{}) *checker {
 	return &checker{wake: wake, running: make(chan struct{}, maxRunning)}
-}
-
-func (c *candidate) hasChecks() bool {
-	hasStatus, _ := version.GreaterThanOrEqualTo(c.version, "1.1.0")
-	return hasStatus || c.settings.probe != nil
 }
 
 // apply adds the checks' results to the targets' verdicts, and returns when to ask again.

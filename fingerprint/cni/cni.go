@@ -6,6 +6,7 @@
 //   - Files are chosen and refused as the configured runtime does it.
 //   - A binary is executed only if a network calls it or it is a reference
 //     plugin, and one that has answered is not asked again until it changes.
+//   - A file is parsed again only if its bytes differ. A reload and a poll read every file.
 //   - Between reloads, a file caught half written changes no fact.
 //   - A transient error, such as having no descriptors left, is an error and
 //     never a network that has gone. A verdict that whorl cannot reach is left out.
@@ -14,10 +15,13 @@ package cni
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/changed"
+	"github.com/whorl-agent/whorl/internal/collect"
 )
 
 type fingerprinter struct {
@@ -26,8 +30,13 @@ type fingerprinter struct {
 	grace    grace
 	checker  *checker
 	attacher *attacher
-	found    watched       // by the last run
 	wake     chan struct{} // work in the background has a new result
+
+	// These are from the last run.
+	found    watched
+	loaded   *loaded
+	binaries binaries
+	parts    collect.Parts
 }
 
 func (f *fingerprinter) Fingerprint(ctx context.Context) (fingerprint.Result, error) {
@@ -39,13 +48,11 @@ func (f *fingerprinter) Fingerprint(ctx context.Context) (fingerprint.Result, er
 	if err != nil {
 		return fingerprint.Result{}, err
 	}
-	loaded, err := readDirs(f.host, configDirs.found, f.configDirs)
+	in, err := f.readFiles(configDirs.found, changed.From(ctx))
 	if err != nil {
 		return fingerprint.Result{}, err
 	}
-	f.grace.applyToFiles(loaded.files)
-
-	in := &inspector{settings: f.settings, files: loaded.inOrder(), links: newLinks(f.host)}
+	loaded := f.loaded
 	s := newSelection(in)
 	if err := in.links.sys.Err(); err != nil {
 		return fingerprint.Result{}, err
@@ -62,8 +69,15 @@ func (f *fingerprinter) Fingerprint(ctx context.Context) (fingerprint.Result, er
 	in.watchTargets(wanted)
 	f.found = in.found
 
+	sameBinaries := !path.unreadable && maps.EqualFunc(found, f.binaries, (*binary).equal)
+	if f.binaries = found; path.unreadable {
+		f.binaries = nil
+	}
 	for _, c := range in.candidates {
-		c.verdict = c.staticVerdict(found, path.unreadable)
+		if c.static == nil || !sameBinaries {
+			c.static = new(c.staticVerdict(found, path.unreadable))
+		}
+		c.verdict = *c.static
 	}
 	s.choose(found)
 	s.warnOfUnusedBlocks(in.candidates)
@@ -81,19 +95,44 @@ func (f *fingerprinter) Fingerprint(ctx context.Context) (fingerprint.Result, er
 	}
 
 	r := report{fingerprint.Result{
-		Facts:        make(map[string]string, 6*len(s.networks)+2*len(found)+4),
+		Facts:        make(map[string]string, 2*len(found)+4),
 		Warnings:     slices.Concat(configDirs.warnings, path.warnings, loaded.warnings, s.warnings, attachWarnings),
 		RecheckAfter: soonest(graceEnd, nextCheck, in.found.recheck),
 	}}
-	for _, c := range s.networks {
-		r.addNetwork(c)
+	parts := make([]*fingerprint.Result, len(s.networks))
+	for i, c := range s.networks {
+		parts[i] = c.report()
 	}
+	f.parts.AddTo(&r.Result, parts)
 	r.addBinaries(found)
 	if path.unreadable {
 		r.Unknown = append(r.Unknown, "cni.plugin.", "plugins.cni.")
 	}
 	r.addTotals(s, pod, configDirs.unreadable || loaded.unreadable)
 	return r.Result, nil
+}
+
+// readFiles reads again only the files that events have named, where it can.
+func (f *fingerprinter) readFiles(dirs []string, changes *changed.Set) (_ *inspector, err error) {
+	in := &inspector{settings: f.settings, links: newLinks(f.host)}
+	if f.loaded.canUpdate(dirs, changes) {
+		if err = f.loaded.update(f.host, f.configDirs, changes); !changes.Kernel {
+			// What the kept inspections need watched is among what the last run did.
+			in.sameLinks, in.found = true, watched{links: f.found.links, pci: f.found.pci}
+		}
+	} else {
+		var earlier []*configFile
+		if f.loaded != nil {
+			earlier = f.loaded.files
+		}
+		f.loaded, err = readDirs(f.host, dirs, f.configDirs, earlier)
+	}
+	if err != nil {
+		f.loaded = nil
+		return nil, err
+	}
+	in.files = f.grace.applyToFiles(f.loaded.files)
+	return in, nil
 }
 
 // runChecks runs plugins and probes for the networks in which no fault has been found.
@@ -103,7 +142,7 @@ func (f *fingerprinter) runChecks(ctx context.Context, used []*candidate, path [
 	var collect func([]*candidate)
 	collect = func(candidates []*candidate) {
 		for _, c := range candidates {
-			if c.verdict.reason == "" && c.hasChecks() && c.hasBinaries(found) {
+			if c.verdict.reason == "" && c.hasChecks && c.hasBinaries(found) {
 				toCheck = append(toCheck, newTarget(c, path, found))
 			}
 			collect(c.parts)

@@ -14,7 +14,17 @@ import (
 // report builds a run's result.
 type report struct{ fingerprint.Result }
 
-func (r *report) addNetwork(c *candidate) {
+// report returns a network's part of the result, which is the last one while its verdict stays.
+func (c *candidate) report() *fingerprint.Result {
+	if v := c.wholeVerdict(); c.result == nil || v != c.reported {
+		r := report{fingerprint.Result{Facts: map[string]string{}}}
+		r.addNetwork(c, v)
+		c.result, c.reported = &r.Result, v
+	}
+	return c.result
+}
+
+func (r *report) addNetwork(c *candidate, v verdict) {
 	prefix := "cni.network." + c.Name + "."
 	r.Facts[prefix+"plugins"] = strings.Join(c.chain(), ",")
 	r.Facts[prefix+"version"] = c.version
@@ -26,7 +36,6 @@ func (r *report) addNetwork(c *candidate) {
 	if len(c.delegates) > 0 {
 		r.Facts[prefix+"delegates"] = strings.Join(c.delegates, ",")
 	}
-	v := c.wholeVerdict()
 	r.addVerdict(prefix, v)
 	if v.reason == "" && v.doubt != "" {
 		r.Warnings = append(r.Warnings, fmt.Sprintf("%s: cannot tell whether network %q is ready: %s", c.file, c.Name, v.doubt))
@@ -70,7 +79,7 @@ func (r *report) addBinaries(found binaries) {
 
 // addTotals goes last, since a machine with no other fact has no CNI.
 func (r *report) addTotals(s *selection, pod podNetwork, unreadableDir bool) {
-	if unreadableDir || slices.ContainsFunc(s.files, func(f configFile) bool { return isUnreadable(f.err) }) {
+	if unreadableDir || slices.ContainsFunc(s.files, func(f *configFile) bool { return isUnreadable(f.err) }) {
 		r.Unknown = append(r.Unknown, "cni.network.")
 	}
 	if len(r.Facts) == 0 && s.invalid == 0 {

@@ -22,7 +22,7 @@ func FuzzLoadFile(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, name := range []string{"a.conf", "a.conflist"} {
 			path := testenv.Write(t, filepath.Join(dir, name), text)
-			n, err := loadFile(host{}, path)
+			n, err := loadFile(host{}, path, network{})
 			if err != nil {
 				if !strings.HasPrefix(err.Error(), path+": ") {
 					t.Fatalf("the error does not name its file: %v", err)

@@ -2,7 +2,10 @@ package cni
 
 import (
 	"maps"
+	"slices"
 	"time"
+
+	"github.com/whorl-agent/whorl/internal/collect"
 )
 
 // A file that breaks or vanishes is most likely being saved. Its last good reading
@@ -15,8 +18,9 @@ const (
 
 // grace remembers the last run. A reload makes a new one, and so skips it.
 type grace struct {
-	files    map[string]configFile // by path; nil before the first run
-	binaries binaries              // those that worked
+	began    bool
+	files    []*configFile // in order
+	binaries binaries      // those that worked
 
 	broken map[string]brokenFile // of the last run
 	next   map[string]brokenFile // of this run
@@ -55,31 +59,40 @@ func (g *grace) covers(path string) bool {
 	return true
 }
 
-// applyToFiles replaces what was read from files that may be half written.
-func (g *grace) applyToFiles(found map[string]configFile) {
+// applyToFiles returns the files, with what was read before in place of those that may be half written.
+func (g *grace) applyToFiles(found []*configFile) []*configFile {
 	g.next = map[string]brokenFile{}
-	if g.files != nil {
-		arrived := map[string]bool{}
-		for path, r := range found {
-			last, known := g.files[path]
-			switch {
-			case r.err == nil:
-				arrived[r.Name] = arrived[r.Name] || !known
-			case last.err != nil || !g.covers(path):
-			case known:
-				found[path] = last
-			default: // a new file does not count as invalid yet
-				delete(found, path)
-			}
+	if g.began {
+		before, now, start := collect.Differing(g.files, found)
+		found = slices.Concat(found[:start], g.cover(before, now), found[start+len(now):])
+	}
+	g.files, g.began = found, true
+	return slices.Clone(found)
+}
+
+func (g *grace) cover(before, now []*configFile) (files []*configFile) {
+	arrived := map[string]bool{}
+	for _, f := range now {
+		at, known := slices.BinarySearchFunc(before, f, compareFiles)
+		switch {
+		case f.err == nil:
+			arrived[f.Name] = arrived[f.Name] || !known
+		case known && before[at].err != nil || !g.covers(f.file):
+		case known:
+			f = before[at]
+		default: // a new file does not count as invalid yet
+			continue
 		}
-		for path, last := range g.files {
-			// A network that arrived under another file name was renamed.
-			if _, there := found[path]; !there && last.err == nil && !arrived[last.Name] && g.covers(path) {
-				found[path] = last
-			}
+		files = append(files, f)
+	}
+	for _, last := range before {
+		// A network that arrived under another file name was renamed.
+		if _, there := slices.BinarySearchFunc(now, last, compareFiles); !there && last.err == nil && !arrived[last.Name] && g.covers(last.file) {
+			files = append(files, last)
 		}
 	}
-	g.files = found
+	slices.SortFunc(files, compareFiles)
+	return files
 }
 
 // applyToBinaries does the same for the wanted binaries, and ends the run. It

@@ -14,12 +14,14 @@ const maxWatched = 256
 // watched is what a run's verdicts rest on, beside the configured directories.
 type watched struct {
 	paths   []string
+	lookups int // of paths, watched or not
 	links   bool
 	pci     bool
 	recheck time.Duration // for what gives no event
 }
 
 func (w *watched) watch(h host, path string) {
+	w.lookups++
 	w.add(path)
 	w.watchTarget(h, path)
 }
@@ -63,7 +65,9 @@ func (in *inspector) watchTargets(wanted map[program]bool) {
 	}
 	paths := slices.Concat(in.configDirs, in.path)
 	for _, f := range in.files {
-		paths = append(paths, f.file)
+		if f.target != "" {
+			paths = append(paths, f.file)
+		}
 	}
 	for _, dir := range in.path {
 		for p := range wanted {

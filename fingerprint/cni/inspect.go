@@ -7,9 +7,12 @@ import (
 
 	"github.com/containernetworking/cni/libcni"
 	"github.com/containernetworking/cni/pkg/types"
+	"github.com/containernetworking/cni/pkg/version"
+
+	"github.com/whorl-agent/whorl/fingerprint"
 )
 
-// candidate is a network, and what one run has found out about it.
+// candidate is a network, and what has been found out about it.
 type candidate struct {
 	network
 	key      string // the same in every run
@@ -24,7 +27,13 @@ type candidate struct {
 	doubts     []string     // what whorl could not look at
 	untestable string       // why it gets no attach test
 
-	verdict verdict // without that of its parts
+	hasChecks bool // STATUS or a probe
+
+	static  *verdict // once it is known, under the binaries of the last run
+	verdict verdict  // without that of its parts
+
+	result   *fingerprint.Result // its facts
+	reported verdict             // in those
 }
 
 // need is a binary that a network calls, and the CNI version it is called with.
@@ -46,7 +55,9 @@ const (
 // It starts no program. Make one for each run.
 type inspector struct {
 	settings
-	files      []configFile
+	files []*configFile
+	// sameLinks lets a file keep the last run's inspection.
+	sameLinks  bool
 	candidates []*candidate
 	links      links
 	found      watched
@@ -67,9 +78,24 @@ type call struct {
 // maxDepth bounds plugins that delegate to plugins.
 const maxDepth = 4
 
+// inspectFile keeps an inspection that rests on nothing but the file and the machine's links.
+func (in *inspector) inspectFile(f *configFile) *candidate {
+	if f.inspected != nil && in.sameLinks {
+		in.candidates = append(in.candidates, f.inspected)
+		return f.inspected
+	}
+	lookups := in.found.lookups
+	c := in.inspect(f.network, nil, "")
+	if f.inspected = nil; in.found.lookups == lookups && len(c.doubts) == 0 {
+		f.inspected = c
+	}
+	return c
+}
+
 func (in *inspector) inspect(n network, parent *candidate, binDir string) *candidate {
 	c := &candidate{network: n, key: n.file, settings: in.forNetwork(n.Name), parent: parent, binDir: binDir}
-	if parent != nil {
+	hasStatus, _ := version.GreaterThanOrEqualTo(c.version, "1.1.0")
+	if c.hasChecks = hasStatus || c.settings.probe != nil; parent != nil {
 		c.key = parent.key + "\x00" + n.file
 	}
 	in.candidates = append(in.candidates, c)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -13,30 +12,45 @@ import (
 	"github.com/agext/levenshtein"
 	"github.com/containernetworking/cni/libcni"
 
+	"github.com/whorl-agent/whorl/internal/changed"
 	"github.com/whorl-agent/whorl/internal/files"
 )
 
 // maxTotalSize bounds what a run holds, since a directory may have thousands of files of the largest size.
 const maxTotalSize = 32 << 20
 
-// configFile is what one config file gave: a network, or why libcni would not load it.
+// configFile is what one config file gave: a network, or why libcni would not load it. A file
+// that no event has named keeps its configFile from run to run.
 type configFile struct {
 	network
-	err  error
-	rank int // of its directory in cni_config_dir
+	err     error
+	nameErr error
+	dir     string
+	rank    int    // of its directory in cni_config_dir
+	target  string // where it leads, if under -root the kernel would not go there
+	size    int
+
+	inspected *candidate // by the last run, if that holds for as long as the file and the links stay
+}
+
+// compareFiles takes the directories in order, and each one's files in byte order.
+func compareFiles(a, b *configFile) int {
+	return cmp.Or(a.rank-b.rank, strings.Compare(a.file, b.file))
 }
 
 // loaded is what the config directories hold.
 type loaded struct {
-	files      map[string]configFile // by path
-	unreadable bool                  // a directory could not be listed
-	size       int                   // of the networks read so far
+	dirs       []string
+	files      []*configFile // in order
+	unreadable bool          // a directory could not be listed
+	size       int           // of the networks
 	warnings   []string
 }
 
-// readDirs reads the files in dirs, which are those of all that exist.
-func readDirs(h host, dirs, all []string) (*loaded, error) {
-	l := &loaded{files: map[string]configFile{}}
+// readDirs reads the files in dirs, which are those of all that exist. It parses only those whose
+// bytes are not as in the earlier files.
+func readDirs(h host, dirs, all []string, earlier []*configFile) (*loaded, error) {
+	l := &loaded{dirs: dirs}
 	for _, dir := range dirs {
 		entries, err := h.readDir(dir)
 		if isTransient(err) {
@@ -47,7 +61,10 @@ func readDirs(h host, dirs, all []string) (*loaded, error) {
 			l.warnf("%v", err)
 		}
 		for _, entry := range entries {
-			if err := l.add(h, dir, slices.Index(all, dir), entry); err != nil {
+			if entry.IsDir() {
+				continue
+			}
+			if err := l.read(h, dir, slices.Index(all, dir), entry.Name(), earlier); err != nil {
 				return nil, err
 			}
 		}
@@ -55,39 +72,93 @@ func readDirs(h host, dirs, all []string) (*loaded, error) {
 	return l, nil
 }
 
-// inOrder takes the directories in order, and each one's files in byte order.
-func (l *loaded) inOrder() []configFile {
-	return slices.SortedFunc(maps.Values(l.files), func(a, b configFile) int {
-		return cmp.Or(a.rank-b.rank, strings.Compare(a.file, b.file))
-	})
+// canUpdate reports whether reading only the changed files gives what reading all would.
+func (l *loaded) canUpdate(dirs []string, changes *changed.Set) bool {
+	if l == nil || changes == nil || l.unreadable || !slices.Equal(l.dirs, dirs) || len(l.files) >= files.MaxEntries {
+		return false
+	}
+	for dir, names := range changes.Files {
+		if !slices.Contains(dirs, dir) {
+			return false
+		}
+		for name := range names {
+			if meantExtension(filepath.Ext(name)) != "" && !isConfig(name) {
+				return false
+			}
+		}
+		// A file may be in the place of a list's plugin directory.
+		if slices.ContainsFunc(l.files, func(f *configFile) bool { return f.err == nil && names[f.Name] }) {
+			return false
+		}
+	}
+	return true
 }
 
-// add skips what libcni skips. So it reads dot-files, an editor's lock included.
-func (l *loaded) add(h host, dir string, rank int, entry fs.DirEntry) error {
-	if entry.IsDir() {
-		return nil
+// update reads the changed files again, and the broken ones, since not every cause gives an event.
+func (l *loaded) update(h host, all []string, changes *changed.Set) error {
+	earlier := l.files
+	l.files = slices.Clone(earlier)
+	for _, f := range earlier {
+		if f.err != nil || f.nameErr != nil {
+			if err := l.read(h, f.dir, f.rank, filepath.Base(f.file), earlier); err != nil {
+				return err
+			}
+		}
 	}
-	path := filepath.Join(dir, entry.Name())
-	if ext := filepath.Ext(path); ext != ".conflist" && ext != ".conf" && ext != ".json" {
-		if meant := meantExtension(ext); meant != "" && entry.Name()[0] != '.' {
-			l.warnf("%s: is ignored, because runtimes do not read %q files; rename it to end in %s", path, ext, meant)
+	for dir, names := range changes.Files {
+		for name := range names {
+			if err := l.read(h, dir, slices.Index(all, dir), name, earlier); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func isConfig(name string) bool {
+	ext := filepath.Ext(name)
+	return ext == ".conflist" || ext == ".conf" || ext == ".json"
+}
+
+// read adds, replaces or removes one file. It skips what libcni skips, so it reads dot-files, an
+// editor's lock included.
+func (l *loaded) read(h host, dir string, rank int, name string, earlier []*configFile) error {
+	path := filepath.Join(dir, name)
+	if !isConfig(name) {
+		if meant := meantExtension(filepath.Ext(name)); meant != "" && name[0] != '.' {
+			l.warnf("%s: is ignored, because runtimes do not read %q files; rename it to end in %s", path, filepath.Ext(name), meant)
 		}
 		return nil
 	}
 
-	n, err := loadFile(h, path)
+	f := &configFile{network: network{file: path}, dir: dir, rank: rank}
+	var last network
+	if at, found := slices.BinarySearchFunc(earlier, f, compareFiles); found {
+		last = earlier[at].network
+	}
+	at, found := slices.BinarySearchFunc(l.files, f, compareFiles)
+	if found {
+		l.size -= l.files[at].size
+		l.files = slices.Delete(l.files, at, at+1)
+	}
+	n, err := loadFile(h, path, last)
 	switch {
 	case files.Exhausted(err), errors.Is(err, errUnlisted):
 		return err
 	case errors.Is(err, fs.ErrNotExist): // removed since the listing
+		return nil
 	case err != nil:
-		l.files[path] = configFile{network: network{file: path}, err: err, rank: rank}
+		f.err = err
 	default:
-		if l.size += sizeOf(n.NetworkConfigList); l.size > maxTotalSize {
-			return fmt.Errorf("%s: the CNI configs together pass the limit of %d MiB; move some away", dir, maxTotalSize>>20)
-		}
-		l.files[path] = configFile{network: n, rank: rank}
+		f.network, f.nameErr, f.size = n, checkName(n.Name), sizeOf(n.NetworkConfigList)
 	}
+	if l.size += f.size; l.size > maxTotalSize {
+		return fmt.Errorf("%s: the CNI configs together pass the limit of %d MiB; move some away", dir, maxTotalSize>>20)
+	}
+	if resolved, _ := h.resolve(path); resolved != path {
+		f.target = resolved
+	}
+	l.files = slices.Insert(l.files, at, f)
 	return nil
 }
 

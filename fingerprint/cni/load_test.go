@@ -56,7 +56,7 @@ func TestCorpus(t *testing.T) {
 				case "delegate_types":
 					wantFact(t, result, prefix+"delegates", want)
 				case "ipam_types":
-					n, err := loadFile(host{}, path)
+					n, err := loadFile(host{}, path, network{})
 					testenv.Must(t, err)
 					var got []string
 					for _, plugin := range n.Plugins {
@@ -87,7 +87,7 @@ func agreeWithLibcni(t *testing.T, path string) {
 		}
 	}
 	refused := wantErr != nil || utils.ValidateNetworkName(want.Name) != nil
-	got, err := loadFile(host{}, path)
+	got, err := loadFile(host{}, path, network{})
 	if err == nil {
 		err = checkName(got.Name)
 	}

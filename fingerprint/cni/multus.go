@@ -126,19 +126,19 @@ var errNoSuchNetwork = errors.New("no file defines it")
 // networkAt loads a file, or the first in a directory.
 func (c call) networkAt(path string) (network, error) {
 	// What this run has already read is kept whole while it is being saved.
-	if i := slices.IndexFunc(c.files, func(f configFile) bool { return f.file == path }); i >= 0 {
+	if i := slices.IndexFunc(c.files, func(f *configFile) bool { return f.file == path }); i >= 0 {
 		return c.files[i].network, c.files[i].err
 	}
 	c.found.watch(c.host, path)
 	if info, err := c.host.stat(path); err != nil || !info.IsDir() {
-		return loadFile(c.host, path)
+		return loadFile(c.host, path, network{})
 	}
-	l, err := readDirs(c.host, []string{path}, nil)
+	l, err := readDirs(c.host, []string{path}, nil, nil)
 	if err != nil {
 		return network{}, err
 	}
-	if files := l.inOrder(); len(files) > 0 {
-		return files[0].network, files[0].err
+	if len(l.files) > 0 {
+		return l.files[0].network, l.files[0].err
 	}
 	return network{}, errNoSuchNetwork
 }
@@ -146,11 +146,11 @@ func (c call) networkAt(path string) (network, error) {
 // networkNamed looks in Multus's own directory, and then in cni_config_dir.
 func (c call) networkNamed(name, confDir string) (network, error) {
 	c.found.watch(c.host, confDir)
-	l, err := readDirs(c.host, []string{confDir}, nil)
+	l, err := readDirs(c.host, []string{confDir}, nil, nil)
 	if err != nil {
 		return network{}, err
 	}
-	for _, f := range slices.Concat(l.inOrder(), c.files) {
+	for _, f := range slices.Concat(l.files, c.files) {
 		// Multus may be told to take the name of the network behind it.
 		if f.err == nil && f.Name == name && f.file != c.candidate.file {
 			return f.network, nil

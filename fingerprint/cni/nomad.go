@@ -12,11 +12,11 @@ import (
 func (s *selection) applyNomadRules() {
 	var dir string
 	var blocked verdict
-	for _, f := range s.files {
-		if filepath.Dir(f.file) != dir {
-			dir, blocked = filepath.Dir(f.file), verdict{}
+	for i, f := range s.files {
+		if f.dir != dir {
+			dir, blocked = f.dir, verdict{}
 		}
-		switch c := s.byFile[f.file]; {
+		switch c := s.candidates[i]; {
 		case isUnreadable(f.err):
 			blocked = blocked.and(undecided(f.err.Error()))
 		case f.err != nil:
@@ -40,12 +40,15 @@ func (s *selection) warnOfNomadDirs() {
 	if slices.Contains(s.configDirs, dir) {
 		return
 	}
-	others, err := readDirs(s.host, []string{dir}, nil)
+	others, err := readDirs(s.host, []string{dir}, nil, nil)
 	if err != nil {
 		return
 	}
-	for _, f := range others.inOrder() {
-		if f.err == nil && checkName(f.Name) == nil && !slices.ContainsFunc(s.networks, func(c *candidate) bool { return c.Name == f.Name }) {
+	for _, f := range others.files {
+		if f.err != nil || f.nameErr != nil {
+			continue
+		}
+		if _, has := s.chosen[f.Name]; !has {
 			s.warnf("%s: Nomad does not read this directory, so it lacks network %q; copy the file to %s, or set cni_config_dir",
 				f.file, f.Name, strings.Join(s.configDirs, ":"))
 		}

@@ -1,11 +1,13 @@
 package cni
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/containernetworking/cni/libcni"
@@ -18,15 +20,21 @@ var errUnlisted = errors.New("it cannot be listed for now")
 
 // loadFile does what libcni's file loaders do, but hands libcni only bytes, since they
 // would block on a FIFO. Like them, it does not check the name. Errors read "path: cause".
-func loadFile(h host, path string) (network, error) {
+// last is what the path gave before, or zero. Only the same bytes prove a file unchanged.
+func loadFile(h host, path string, last network) (network, error) {
 	data, err := h.read(path)
 	if err != nil {
 		return network{}, err
 	}
-	var n network
-	if isList(path) {
+	n, same := last, last.NetworkConfigList != nil && bytes.Equal(last.Bytes, data)
+	switch {
+	case same && isList(path):
+		list := *last.NetworkConfigList
+		list.Plugins = slices.Clip(list.Plugins[:last.inlined])
+		n, err = completeList(h, path, &list)
+	case isList(path):
 		n, err = parseList(h, path, data)
-	} else {
+	case !same:
 		n, err = parseSingle(path, data)
 	}
 	if err != nil {
@@ -72,6 +80,11 @@ func parseList(h host, path string, data []byte) (network, error) {
 	if err != nil {
 		return network{}, explain(data, err)
 	}
+	return completeList(h, path, list)
+}
+
+// completeList adds the plugins in the directory that is named after a list.
+func completeList(h host, path string, list *libcni.NetworkConfigList) (network, error) {
 	inlined := len(list.Plugins)
 	// libcni would also follow a name that leads out of the directory.
 	if !list.LoadOnlyInlinedPlugins && filepath.IsLocal("./"+list.Name) {
@@ -87,7 +100,7 @@ func parseList(h host, path string, data []byte) (network, error) {
 	switch {
 	case len(list.Plugins) > 0:
 		return newNetwork(path, list, inlined), nil
-	case hasKey(data, "type"):
+	case hasKey(list.Bytes, "type"):
 		return network{}, fmt.Errorf("holds one plugin, but a .conflist file is read as a list; rename it to %s", withExtension(path, ".conf"))
 	default:
 		return network{}, fmt.Errorf("has no plugins; add a \"plugins\" list, or .conf files in the directory %.255s beside it", list.Name)

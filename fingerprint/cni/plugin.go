@@ -26,7 +26,7 @@ func newFingerprinter(cache *answerCache) *fingerprinter {
 	return &fingerprinter{cache: cache, attacher: newAttacher(wake), wake: wake}
 }
 
-// Reload keeps only what binaries answered, and the results of attach tests.
+// Reload keeps only the parsed files, what binaries answered, and the results of attach tests.
 func (f *fingerprinter) Reload(s fingerprint.Settings) error {
 	decoded, err := decodeSettings(s)
 	f.configure(decoded)

@@ -136,7 +136,7 @@ func TestVerdictAgreesWithARealADD(t *testing.T) {
 		for i, c := range addCases() {
 			name := fmt.Sprint(build, i)
 			path := m.file("n.conflist", `{"cniVersion":"1.0.0","name":"`+name+`","plugins":[{`+c.plugins+`}]}`)
-			n, err := loadFile(host{}, path)
+			n, err := loadFile(host{}, path, network{})
 			testenv.Must(t, err)
 			if slices.ContainsFunc(n.chain(), func(plugin string) bool { _, err := os.Stat(filepath.Join(dir, plugin)); return err != nil }) {
 				continue

@@ -13,65 +13,70 @@ import (
 // selection is what one runtime makes of the config files.
 type selection struct {
 	settings
-	files    []configFile          // in order
-	byFile   map[string]*candidate // those that the runtime may use
-	networks []*candidate          // one for each name
-	invalid  int
-	warnings []string
+	files      []*configFile  // in order
+	candidates []*candidate   // of each file; nil if the runtime may not use it
+	chosen     map[string]int // the file for each valid name
+	networks   []*candidate   // one for each name
+	invalid    int
+	warnings   []string
 }
 
 // newSelection inspects the files that may be chosen. No plugin of any other is executed.
 func newSelection(in *inspector) *selection {
-	s := &selection{settings: in.settings, files: in.files, byFile: map[string]*candidate{}}
-	podFiles, named := s.podFiles(), map[string]bool{}
+	s := &selection{settings: in.settings, files: in.files, candidates: make([]*candidate, len(in.files)), chosen: make(map[string]int, len(in.files))}
+	podStart, podEnd := s.podFiles()
 	for i, f := range s.files {
 		if f.err != nil {
 			continue
 		}
 		if f.Name == "" && s.runtime == crio {
-			list := *f.NetworkConfigList
+			named, list := *f, *f.NetworkConfigList
 			list.Name = filepath.Base(f.file)
-			f.NetworkConfigList, s.files[i].NetworkConfigList = &list, &list
+			named.NetworkConfigList, named.nameErr = &list, checkName(list.Name)
+			f, s.files[i] = &named, &named
 		}
-		usable := checkName(f.Name) == nil
-		if s.runtime == crio || usable && (!named[f.Name] || s.runtime == containerd && len(podFiles) > 0 && podFiles[0].file == f.file) {
-			s.byFile[f.file], named[f.Name] = in.inspect(f.network, nil, ""), true
+		_, taken := s.chosen[f.Name]
+		if f.nameErr == nil && !taken {
+			s.chosen[f.Name] = i
+		}
+		if s.runtime == crio || f.nameErr == nil && (!taken || s.runtime == containerd && i == podStart && i < podEnd) {
+			s.candidates[i] = in.inspectFile(f)
+		} else {
+			f.inspected = nil
 		}
 	}
 	return s
 }
 
-// podFiles returns the files of the one directory that containerd or CRI-O reads: the first
+// podFiles returns the range of files in the one directory that containerd or CRI-O reads: the first
 // that has any. Nomad's counts only if it is the only one.
-func (s *selection) podFiles() []configFile {
-	files := s.files
-	for len(files) > 0 {
-		dir := filepath.Dir(files[0].file)
-		end := slices.IndexFunc(files, func(f configFile) bool { return filepath.Dir(f.file) != dir })
-		if end < 0 {
-			end = len(files)
+func (s *selection) podFiles() (start, end int) {
+	for ; start < len(s.files); start = end {
+		first := s.files[start]
+		for end < len(s.files) && s.files[end].dir == first.dir {
+			end++
 		}
-		if len(s.configDirs) == 1 || dir != s.host.join(nomadConfigDir) {
-			return files[:end]
+		if len(s.configDirs) == 1 || first.dir != s.host.join(nomadConfigDir) {
+			break
 		}
-		files = files[end:]
 	}
-	return nil
+	return start, end
 }
 
 // choose picks the file for each name, and counts the files that give no network.
 func (s *selection) choose(found binaries) {
-	chosen := map[string]*candidate{}
-	for _, f := range s.files {
-		c := s.byFile[f.file]
-		if c == nil || checkName(c.Name) != nil {
-			continue
-		}
-		if first := chosen[c.Name]; first == nil || s.runtime == crio && !first.suitsCRIO(found) && c.suitsCRIO(found) {
-			chosen[c.Name] = c
+	if s.runtime == crio {
+		for i, c := range s.candidates {
+			if c == nil {
+				continue
+			}
+			if at, valid := s.chosen[c.Name]; valid && at != i && !s.candidates[at].suitsCRIO(found) && c.suitsCRIO(found) {
+				s.chosen[c.Name] = i
+			}
 		}
 	}
-	for _, f := range s.files {
+	s.networks = make([]*candidate, 0, len(s.chosen))
+	for i, f := range s.files {
 		if f.err != nil {
 			// Only Nomad stops at any broken file. cni.reason names one that stops containerd.
 			if name := filepath.Base(f.file); s.runtime == nomad || !strings.HasPrefix(name, ".#") && !strings.HasPrefix(name, "..") {
@@ -80,7 +85,7 @@ func (s *selection) choose(found binaries) {
 			}
 			continue
 		}
-		switch err, c := checkName(f.Name), chosen[f.Name]; {
+		switch err, c := f.nameErr, s.candidates[s.chosen[f.Name]]; {
 		case err != nil && s.runtime != nomad:
 			s.invalid++
 			s.warnf("%s: %v", f.file, err)
@@ -89,10 +94,10 @@ func (s *selection) choose(found binaries) {
 			if f.Name != "" || f.Plugins[0].Network.Type != "loopback" {
 				s.warnf("%s: %v", f.file, err)
 			}
-		case c.file == f.file:
+		case c == s.candidates[i]:
 			s.networks = append(s.networks, c)
-		case s.runtime == crio && !s.byFile[f.file].suitsCRIO(found) && c.suitsCRIO(found):
-			s.warnf("%s: is passed over for %s, because %s; mend it or remove it", f.file, c.file, s.byFile[f.file].verdict.reason)
+		case s.runtime == crio && !s.candidates[i].suitsCRIO(found) && c.suitsCRIO(found):
+			s.warnf("%s: is passed over for %s, because %s; mend it or remove it", f.file, c.file, s.candidates[i].verdict.reason)
 		default:
 			s.warnf("%s: is ignored, because %s already defines network %q; remove one, or change its \"name\"", f.file, c.file, f.Name)
 		}
@@ -112,9 +117,9 @@ type podNetwork struct {
 }
 
 func (s *selection) defaultNetwork(found binaries) podNetwork {
-	files := s.podFiles()
-	for _, f := range files {
-		c := s.byFile[f.file]
+	start, end := s.podFiles()
+	for i := start; i < end; i++ {
+		f, c := s.files[i], s.candidates[i]
 		switch {
 		case isUnreadable(f.err):
 			return podNetwork{verdict: undecided(f.err.Error())}
@@ -125,13 +130,13 @@ func (s *selection) defaultNetwork(found binaries) podNetwork {
 		case f.err != nil:
 			return podNetwork{verdict: verdict{reason: fmt.Sprintf("containerd uses only the first file, and cannot load it: %v", f.err)}}
 		}
-		if err := checkName(f.Name); err != nil {
+		if err := f.nameErr; err != nil {
 			return podNetwork{name: fmt.Sprintf("%.255s", f.Name), verdict: verdict{reason: fmt.Sprintf("%s: %v", f.file, err)}}
 		}
 		return podNetwork{name: f.Name, candidate: c}
 	}
-	if len(files) > 0 {
-		return podNetwork{verdict: verdict{reason: fmt.Sprintf("no file in %s both loads and has its plugins", filepath.Dir(files[0].file))}}
+	if start < end {
+		return podNetwork{verdict: verdict{reason: fmt.Sprintf("no file in %s both loads and has its plugins", s.files[start].dir)}}
 	}
 	dirs := slices.DeleteFunc(slices.Clone(s.configDirs), func(dir string) bool { return len(s.configDirs) > 1 && dir == s.host.join(nomadConfigDir) })
 	return podNetwork{verdict: verdict{reason: "there is no network in " + strings.Join(dirs, " or ")}}

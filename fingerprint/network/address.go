@@ -21,10 +21,12 @@ type address struct {
 	order int    // in the kernel's list for its link
 }
 
-// addresses returns the lasting addresses by link index.
-func (n rtnetlink) addresses(ctx context.Context) (map[int][]address, error) {
+// addresses returns the lasting addresses of one link or of all, by link index.
+func (n rtnetlink) addresses(ctx context.Context, index int) (map[int][]address, error) {
 	request := nl.NewNetlinkRequest(unix.RTM_GETADDR, unix.NLM_F_DUMP)
-	request.AddData(nl.NewIfAddrmsg(unix.AF_UNSPEC))
+	filter := nl.NewIfAddrmsg(unix.AF_UNSPEC)
+	filter.Index = uint32(index)
+	request.AddData(filter)
 	byLink := map[int][]address{}
 	err := n.ask(ctx, request, func(reply []byte) bool {
 		header := nl.DeserializeIfAddrmsg(reply)

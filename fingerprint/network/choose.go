@@ -34,7 +34,7 @@ func (r *report) addPrimary(m *machine, client *setting.Client, preferred []neti
 	if len(preferred) > 0 {
 		var elsewhere []candidate
 		if !named {
-			elsewhere = m.candidatesOn(slices.DeleteFunc(m.byPreference(primary), (*link).hidden)...)
+			elsewhere = m.candidatesOn(slices.DeleteFunc(m.byPreference(primary), func(l *link) bool { return l.hidden })...)
 		}
 		if c, other, ok := bestPreferred(preferred, candidates, elsewhere, client); ok {
 			if chosen, found = c, true; other {
@@ -138,7 +138,7 @@ func (m *machine) byPreference(primary *link) []*link {
 		switch {
 		case l == primary:
 			first = append(first, l)
-		case l.loopback() || l.hidden():
+		case l.loopback() || l.hidden:
 			last = append(last, l)
 		default:
 			ordinary = append(ordinary, l)

@@ -7,10 +7,6 @@ import (
 	"sync"
 )
 
-// hidden reports whether a link is left out of the facts, unless a setting or the
-// default route selects it.
-func (l *link) hidden() bool { return l.ignored || l.forContainers() }
-
 // forContainers reports whether a link comes and goes with containers or guests, or has
 // a carrier or addresses that do. Hardware does not count, whatever its name.
 func (l *link) forContainers() bool {

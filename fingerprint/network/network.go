@@ -14,10 +14,12 @@ import (
 	"strings"
 
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/changed"
 	"github.com/whorl-agent/whorl/internal/collect"
 	"github.com/whorl-agent/whorl/internal/files"
 	"github.com/whorl-agent/whorl/internal/glob"
 	"github.com/whorl-agent/whorl/internal/hclfile"
+	sysfs "github.com/whorl-agent/whorl/internal/machine"
 	"github.com/whorl-agent/whorl/internal/setting"
 )
 
@@ -55,40 +57,81 @@ func parseLinkGlob(text string) (string, error) {
 	return text, nil
 }
 
-func newFingerprinter(cfg *setting.All, own settings) fingerprint.Fingerprinter {
+type fingerprinter struct {
+	config   *setting.All
+	own      settings
+	wantIPv6 bool
+
+	links []*link // of the last run
+	parts collect.Parts
+}
+
+func newFingerprinter(cfg *setting.All, own settings) *fingerprinter {
 	wantIPv6 := cfg.Client.PreferredAddressFamily == "ipv6" ||
 		slices.ContainsFunc(own.preferCIDRs, func(cidr netip.Prefix) bool { return cidr.Addr().Is6() })
-	return fingerprint.Func(func(ctx context.Context) (fingerprint.Result, error) {
-		m, err := readMachine(ctx, wantIPv6)
-		if err != nil {
-			return fingerprint.Result{}, err
-		}
-		tree := files.NewTree(cfg.Root)
-		m.addFixtureLinks(tree)
-		for _, l := range m.links {
-			l.ignored = glob.Any(own.ignoreLinks, l.name)
-		}
+	return &fingerprinter{config: cfg, own: own, wantIPv6: wantIPv6}
+}
 
-		r := report{collect.NewReport()}
-		primary := r.addPrimary(m, &cfg.Client, own.preferCIDRs)
-		selected := append(r.addHostNetworks(m, primary, &cfg.Client), primary, m.defaultLink)
-		for _, l := range m.links {
-			if !l.hidden() || slices.Contains(selected, l) {
-				r.addLink(tree, l)
+func (f *fingerprinter) Fingerprint(ctx context.Context) (fingerprint.Result, error) {
+	tree, client := files.NewTree(f.config.Root), &f.config.Client
+	m, err := f.readMachine(ctx, tree)
+	if err != nil {
+		return fingerprint.Result{}, err
+	}
+	r := report{collect.NewReport()}
+	primary := r.addPrimary(m, client, f.own.preferCIDRs)
+	selected := append(r.addHostNetworks(m, primary, client), primary, m.defaultLink)
+	if primary != nil && client.NetworkSpeed > 0 {
+		r.Set("network.link."+primary.name+".speed_mbps", strconv.Itoa(client.NetworkSpeed))
+	}
+	parts := make([]*fingerprint.Result, 0, len(m.links))
+	for _, l := range m.links {
+		if !l.hidden || slices.Contains(selected, l) {
+			// A failed read is made again, and so gives its warning again.
+			if l.result == nil || len(l.result.Unknown) > 0 {
+				l.result = reportLink(tree, l)
 			}
+			parts = append(parts, l.result)
 		}
-		if primary != nil && cfg.Client.NetworkSpeed > 0 {
-			r.Set("network.link."+primary.name+".speed_mbps", strconv.Itoa(cfg.Client.NetworkSpeed))
+	}
+	f.parts.AddTo(&r.Result, parts)
+	r.addRDMA(tree)
+	return r.Finish(tree)
+}
+
+// readMachine reads again only the links that events have named, where it can.
+func (f *fingerprinter) readMachine(ctx context.Context, tree *files.Tree) (*machine, error) {
+	n, m := newRtnetlink(), &machine{}
+	isFixture := !sysfs.IsSysfs(tree, netDir)
+	var err error
+	if changes := changed.From(ctx); changes != nil && f.links != nil && !isFixture {
+		m.links, err = n.updateLinks(ctx, f.links, changes.Links)
+	} else {
+		m.links, err = n.allLinks(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := m.readDefaults(ctx, n, f.wantIPv6); err != nil {
+		return nil, err
+	}
+	if f.links = m.links; isFixture {
+		f.links = nil
+		m.addFixtureLinks(tree)
+	}
+	for _, l := range m.links {
+		if !l.classified {
+			l.classified, l.hidden = true, glob.Any(f.own.ignoreLinks, l.name) || l.forContainers()
 		}
-		r.addRDMA(tree)
-		return r.Finish(tree)
-	})
+	}
+	return m, nil
 }
 
 // report gathers the result of one run.
 type report struct{ *collect.Report }
 
-func (r *report) addLink(tree *files.Tree, l *link) {
+func reportLink(tree *files.Tree, l *link) *fingerprint.Result {
+	r := collect.NewReport()
 	prefix := "network.link." + l.name + "."
 	r.Set(prefix+"up", strconv.FormatBool(l.up()))
 	if l.mtu > 0 {
@@ -108,6 +151,7 @@ func (r *report) addLink(tree *files.Tree, l *link) {
 		addresses = append(addresses, address.String())
 	}
 	r.Set("unique."+prefix+"addresses", strings.Join(addresses, ","))
+	return &r.Result
 }
 
 func compareAddresses(a, b address) int { return a.Addr().Compare(b.Addr()) }

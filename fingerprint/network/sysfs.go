@@ -34,11 +34,8 @@ func (l *link) driver(tree *files.Tree) string {
 }
 
 // addFixtureLinks lets a tree of plain files describe links that this kernel
-// does not have. A real sysfs has nothing to add to netlink.
+// does not have.
 func (m *machine) addFixtureLinks(tree *files.Tree) {
-	if sysfs.IsSysfs(tree, netDir) {
-		return
-	}
 	byName := make(map[string]*link, len(m.links))
 	for _, l := range m.links {
 		byName[l.name] = l

@@ -29,10 +29,20 @@ func (w *Watcher) watchEthtool(ctx context.Context) {
 			s.closeDescriptors()
 		default:
 			w.ethtool = s
-			w.read("netlink", s, w.onNetwork)
+			w.read("netlink", s, w.onEthtool)
 		}
 		return nil
 	})
+}
+
+// onEthtool names no link, since a speed passes to the bonds and VLANs on top of it.
+func (w *Watcher) onEthtool(_ []byte, b *batch) {
+	for name, t := range w.targets {
+		if t.hints.Network {
+			t.forgetChanges()
+			b.concerned[name] = true
+		}
+	}
 }
 
 func openEthtoolEvents() (int, error) {

@@ -26,6 +26,7 @@ func openInotify() (int, error) { return unix.InotifyInit1(unix.IN_NONBLOCK | un
 // watches are what one walk of a target's paths has set up. A nil one is empty.
 type watches struct {
 	names     map[int]map[string]bool // those that matter, by watch descriptor
+	listings  map[int][]listing       // by watch descriptor
 	passed    map[string]bool         // every path on the way, with no link in it; with anyName, a directory's entries
 	signalled map[string]bool         // the files of procfs
 }
@@ -51,7 +52,11 @@ func (w *Watcher) onFiles(events []byte, b *batch) {
 		}
 		for target, t := range w.targets {
 			if t.watched.concerns(descriptor, name) || t.walking.concerns(descriptor, name) {
-				b.concerned[target] = b.concerned[target] || mask&contentEvents == 0
+				if !t.noteFile(descriptor, mask, string(name)) {
+					t.forgetChanges()
+					t.outdated = t.outdated || mask&contentEvents == 0
+				}
+				b.concerned[target] = true
 			}
 		}
 	}

@@ -2,6 +2,7 @@ package watch
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"slices"
 
@@ -38,12 +39,27 @@ func openNetlink(protocol int, groups ...int) (int, error) {
 	return fd, nil
 }
 
-func (w *Watcher) onNetwork(_ []byte, b *batch) {
+func (w *Watcher) onNetwork(message []byte, b *batch) {
 	for name, t := range w.targets {
 		if t.hints.Network {
-			b.concerned[name] = false
+			t.noteKernel(linkOf(message))
+			b.concerned[name] = true
 		}
 	}
+}
+
+// linkOf returns the index in an event about a link or an address, or 0. The kernel sends each
+// event in a datagram of its own.
+func linkOf(message []byte) int {
+	const typeAt, indexAt = 4, unix.SizeofNlMsghdr + 4
+	if len(message) < indexAt+4 {
+		return 0
+	}
+	switch binary.NativeEndian.Uint16(message[typeAt:]) {
+	case unix.RTM_NEWLINK, unix.RTM_DELLINK, unix.RTM_NEWADDR, unix.RTM_DELADDR:
+		return int(binary.NativeEndian.Uint32(message[indexAt:]))
+	}
+	return 0
 }
 
 func (w *Watcher) onUevent(message []byte, b *batch) {
@@ -51,7 +67,8 @@ func (w *Watcher) onUevent(message []byte, b *batch) {
 	subsystem, _, _ := bytes.Cut(rest, []byte{0})
 	for name, t := range w.targets {
 		if slices.Contains(t.hints.Subsystems, string(subsystem)) {
-			b.concerned[name] = false
+			t.noteKernel(0)
+			b.concerned[name] = true
 		}
 	}
 }

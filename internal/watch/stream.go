@@ -31,7 +31,6 @@ type stream struct {
 type handler func(message []byte, b *batch)
 
 type batch struct {
-	// concerned holds true for a target whose watches may be out of date too.
 	concerned map[string]bool
 	lost      error
 }
@@ -106,8 +105,7 @@ func (w *Watcher) drain(kind string, fd int, buffer []byte, handle handler) {
 		w.onLoss(kind, b.lost)
 		return
 	}
-	for name, outdated := range b.concerned {
-		w.targets[name].outdated = w.targets[name].outdated || outdated
+	for name := range b.concerned {
 		w.refresh(name, kind)
 	}
 }

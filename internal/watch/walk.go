@@ -27,7 +27,7 @@ type walk struct {
 }
 
 func newWalk(w *Watcher, t *target) *walk {
-	return &walk{w, t, &watches{map[int]map[string]bool{}, map[string]bool{}, map[string]bool{}}, map[string]int{}}
+	return &walk{w, t, &watches{map[int]map[string]bool{}, map[int][]listing{}, map[string]bool{}, map[string]bool{}}, map[string]int{}}
 }
 
 func (k *walk) run(paths []string) {
@@ -40,14 +40,14 @@ func (k *walk) run(paths []string) {
 	}
 	k.locked(func() { t.walking = k.found })
 	w.watchSignalled(ownMounts)
-	for _, path := range paths {
-		if path, err := filepath.Abs(path); err != nil {
+	for _, hint := range paths {
+		if path, err := filepath.Abs(hint); err != nil {
 			continue
 		} else if isSignalled(path) {
 			k.locked(func() { k.found.signalled[path] = true })
 			w.watchSignalled(path)
 		} else {
-			k.follow("/", path, directoryDepth)
+			k.follow("/", path, hint, directoryDepth)
 		}
 	}
 	k.locked(func() {
@@ -68,7 +68,7 @@ func (k *walk) locked(f func()) {
 }
 
 // follow watches the way from dir along path, and then what is at the end.
-func (k *walk) follow(dir, path string, depth int) {
+func (k *walk) follow(dir, path, hint string, depth int) {
 	rest := strings.Split(path, "/")
 	for links := 0; len(rest) > 0 && links <= maxLinks; {
 		name := rest[0]
@@ -105,17 +105,20 @@ func (k *walk) follow(dir, path string, depth int) {
 		}
 	}
 	if len(rest) == 0 {
-		k.contents(dir, depth)
+		k.contents(dir, hint, depth)
 	}
 }
 
-func (k *walk) contents(path string, depth int) {
+func (k *walk) contents(path, hint string, depth int) {
 	info, err := os.Stat(path)
 	// A link to /dev/null must not report every write to it.
 	if err != nil || !info.Mode().IsRegular() && (!info.IsDir() || depth == 0) {
 		return
 	}
-	k.watcher.addWatch(path, pathEvents|contentEvents, func(descriptor int) { k.note(descriptor, anyName) })
+	k.watcher.addWatch(path, pathEvents|contentEvents, func(descriptor int) {
+		k.note(descriptor, anyName)
+		k.found.listings[descriptor] = append(k.found.listings[descriptor], listing{hint, path})
+	})
 	if !info.IsDir() {
 		return
 	}
@@ -123,7 +126,7 @@ func (k *walk) contents(path string, depth int) {
 	entries, _ := files.ReadDir(path)                        // the fingerprinter reports a directory that cannot be listed
 	for _, entry := range entries {
 		if entry.Type()&(fs.ModeSymlink|fs.ModeDir) != 0 {
-			k.follow(path, entry.Name(), depth-1)
+			k.follow(path, entry.Name(), "", depth-1)
 		}
 	}
 }

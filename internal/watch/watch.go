@@ -2,7 +2,7 @@
 //
 // These always hold:
 //
-//   - An event only means "run again". No fact is ever derived from one.
+//   - An event only says what to read again. No fact is ever derived from one.
 //   - A watch is in place before the run that it calls for, so no change falls
 //     between the two.
 //   - Paths are walked only in [Watcher.Prepare], with no lock held, so a mount that
@@ -27,6 +27,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/changed"
 	"github.com/whorl-agent/whorl/internal/files"
 )
 
@@ -55,6 +56,8 @@ type target struct {
 	stop  context.CancelFunc // ends its own poll and the relay of its Wake
 	// outdated is set when its paths may lead elsewhere than its watches are.
 	outdated bool
+	// changed is what events have named since its last run began, or nil if anything may have changed.
+	changed *changed.Set
 	// watched is from the last walk that ended, and walking from the one under way.
 	watched, walking *watches
 }
@@ -76,7 +79,7 @@ func (w *Watcher) Set(names []string, poll time.Duration) {
 	for _, name := range names {
 		t := cmp.Or(removed[name], &target{stop: func() {}})
 		delete(removed, name)
-		t.outdated, w.targets[name] = true, t
+		t.outdated, t.changed, w.targets[name] = true, nil, t
 	}
 	for _, t := range removed {
 		t.stop()
@@ -91,47 +94,55 @@ func (w *Watcher) Set(names []string, poll time.Duration) {
 	}
 }
 
-// Prepare puts a target's watches in place. Call it before each run. Its error is for a
-// path that does not answer; the target is refreshed when it does. For a name that is no
-// target, as when watching is off, it only checks that the paths answer.
-func (w *Watcher) Prepare(ctx context.Context, name string, hints fingerprint.Hints) error {
+// Prepare puts a target's watches in place. Call it before each run. It returns what has changed
+// since the last call. Its error is for a path that does not answer; the target is refreshed when
+// it does. For a name that is no target, as when watching is off, it only checks that the paths answer.
+func (w *Watcher) Prepare(ctx context.Context, name string, hints fingerprint.Hints) (*changed.Set, error) {
 	w.mu.Lock()
 	t := w.targets[name]
 	needed := len(hints.Paths) > 0
+	var set *changed.Set
+	var named []string
 	if t != nil {
-		needed = w.subscribe(name, t, hints)
+		needed, named = w.subscribe(name, t, hints), t.changedPaths()
+		set, t.changed = t.changed, changed.New()
 	}
 	needsEthtool := t != nil && hints.Network && w.ethtool == nil && !w.noEthtool
 	w.mu.Unlock()
 	if needsEthtool {
 		w.watchEthtool(ctx)
 	}
-	if !needed {
-		return nil
+	if !needed && len(named) == 0 {
+		return set, nil
 	}
 
 	paths := strings.Join(hints.Paths, ", ")
-	walk := newWalk(w, t)
 	// The name is in the key, so that targets with the same paths do not wait for each other.
-	err := w.walks.Do(ctx, name+"\x00"+paths, func() error {
+	walked, err := files.Guarded(ctx, &w.walks, name+"\x00"+paths, func() (bool, error) {
 		began := time.Now()
-		if walk.run(hints.Paths); time.Since(began) >= files.HangLimit {
+		walks := needed || slices.ContainsFunc(named, func(path string) bool { return !isPlain(path) })
+		if walks {
+			newWalk(w, t).run(hints.Paths)
+		}
+		if time.Since(began) >= files.HangLimit {
 			w.refresh(name, "recheck")
 		}
-		return nil
+		return walks, nil
 	})
-	if err == nil {
-		return nil
+	if err == nil && walked {
+		return nil, nil
+	} else if err == nil {
+		return set, nil
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if t != nil {
-		t.outdated = true
+		t.outdated, t.changed = true, nil
 	}
 	if len(hints.Paths) > 1 {
 		paths = "one of " + paths
 	}
-	return fmt.Errorf("%s: %w", paths, errors.Unwrap(err))
+	return nil, fmt.Errorf("%s: %w", paths, errors.Unwrap(err))
 }
 
 // subscribe sets up what a target needs, including whatever failed before, and reports
@@ -165,7 +176,8 @@ func (w *Watcher) subscribe(name string, t *target, hints fingerprint.Hints) boo
 func (w *Watcher) Refresh(name string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.targets[name] != nil {
+	if t := w.targets[name]; t != nil {
+		t.forgetChanges()
 		w.refresh(name, "recheck")
 	}
 }
@@ -226,7 +238,7 @@ func (w *Watcher) relay(ctx context.Context, name string, wake <-chan struct{}) 
 func (w *Watcher) refreshWatches(trigger string, concerned func(*target) bool) {
 	for name, t := range w.targets {
 		if concerned(t) {
-			t.outdated = true
+			t.outdated, t.changed = true, nil
 			w.refresh(name, trigger)
 		}
 	}

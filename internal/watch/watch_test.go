@@ -49,7 +49,8 @@ func watching(t *testing.T, targets hints) *recorder {
 func (r *recorder) set(t *testing.T, targets hints) {
 	r.Set(slices.Collect(maps.Keys(targets)), time.Hour)
 	for name, hints := range targets {
-		testenv.Must(t, r.Prepare(t.Context(), name, hints))
+		_, err := r.Prepare(t.Context(), name, hints)
+		testenv.Must(t, err)
 	}
 }
 
@@ -166,7 +167,8 @@ func TestMountsAndTheHostName(t *testing.T) {
 	r.await(t, "table mount", func() {
 		r.await(t, "under mount", func() { testenv.Must(t, unix.Mount("tmpfs", dir+"/a b", "tmpfs", 0, "")) })
 	})
-	testenv.Must(t, r.Prepare(t.Context(), "under", under))
+	_, prepareErr := r.Prepare(t.Context(), "under", under)
+	testenv.Must(t, prepareErr)
 	r.await(t, "under inotify", func() { testenv.Write(t, dir+"/a b/c/f", "on the new mount") })
 	r.await(t, "under mount", func() { testenv.Must(t, unix.Unmount(dir+"/a b", 0)) })
 	if r.count("bystander") != 0 {
