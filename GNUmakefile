@@ -54,10 +54,24 @@ soak: ## Mix faults for SOAK (default 2m), and check that the agent does not gro
 	SOAK='$(SOAK)' WHORL_TEST_NO_SKIP=1 scripts/with-tools $(TEST_TOOLS) -- \
 		go test -tags soak -count 1 -timeout 0 -v -run '^TestSoak$$' ./e2e
 
-# It runs an installed copy, as Nomad's is; docs/performance.md says why.
-bench: build ## Measure whorl beside Nomad; ONLY=name,name runs some sections
+# The release that bench compares with. The e2e tests keep its source in the same place.
+RELEASE = 8cceb0d
+RELEASE_SOURCE = bin/_release-$(RELEASE)
+
+$(RELEASE_SOURCE):
+	git archive --prefix=$(@F)/ -o bin/release.tar $(RELEASE)
+	mkdir -p bin/.release && tar -x --no-same-owner -f bin/release.tar -C bin/.release
+	mv bin/.release/$(@F) $@ && rm -r bin/.release bin/release.tar
+
+# It runs installed copies, as Nomad's is; docs/performance.md says why.
+bench: build ## Measure whorl beside Nomad, its release and a minimal server; ONLY=name,name runs some sections
 	go build -o bin/bench ./bench
-	install -D bin/whorl bin/installed/whorl
+	go build -ldflags '-s -w' -o bin/floor ./bench/floor
+	rm -rf bin/installed && install -D -t bin/installed bin/whorl bin/floor
+	if git cat-file -e '$(RELEASE)^{commit}' 2>/dev/null; then \
+		$(MAKE) --no-print-directory $(RELEASE_SOURCE) && \
+		$(MAKE) --no-print-directory -C $(RELEASE_SOURCE) build VERSION=release COMMIT=$(RELEASE) && \
+		install $(RELEASE_SOURCE)/bin/whorl bin/installed/release; fi
 	scripts/with-tools cni-plugins etcd kube-apiserver nomad -- \
 		scripts/isolate bin/bench -whorl bin/installed/whorl -only '$(ONLY)'
 

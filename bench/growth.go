@@ -31,7 +31,7 @@ func measureGrowth(b *bench) error {
 			return cost{}, err
 		}
 		links = count
-		return b.costOf(usualNetworks, 1, timeMTUChange)
+		return b.costOf(usualNetworks, 1, func(w *whorl, _ *site) (time.Duration, error) { return timeMTUChange(w, &netlink.Handle{}) })
 	}); err != nil {
 		return err
 	}
@@ -64,7 +64,7 @@ func (b *bench) growthTable(what string, sizes []int, measure func(size int) (co
 	return nil
 }
 
-func (b *bench) costOf(networks, readers int, sample func(*whorl, *site) (time.Duration, error)) (cost, error) {
+func (b *bench) costOf(networks, readers int, sample siteChange) (cost, error) {
 	var c cost
 	s, err := b.newSite(networks)
 	if err != nil {
@@ -83,14 +83,4 @@ func (b *bench) costOf(networks, readers int, sample func(*whorl, *site) (time.D
 	}
 	c.memoryMB, err = w.residentMB()
 	return c, err
-}
-
-// timeMTUChange changes one fact of one link, at next to no cost to the kernel.
-func timeMTUChange(w *whorl, _ *site) (time.Duration, error) {
-	link, err := netlink.LinkByName(linkName(0))
-	if err != nil {
-		return 0, err
-	}
-	mtu := link.Attrs().MTU + 1
-	return w.timeChange(linkFact(0, "mtu", fmt.Sprint(mtu)), func() error { return netlink.LinkSetMTU(link, mtu) })
 }

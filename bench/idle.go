@@ -17,6 +17,12 @@ func measureIdle(b *bench) error {
 	if err != nil {
 		return err
 	}
+	// These start first, so that whorl is as old as it would be without them.
+	peers, err := b.startIdlePeers()
+	if err != nil {
+		return err
+	}
+	defer peers.kill()
 	var n *nomad
 	if b.nomad != "" {
 		if n, err = b.startNomad(s, "nomad", "info"); err != nil {
@@ -47,7 +53,7 @@ func measureIdle(b *bench) error {
 	b.comparisonTable("")
 	b.compare("Resident memory, MB", memory, 3)
 	b.compare("CPU, ms a minute", cpu, 20)
-	return nil
+	return b.compareMemory(w.process, n, peers)
 }
 
 func idleCost(p *process) (memory, cpu samples, err error) {

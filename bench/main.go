@@ -1,4 +1,4 @@
-// Command bench measures whorl beside a Nomad client, and prints Markdown tables.
+// Command bench measures whorl beside a Nomad client, its own release and a minimal server, and prints Markdown tables.
 // It exits 1 if a target is missed, and 2 if it could not measure. Run it with
 // "make bench"; docs/performance.md gives the method of each row.
 package main
@@ -32,6 +32,12 @@ func sections() []section {
 		{"start", "Start", measureStart},
 		{"idle", "Idle", measureIdle},
 		{"growth", "Growth", measureGrowth},
+		{"release-reload", "Reload, beside the release and the floor", measureReleaseReload},
+		{"release-watch", "Changes with no signal, beside the release and the floor", measureReleaseWatch},
+		{"release-start", "Restart, beside the release and the floor", measureReleaseStart},
+		{"networks", "Many networks", measureNetworks},
+		{"links", "Many links", measureLinks},
+		{"cpus", "Many CPUs", measureCPUs},
 		{"rules", "Rules", measureRules},
 		{"stalled", "Readers that have stopped reading", measureStalled},
 		{"stop", "Stop", measureStop},
@@ -54,6 +60,8 @@ func longSections() []section {
 // bench is what the sections of one run share.
 type bench struct {
 	whorl       string
+	floor       string
+	release     string // empty if there is none
 	nomad       string // empty if there is none
 	nomadConfig string
 	plugins     string
@@ -65,6 +73,8 @@ type bench struct {
 func main() {
 	b := &bench{report: report{out: os.Stdout}}
 	flag.StringVar(&b.whorl, "whorl", "bin/whorl", "the `program` to measure")
+	flag.StringVar(&b.floor, "floor", "bin/installed/floor", "the `program` that bench/floor builds")
+	flag.StringVar(&b.release, "release", "bin/installed/release", "the released `program`")
 	flag.StringVar(&b.nomadConfig, "nomad-config", "scripts/nomad-quiet.hcl", "the `file` that keeps Nomad on loopback")
 	flag.StringVar(&b.plugins, "cni-path", defaultPlugins(), "the `directory` of CNI plugins")
 	only := flag.String("only", "", "the `sections` to run, joined by commas (default all but rollout-10000)")
@@ -103,6 +113,9 @@ func (b *bench) run(only string) error {
 	}
 	if path, err := exec.LookPath("nomad"); err == nil {
 		b.nomad = path
+	}
+	if _, err := os.Stat(b.release); err != nil {
+		b.release = ""
 	}
 	cleanUp, err := mountScratch()
 	if err != nil {

@@ -1,9 +1,7 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"net/http"
 	"path/filepath"
 	"time"
 )
@@ -26,18 +24,7 @@ func (b *bench) startNomad(s *site, name, logLevel string) (*nomad, error) {
 	if err != nil {
 		return nil, err
 	}
-	web := &http.Client{Timeout: waitTimeout, Transport: &http.Transport{DisableKeepAlives: true}}
-	err = p.until(func() error {
-		response, err := web.Get("http://127.0.0.1:4646/v1/agent/health")
-		if err != nil {
-			return err
-		}
-		defer response.Body.Close()
-		if response.StatusCode != http.StatusOK {
-			return errors.New(response.Status)
-		}
-		return nil
-	})
+	err = p.untilServing("http://127.0.0.1:4646/v1/agent/health")
 	return &nomad{p, time.Since(p.began)}, err
 }
 

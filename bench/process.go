@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"strconv"
@@ -81,6 +82,22 @@ func (p *process) until(check func() error) error {
 		// time.Sleep would round this up to a millisecond.
 		_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(500*time.Microsecond))), nil)
 	}
+}
+
+// untilServing waits for a URL to answer 200.
+func (p *process) untilServing(url string) error {
+	web := &http.Client{Timeout: waitTimeout, Transport: &http.Transport{DisableKeepAlives: true}}
+	return p.until(func() error {
+		response, err := web.Get(url)
+		if err != nil {
+			return err
+		}
+		defer response.Body.Close()
+		if response.StatusCode != http.StatusOK {
+			return errors.New(response.Status)
+		}
+		return nil
+	})
 }
 
 func (p *process) hasExited() bool {

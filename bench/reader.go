@@ -15,6 +15,7 @@ type reader struct {
 	conn    net.Conn
 	replies *bufio.Reader
 	body    bytes.Buffer
+	query   string // follows the index
 }
 
 func newReader(socket string) (*reader, error) {
@@ -34,7 +35,7 @@ func (r *reader) block(index string) error {
 	if err := r.conn.SetDeadline(time.Now().Add(waitTimeout)); err != nil {
 		return err
 	}
-	return r.request("/v1/node?index=" + index)
+	return r.request("/v1/node?index=" + index + r.query)
 }
 
 // await follows [reader.block], and blocks again until a whole reply has the fact.
@@ -56,7 +57,7 @@ func (r *reader) await(want fact) error {
 		case bytes.Contains(r.body.Bytes(), text):
 			return nil
 		}
-		if err := r.request("/v1/node?index=" + response.Header.Get("X-Whorl-Index")); err != nil {
+		if err := r.request("/v1/node?index=" + response.Header.Get("X-Whorl-Index") + r.query); err != nil {
 			return err
 		}
 	}

@@ -3,6 +3,8 @@ package main
 import (
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 )
 
@@ -10,7 +12,7 @@ import (
 type report struct {
 	out      io.Writer
 	met      int
-	unjudged int
+	unjudged map[string]int // by the program that is missing
 	missed   []string
 }
 
@@ -34,6 +36,28 @@ func (r *report) judge(measure string, met bool) string {
 	return "met"
 }
 
+// skip records a target that needs a missing program, and returns its cell.
+func (r *report) skip(missing string) string {
+	if r.unjudged == nil {
+		r.unjudged = map[string]int{}
+	}
+	r.unjudged[missing]++
+	return "not judged"
+}
+
+// ratioTable starts a table of [report.ratioCells].
+func (r *report) ratioTable(own, base string) {
+	r.table("Measure", own, base, "Ratio of medians", "Target", "Result")
+}
+
+// ratioCells judges that one median is at most limit times another.
+func (r *report) ratioCells(measure string, own, base samples, limit float64) []string {
+	ratio := own.median() / base.median()
+	return []string{measure, own.String(), base.String(), figure(ratio) + "×", atMost(limit), r.judge(measure, ratio <= limit)}
+}
+
+func atMost(limit float64) string { return fmt.Sprintf("at most %g×", limit) }
+
 // comparisonTable starts a table of [report.compare] rows.
 func (r *report) comparisonTable(unit string) {
 	r.table("Measure", "whorl"+unit, "Nomad"+unit, "Nomad ÷ whorl", "Target", "Result")
@@ -43,9 +67,9 @@ const timeColumns = ", ms: mean / median / p99"
 
 // compare prints a row whose target is that Nomad's mean is over factor times whorl's.
 func (r *report) compare(measure string, c comparison, factor float64) {
-	ratio, result := "-", "not judged"
+	var ratio, result string
 	if len(c.nomad) == 0 {
-		r.unjudged++
+		ratio, result = "-", r.skip("Nomad")
 	} else {
 		ratio = figure(c.nomad.mean()/c.whorl.mean()) + "×"
 		result = r.judge(measure, c.nomad.mean() > factor*c.whorl.mean())
@@ -58,8 +82,8 @@ func (r *report) printSummary() {
 	if len(r.missed) > 0 {
 		r.printf(" (%s)", strings.Join(r.missed, "; "))
 	}
-	if r.unjudged > 0 {
-		r.printf(", %d not judged because Nomad is missing", r.unjudged)
+	for _, missing := range slices.Sorted(maps.Keys(r.unjudged)) {
+		r.printf(", %d not judged because %s is missing", r.unjudged[missing], missing)
 	}
 	r.printf(".\n")
 }

@@ -19,8 +19,11 @@ type comparison struct{ whorl, nomad samples }
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
 
+// A timing takes one sample.
+type timing func() (time.Duration, error)
+
 // take adds one timing.
-func (s *samples) take(measure func() (time.Duration, error)) error {
+func (s *samples) take(measure timing) error {
 	took, err := measure()
 	if err == nil {
 		*s = append(*s, milliseconds(took))
@@ -28,7 +31,7 @@ func (s *samples) take(measure func() (time.Duration, error)) error {
 	return err
 }
 
-func repeat(count int, measure func() (time.Duration, error)) (samples, error) {
+func repeat(count int, measure timing) (samples, error) {
 	var s samples
 	for range count {
 		if err := s.take(measure); err != nil {
@@ -36,6 +39,27 @@ func repeat(count int, measure func() (time.Duration, error)) (samples, error) {
 		}
 	}
 	return s, nil
+}
+
+// takeTurns samples the timings in turn, so that a drift of the machine affects all alike.
+func takeTurns(count int, timings ...timing) ([]samples, error) {
+	took := make([]samples, len(timings))
+	for range count {
+		for i, measure := range timings {
+			if err := took[i].take(measure); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return took, nil
+}
+
+// optional returns no samples for a last timing that was left out.
+func optional(took []samples, i int) samples {
+	if i >= len(took) {
+		return nil
+	}
+	return took[i]
 }
 
 func (s samples) mean() float64 {

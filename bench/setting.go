@@ -26,8 +26,14 @@ func (b *bench) describeSetting() error {
 			nomad += ", though the targets are set against v1.11.3"
 		}
 	}
+	release := "The release " + releaseName + " was not built, so targets set against it are not judged. It needs git's history: use a full clone, or git fetch --unshallow."
+	if b.release != "" {
+		if release, err = version(b.release); err != nil {
+			return err
+		}
+	}
 	load, _, _ := strings.Cut(procField("/proc/loadavg", ""), " ")
-	b.printf("- %s\n- %s\n- %s, %d cores, Linux %s, load average %s at the start\n", whorl, nomad,
+	b.printf("- %s\n- %s\n- %s\n- %s, %d cores, Linux %s, load average %s at the start\n", whorl, release, nomad,
 		procField("/proc/cpuinfo", "model name"), runtime.NumCPU(), procField("/proc/sys/kernel/osrelease", ""), load)
 	if b.plugins != debianPlugins {
 		b.printf("- CNI plugins from %s, though the targets are set with Debian's\n", b.plugins)

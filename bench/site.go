@@ -43,11 +43,13 @@ func (s *site) addNetworks(from, to int) error {
 	return nil
 }
 
+const newNamePrefix = "new"
+
 // newName returns a network name that no agent has seen. Samples put it in the
 // first file, so that the number of networks stays the same.
 func (s *site) newName() string {
 	s.serial++
-	return fmt.Sprintf("new%04d", s.serial)
+	return fmt.Sprintf("%s%04d", newNamePrefix, s.serial)
 }
 
 func writeNetwork(path, name string) error {

@@ -16,7 +16,7 @@ func measureStart(b *bench) error {
 	for i := range startSamples {
 		// The second round finds the state that the first one left.
 		for _, c := range []*comparison{&first, &again} {
-			if err := c.whorl.take(func() (time.Duration, error) { return b.timeWhorlStart(s, fmt.Sprint("whorl", i)) }); err != nil {
+			if err := c.whorl.take(func() (time.Duration, error) { return timeStart(b.startWhorl, s, fmt.Sprint("whorl", i)) }); err != nil {
 				return err
 			}
 			if b.nomad == "" {
@@ -33,9 +33,9 @@ func measureStart(b *bench) error {
 	return nil
 }
 
-func (b *bench) timeWhorlStart(s *site, name string) (time.Duration, error) {
+func timeStart(start starter, s *site, name string) (time.Duration, error) {
 	time.Sleep(changeGap)
-	w, err := b.startWhorl(s, name, defaults)
+	w, err := start(s, name, defaults)
 	if err != nil {
 		return 0, err
 	}

@@ -2,8 +2,8 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"net/url"
 	"path/filepath"
 	"time"
 
@@ -28,19 +28,29 @@ type whorl struct {
 // startWhorl returns an agent that has complete facts, and one reader of them.
 // A name that the site has seen before reuses that agent's state.
 func (b *bench) startWhorl(s *site, name, settings string) (*whorl, error) {
+	return startAgent(s, name, settings, b.whorl, "agent")
+}
+
+// startAgent is [bench.startWhorl] for any command that takes whorl's -config.
+func startAgent(s *site, name, settings string, command ...string) (*whorl, error) {
 	dir := filepath.Join(s.dir, name)
 	config, err := s.config(dir, fmt.Sprintf("state_dir = %q\nrun_dir = %q\n%s", dir+"/state", dir+"/run", settings))
 	if err != nil {
 		return nil, err
 	}
-	w := &whorl{socket: dir + "/run/whorl.sock"}
+	return startServer(dir+"/run/whorl.sock", networkReady("net1"), append(command, "-config", config))
+}
+
+func startServer(socket string, ready fact, command []string) (*whorl, error) {
+	w := &whorl{socket: socket}
+	var err error
 	if w.api, err = api.New(api.Config{Address: "unix://" + w.socket}); err != nil {
 		return nil, err
 	}
-	if w.process, err = launch(b.whorl, "agent", "-config", config); err != nil {
+	if w.process, err = launch(command[0], command[1:]...); err != nil {
 		return nil, err
 	}
-	if err := w.until(w.checkComplete); err != nil {
+	if err := w.until(func() error { return w.checkComplete(ready) }); err != nil {
 		return nil, err
 	}
 	w.startup = time.Since(w.began)
@@ -48,7 +58,7 @@ func (b *bench) startWhorl(s *site, name, settings string) (*whorl, error) {
 }
 
 // checkComplete refuses facts that were only remembered from the last run.
-func (w *whorl) checkComplete() error {
+func (w *whorl) checkComplete(want fact) error {
 	node, err := w.node()
 	if err != nil {
 		return err
@@ -58,8 +68,8 @@ func (w *whorl) checkComplete() error {
 			return fmt.Errorf("fingerprinter %s is stale", name)
 		}
 	}
-	if ready := networkReady("net1"); node.Attributes[ready.key] != ready.value {
-		return errors.New("network net1 is not ready")
+	if got := node.Attributes[want.key]; got != want.value {
+		return fmt.Errorf("%s is %q, not %q", want.key, got, want.value)
 	}
 	return nil
 }
@@ -79,6 +89,18 @@ func (w *whorl) addReaders(count int) error {
 		w.readers = append(w.readers, r)
 	}
 	return nil
+}
+
+// withPrefix returns the same agent with one other reader, which asks only for the facts with a prefix.
+func (w *whorl) withPrefix(prefix string) (*whorl, error) {
+	r, err := newReader(w.socket)
+	if err != nil {
+		return nil, err
+	}
+	r.query = "&prefix=" + url.QueryEscape(prefix)
+	narrow := *w
+	narrow.readers = []*reader{r}
+	return &narrow, nil
 }
 
 // timeChange returns the time from the start of a change until every reader,
@@ -110,9 +132,24 @@ func (w *whorl) timeChange(want fact, change func() error) (time.Duration, error
 	return time.Since(began), nil
 }
 
+// turn is a timing that ends once the agent is idle, so that it does not slow the next agent.
+func (w *whorl) turn(s *site, change siteChange) timing {
+	return func() (time.Duration, error) {
+		took, err := change(w, s)
+		if err != nil {
+			return 0, err
+		}
+		return took, w.settle()
+	}
+}
+
 func (w *whorl) close() {
 	w.kill()
 	w.api.Close()
+	w.closeReaders()
+}
+
+func (w *whorl) closeReaders() {
 	for _, r := range w.readers {
 		_ = r.conn.Close()
 	}
