@@ -61,11 +61,13 @@ func (w *Worker) run(ctx context.Context, node string, r stored, spec Spec, p Pr
 		return "", errSuperseded
 	}
 	log := w.log.With("package", spec.Name, "version", spec.Version, "revision", p.Revision, "step", p.Running)
+	began := false
 	defer func() {
 		if err != nil && errors.Is(context.Cause(ctx), errSuperseded) {
 			err = errSuperseded
 		}
-		if err != nil {
+		// A stop or a handover cuts nothing short in a step that was only waiting.
+		if err != nil && (began || ctx.Err() == nil) {
 			log.Warn("the step did not succeed", "error", err)
 		}
 	}()
@@ -77,8 +79,11 @@ func (w *Worker) run(ctx context.Context, node string, r stored, spec Spec, p Pr
 	case w.stepLock <- struct{}{}:
 		defer func() { <-w.stepLock }()
 	case <-ctx.Done():
+	}
+	if ctx.Err() != nil { // also when the lock came free at the same time
 		return "", ctx.Err()
 	}
+	began = true
 	action, _ := spec.action(p.Running)
 	ctx, stop := context.WithTimeoutCause(ctx, action.Timeout, fmt.Errorf("not done within %s", action.Timeout))
 	defer stop()

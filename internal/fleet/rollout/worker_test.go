@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -27,6 +28,7 @@ type testNode struct {
 	kv       kv.Store
 	identity fleet.Identity
 	cfg      setting.All
+	logged   bytes.Buffer // to be read once the worker is closed
 	restart  func(ctx context.Context, daemon string) error
 }
 
@@ -37,7 +39,7 @@ func startNode(t *testing.T, store kv.Store, name string, restart func(context.C
 	n.cfg = setting.All{Root: t.TempDir(), StateDir: t.TempDir()}
 	manager := client.NewFingerprintManager(nil)
 	t.Cleanup(manager.Close)
-	n.Worker, err = OpenWorker(n.cfg.StateDir, manager.Store(), n, n, hclog.NewNullLogger(), func() {})
+	n.Worker, err = OpenWorker(n.cfg.StateDir, manager.Store(), n, n, hclog.New(&hclog.LoggerOptions{Output: &n.logged, Level: hclog.Warn}), func() {})
 	testenv.Must(t, err)
 	t.Cleanup(n.Close)
 	n.allow(t, true)
@@ -102,6 +104,28 @@ func TestARetryThatFallsDueDuringASlowRequestIsNotLost(t *testing.T) {
 			t.Errorf("after %d runs it waits for %q", runs.Load(), status.WaitingFor)
 		}
 	})
+}
+
+func TestAStopWarnsOnlyOfAStepThatHadBegun(t *testing.T) {
+	for _, held := range []bool{true, false} {
+		testenv.FakeTime(t, func(t *testing.T) {
+			store := kv.NewLocal()
+			n := startNode(t, store, "n", func(ctx context.Context, _ string) error {
+				<-ctx.Done()
+				return ctx.Err()
+			})
+			if held {
+				_, err := n.Hold()
+				testenv.Must(t, err)
+			}
+			applyInterrupt(t, store, "a", "1")
+			time.Sleep(time.Minute)
+			n.Close()
+			if log := n.logged.String(); strings.Contains(log, "did not succeed") == held {
+				t.Errorf("held for a handover: %t; the log is %q", held, log)
+			}
+		})
+	}
 }
 
 func TestALoweredBudgetHoldsForNodesThatHaveNotBegun(t *testing.T) {
