@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -21,6 +22,14 @@ var seeds = flag.Int("seeds", 1000, "how many interleavings the simulation tries
 // The simulation runs the real participant and operator code as coroutines, and a
 // seeded scheduler picks who goes on at every store request and inside every step.
 func TestSimulation(t *testing.T) {
+	// Only one coroutine runs at a time, so the detector can find nothing, and it is many times slower.
+	if testenv.RaceDetector {
+		plain := exec.CommandContext(t.Context(), "go", "test", "-race=false", "-vet=off", "-count=1", "-run=^TestSimulation$", ".", fmt.Sprint("-seeds=", *seeds))
+		if out, err := plain.CombinedOutput(); err != nil {
+			t.Fatalf("%v\n%s", err, out)
+		}
+		return
+	}
 	const shards = 4
 	for shard := range shards {
 		t.Run(fmt.Sprint(shard), func(t *testing.T) {
