@@ -4,9 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
@@ -19,66 +16,10 @@ import (
 // maxSteps bounds one evaluation. A step is an operation, an element or 16 bytes of text.
 const maxSteps = 200_000
 
-// value is what an expression gives: text, a collection of values, or nothing.
-//
-// hcl/v2 applies each operator and function, but this file walks the tree. cty's unknown
-// cannot say which fact was needed, or whether it was missing or in doubt.
-type value struct {
-	cty.Value
-	has bool
-
-	// Without a value, these say why. An error is also a doubt.
-	missing []string
-	doubt   doubt
-	err     error
-}
-
-// and joins the causes of two values that may be lacking.
-func (v value) and(other value) value {
-	if v.err == nil {
-		v.err = other.err
-	}
-	for _, key := range other.missing {
-		if !slices.Contains(v.missing, key) {
-			v.missing = append(slices.Clip(v.missing), key)
-		}
-	}
-	return value{missing: v.missing, doubt: v.doubt.and(other.doubt), err: v.err}
-}
-
-func (v value) is(truth bool) bool { return v.has && textOrEmpty(v.Value) == strconv.FormatBool(truth) }
-
-func (v value) whyNone() string {
-	switch {
-	case v.doubt.exists():
-		return v.doubt.cause
-	case len(v.missing) == 0:
-		return "it is null"
-	case len(v.missing) == 1:
-		return v.missing[0] + " is missing"
-	}
-	return strings.Join(v.missing, ", ") + " are missing"
-}
-
-// text returns a value as a fact has it. A list of text is joined by commas.
-func (v value) text() (string, bool) {
-	if !v.has || isText(v.Value) {
-		return textOrEmpty(v.Value), v.has
-	}
-	if v.Type().IsMapType() || v.Type().IsObjectType() {
-		return "", false
-	}
-	var items []string
-	for _, item := range v.AsValueSlice() {
-		if !isText(item) {
-			return "", false
-		}
-		items = append(items, item.AsString())
-	}
-	return strings.Join(items, ","), true
-}
-
 // evaluation is one walk of an expression.
+//
+// hcl/v2 applies each operator and function, but does not walk the tree. cty's unknown
+// cannot say which fact was needed, or whether it was missing or in doubt.
 type evaluation struct {
 	*Expression
 	view *view
@@ -178,8 +119,6 @@ func (e *evaluation) step(node hclsyntax.Expression) value {
 	}
 	return e.apply(node)
 }
-
-func known(text string) value { return value{Value: cty.StringVal(text), has: true} }
 
 func (e *evaluation) fact(key string) value {
 	switch r := e.view.read(key); {
