@@ -20,6 +20,8 @@ const maxNesting = 32
 type Expression struct {
 	source hclfile.Expression
 	root   hclsyntax.Expression
+	// comments are left out where it is shown on one line, or one would seem to hide the rest.
+	comments []hcl.Range
 
 	references  map[*hclsyntax.ScopeTraversalExpr]string // the key that each names
 	keys, globs []string                                 // its inputs, in the order written
@@ -48,6 +50,11 @@ func Parse(source hclfile.Expression) (*Expression, error) {
 	if err := e.checkTokens(tokens); err != nil {
 		return nil, err
 	}
+	for _, token := range tokens {
+		if token.Type == hclsyntax.TokenComment {
+			e.comments = append(e.comments, token.Range)
+		}
+	}
 	var problems hcl.Diagnostics
 	if e.root, problems = parse(text, "", start); problems.HasErrors() {
 		return nil, e.syntaxError(problems[0], tokens, start)
@@ -74,9 +81,18 @@ func (e *Expression) textOf(r hcl.Range) string {
 }
 
 func (e *Expression) lineOf(node hclsyntax.Expression) string {
+	rest, text := node.Range(), ""
+	for _, comment := range e.comments {
+		if rest.ContainsOffset(comment.Start.Byte) {
+			text += e.textOf(hcl.Range{Start: rest.Start, End: comment.Start}) + "\n"
+			rest.Start.Byte = min(comment.End.Byte, rest.End.Byte)
+		}
+	}
 	var lines []string
-	for line := range strings.Lines(e.textOf(node.Range())) {
-		lines = append(lines, strings.TrimSpace(line))
+	for line := range strings.Lines(text + e.textOf(rest)) {
+		if line = strings.TrimSpace(line); line != "" {
+			lines = append(lines, line)
+		}
 	}
 	return strings.Join(lines, " ")
 }

@@ -130,3 +130,15 @@ func TestComparingTextIsCheap(t *testing.T) {
 		t.Errorf("it takes %.0f allocations", allocations)
 	}
 }
+
+func TestAnExpressionOnOneLineHasNoComments(t *testing.T) {
+	for text, want := range map[string]string{
+		"(\n  a && # why\n  // more\n\n  b\r\n)": "( a && b )",
+		"/* first */ a /* then */ || b # last":   "a || b",
+		`a == "# text" && b == "/* text */"`:     `a == "# text" && b == "/* text */"`,
+	} {
+		if e, err := ParseText(text); err != nil || e.String() != want {
+			t.Errorf("%q is shown as %q (%v), want %q", text, e, err, want)
+		}
+	}
+}
