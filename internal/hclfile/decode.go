@@ -263,7 +263,7 @@ func Command(into *[]string) Decoder {
 		switch argv := *into; {
 		case len(argv) == 0 || argv[0] == "":
 			v.Errorf(`%s names no program; write %[1]s = ["/path/to/program", "argument"]`, v.Key)
-		case !v.IsList() && strings.ContainsAny(argv[0], " \t\n"):
+		case v.kind != list && strings.ContainsAny(argv[0], " \t\n"):
 			v.Errorf(`%s is not run by a shell; write %[1]s = ["/path/to/program", "argument"]`, v.Key)
 		}
 	}

@@ -134,9 +134,6 @@ func (v Value) InBlock() Value {
 	return Value{Key: v.Key, file: v.file, line: v.line, kind: block, children: []Value{v}}
 }
 
-// IsList reports whether the value was written in brackets.
-func (v Value) IsList() bool { return v.kind == list }
-
 // Errorf records an error at the value's line. Word it "cause; suggestion".
 func (v Value) Errorf(format string, args ...any) {
 	v.file.report.Fail(errors.New(v.locate(format, args...)))

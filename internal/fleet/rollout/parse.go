@@ -16,6 +16,7 @@ import (
 	"github.com/whorl-agent/whorl/internal/catalog"
 	"github.com/whorl-agent/whorl/internal/hclfile"
 	"github.com/whorl-agent/whorl/internal/rules"
+	"github.com/whorl-agent/whorl/internal/setting"
 	"github.com/whorl-agent/whorl/internal/term"
 )
 
@@ -214,8 +215,7 @@ func (s *Spec) fileNameProblem(name string) string {
 }
 
 func validName(name string) bool {
-	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
-	return name != "" && len(name) <= maxNameLength && strings.Trim(name, allowed) == ""
+	return len(name) <= maxNameLength && setting.MadeOf(name, setting.Alphanumerics+"_-")
 }
 
 func parseVersion(text string) (string, error) {
