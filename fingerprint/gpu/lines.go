@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 const (
@@ -19,11 +20,16 @@ const (
 	lostLines = 2
 )
 
+// These are compiled at their first use, since most machines never log such a line.
 var (
-	xidLine      = regexp.MustCompile(lineStart + `(?:NVRM: (Xid)|(?:nvidia-nvswitch\d*:? )?(SXid)) \(` + address + `[^)]*\): (\d{1,5})\b`)
-	driverLine   = regexp.MustCompile(lineStart + `NVRM: (?:.*?\bGPU (?:at )?` + address + `)?`)
-	severityWord = regexp.MustCompile(`\b(?:Non-?f|F)atal\b`)
+	xidLine      = lazyRegexp(lineStart + `(?:NVRM: (Xid)|(?:nvidia-nvswitch\d*:? )?(SXid)) \(` + address + `[^)]*\): (\d{1,5})\b`)
+	driverLine   = lazyRegexp(lineStart + `NVRM: (?:.*?\bGPU (?:at )?` + address + `)?`)
+	severityWord = lazyRegexp(`\b(?:Non-?f|F)atal\b`)
 )
+
+func lazyRegexp(pattern string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
+}
 
 // event is an error that the kernel log reports. Equal ones count as one.
 type event struct {
@@ -45,14 +51,14 @@ func (r *lineReader) read(text string) (event, bool) {
 	if !strings.Contains(text, "NVRM: ") && !strings.Contains(text, "SXid (") {
 		return event{}, false
 	}
-	if match := xidLine.FindStringSubmatch(text); match != nil {
+	if match := xidLine().FindStringSubmatch(text); match != nil {
 		e := event{Device: deviceAt(match[3]), Switch: match[2] != ""}
 		e.Code, _ = strconv.Atoi(match[4])
 		e.Severe = severe(e, text[len(match[0]):])
 		return e, true
 	}
 
-	match := driverLine.FindStringSubmatch(text)
+	match := driverLine().FindStringSubmatch(text)
 	switch {
 	case match == nil:
 		return event{}, false
@@ -70,7 +76,7 @@ func (r *lineReader) read(text string) (event, bool) {
 // comes before it.
 func severe(e event, rest string) bool {
 	severity := func() string {
-		words := append([]string{""}, severityWord.FindAllString(rest, -1)...)
+		words := append([]string{""}, severityWord().FindAllString(rest, -1)...)
 		return words[len(words)-1]
 	}
 	switch {

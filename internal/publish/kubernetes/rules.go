@@ -86,7 +86,9 @@ func (all ruleObjects) put(object ruleObject) (err error) {
 	return err
 }
 
-var errTooManyRules = fmt.Errorf("there are more than the limit of %d; merge or delete some", maxRuleObjects)
+func tooManyRules() error {
+	return fmt.Errorf("there are more than the limit of %d; merge or delete some", maxRuleObjects)
+}
 
 // checkLimits refuses all or none, since the rules that were left out would lose their outputs.
 func (all ruleObjects) checkLimits() error {
@@ -99,7 +101,7 @@ func (all ruleObjects) checkLimits() error {
 	}
 	switch {
 	case len(all) > maxRuleObjects:
-		return errTooManyRules
+		return tooManyRules()
 	case size > maxRuleBytes:
 		return fmt.Errorf("they come to more than the limit of %d MiB; shorten or delete some, such as the largest, %q", maxRuleBytes>>20, largest)
 	}
@@ -179,7 +181,7 @@ func (w *ruleWatcher) list(ctx context.Context) (objects ruleObjects, version st
 	case json.Unmarshal(reply, &p) != nil || p.Metadata.ResourceVersion == "":
 		return nil, "", w.client.unexpected("a list")
 	case p.Metadata.Continue != "":
-		return nil, "", errTooManyRules
+		return nil, "", tooManyRules()
 	}
 	objects = ruleObjects{}
 	for _, object := range p.Items {

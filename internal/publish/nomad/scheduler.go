@@ -78,7 +78,7 @@ func (s *scheduler) Write(ctx context.Context, want cordon.Marks) error {
 		}
 		return s.makeIneligible(ctx)
 	case closed && !s.owned:
-		return errClosedByOthers
+		return closedByOthers()
 	case !closed && s.owned:
 		if err := s.makeEligible(ctx); err != nil {
 			return err
@@ -87,7 +87,9 @@ func (s *scheduler) Write(ctx context.Context, want cordon.Marks) error {
 	return s.store(ctx, next, want.Member)
 }
 
-var errClosedByOthers = fmt.Errorf("cannot claim the node, which is ineligible already: %w", cordon.ErrConflict)
+func closedByOthers() error {
+	return fmt.Errorf("cannot claim the node, which is ineligible already: %w", cordon.ErrConflict)
+}
 
 // store writes only what differs, since each write makes the client register again.
 func (s *scheduler) store(ctx context.Context, next claim, member string) error {
@@ -129,7 +131,7 @@ func (s *scheduler) makeIneligible(ctx context.Context) error {
 	if err := s.store(ctx, claim{Record: cordon.Record{Group: s.claim.Group}}, s.member); err != nil {
 		return err
 	}
-	return errClosedByOthers
+	return closedByOthers()
 }
 
 func (s *scheduler) makeEligible(ctx context.Context) error {
