@@ -29,8 +29,9 @@ func (a *app) rolloutCommand() *cli.Command {
 			a.rolloutActionCommand(api.RolloutResume, "go on after a pause", "is no longer paused."),
 			a.rolloutActionCommand(api.RolloutRetry, "try the failing steps again now", "is trying its failing steps again."),
 			a.rolloutActionCommand(api.RolloutPromote, "let the other nodes begin, once a manual canary is complete", "goes on to the other nodes once its canary is complete."),
-			a.rolloutActionCommand(api.RolloutUndo, "return the nodes that had begun to the revision before", "is being undone. \"whorl rollout history\" says to what."),
-			a.rolloutHistoryCommand(), a.rolloutDeleteCommand(),
+			a.watchedActionCommand(api.RolloutUndo, "return the nodes that had begun to the revision before", "is being undone. \"whorl rollout history\" says to what."),
+			a.rolloutHistoryCommand(),
+			a.watchedActionCommand(api.RolloutDelete, "uninstall the package, within the budget, and forget it", "is being uninstalled."),
 		},
 	}
 }
@@ -153,10 +154,12 @@ func (a *app) rolloutActionCommand(action api.RolloutAction, usage, result strin
 	}
 }
 
-func (a *app) rolloutDeleteCommand() *cli.Command {
-	command := a.rolloutActionCommand(api.RolloutDelete, "uninstall the package, within the budget, and forget it", "is being uninstalled.")
+// watchedActionCommand is for an action that may remove the rollout, so that a later
+// "whorl rollout status -watch" could find none to follow.
+func (a *app) watchedActionCommand(action api.RolloutAction, usage, result string) *cli.Command {
+	command := a.rolloutActionCommand(action, usage, result)
 	request := command.Action
-	command.Description, command.Flags = examples("whorl rollout delete tuning -watch"), watchFlags()
+	command.Description, command.Flags = examples("whorl rollout "+string(action)+" tuning -watch"), watchFlags()
 	command.Action = func(ctx context.Context, cmd *cli.Command) error {
 		if err := request(ctx, cmd); err != nil || !cmd.Bool("watch") {
 			return err

@@ -28,7 +28,7 @@ const (
 func watchFlags() []cli.Flag {
 	timeout := timeoutFlag()
 	timeout.Value, timeout.Usage = 0, "with -watch, "+timeout.Usage
-	return remoteFlags(&cli.BoolFlag{Name: "watch", Usage: "follow it; exit 0 when it is done, or 1 when a step keeps failing or it is undone"}, timeout)
+	return remoteFlags(&cli.BoolFlag{Name: "watch", Usage: "follow it; exit 0 when it is done, or 1 when a step keeps failing or it is undone meanwhile"}, timeout)
 }
 
 // watchRollouts starts from what its caller knows, since a deletion may end before the first poll.
