@@ -16,7 +16,14 @@ import (
 	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/internal/hclfile"
 	"github.com/whorl-agent/whorl/internal/printable"
+	"github.com/whorl-agent/whorl/internal/retry"
 	"github.com/whorl-agent/whorl/internal/rules"
+)
+
+const (
+	// silenceEndWait is short, since it is spent in full while the scheduler's node has a silence.
+	silenceEndWait  = 3 * time.Second
+	silenceEndPause = 50 * time.Millisecond
 )
 
 func (a *app) evalCommand() *cli.Command {
@@ -104,13 +111,16 @@ func (a *app) silenceCommand() *cli.Command {
 
 func (a *app) silence(ctx context.Context, cmd *cli.Command, agent *api.Client) error {
 	c, err := agent.Silence(ctx, cmd.Args().First(), cmd.Duration("for"))
+	if err == nil && c.SilencedUntil.IsZero() {
+		c = awaitSilenceEnd(ctx, agent, c)
+	}
 	switch {
 	case err != nil:
 		return err
 	case cmd.Bool("json"):
 		printJSON(a.out, c)
 	case c.SilencedUntil.IsZero() && c.Progress == string(rules.Silenced):
-		a.out.line(printable.Line(c.Name), "is not silenced here, but may still be on the scheduler's node; \"whorl explain\" says where.")
+		a.out.line(printable.Line(c.Name), "is not silenced here, but may still be on the scheduler's node: by the annotation \"silence\" in Kubernetes, or the metadata whorl_silence in Nomad.")
 	case c.SilencedUntil.IsZero():
 		a.out.line(printable.Line(c.Name), "is not silenced.")
 	default:
@@ -120,6 +130,22 @@ func (a *app) silence(ctx context.Context, cmd *cli.Command, agent *api.Client) 
 		a.err.warn(c.Name + " only reports, so it has no action to suspend")
 	}
 	return nil
+}
+
+// awaitSilenceEnd returns the condition once it no longer shows as silenced, or as it last was.
+// It shows so until its publisher has asked the scheduler, where a second silence may be set.
+func awaitSilenceEnd(ctx context.Context, agent *api.Client, c api.Condition) api.Condition {
+	ctx, cancel := context.WithTimeout(ctx, silenceEndWait)
+	defer cancel()
+	for c.Progress == string(rules.Silenced) && retry.Sleep(ctx, silenceEndPause) {
+		now, err := agent.Conditions(ctx)
+		at := slices.IndexFunc(now.Conditions, func(other api.Condition) bool { return other.Name == c.Name })
+		if err != nil || at < 0 {
+			break
+		}
+		c = now.Conditions[at]
+	}
+	return c
 }
 
 func (a *app) clearCommand() *cli.Command {

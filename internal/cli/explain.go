@@ -43,6 +43,7 @@ func (a *app) explainCommand() *cli.Command {
 				printJSON(a.out, explanation{m.Node.Name, m.Problems()})
 			default:
 				a.out.problems(m)
+				a.out.notApplying(m.NotApplying())
 			}
 			return nil
 		}),
@@ -74,6 +75,18 @@ func (p *printer) problems(m explain.Machine) {
 	if more := len(problems) - maxProblems; more > 0 {
 		p.line(fmt.Sprintf("\nThere are %d more; \"whorl explain -json\" has them all.", more))
 	}
+}
+
+func (p *printer) notApplying(names []string) {
+	if len(names) == 0 {
+		return
+	}
+	list := strings.Join(names[:min(len(names), maxProblems)], ", ")
+	if more := len(names) - maxProblems; more > 0 {
+		list += fmt.Sprintf(" and %d more", more)
+	}
+	p.line()
+	p.line(p.paint(faint, `Conditions that do not apply here, since their "when" is not true: `+list+"."))
 }
 
 func problemColour(problem explain.Problem) colour {

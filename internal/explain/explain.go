@@ -86,6 +86,16 @@ func (m Machine) conditionProblems() (problems []Problem) {
 	return problems
 }
 
+// NotApplying names the conditions whose "when" is not true. They have no facts, and so look like a config that was not read.
+func (m Machine) NotApplying() (names []string) {
+	for _, c := range m.Conditions.Conditions {
+		if c.State == "" {
+			names = append(names, c.Name)
+		}
+	}
+	return names
+}
+
 func clock(t time.Time) string { return t.Local().Format(time.DateTime) }
 
 func (m Machine) actions(c api.Condition) (actions []string) {
@@ -163,6 +173,8 @@ func (m Machine) repairs(facts []Fact) (steps []string) {
 			step = fmt.Sprintf("%s could not tell; give whorl what it lacks, or correct the check", parent)
 		case fact.Key == "cni.invalid_files":
 			step = `repair or remove the CNI files that do not load; "whorl status" names them`
+		case fact.Key == "cni.ready" && strings.HasPrefix(reason, "there is no network"):
+			step = "add a network's file to that directory; whorl follows by itself"
 		case strings.HasPrefix(fact.Key, "cni.") && reason != "":
 			step = "repair the network's file or install its plugin; whorl follows by itself"
 		}

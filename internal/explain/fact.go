@@ -149,6 +149,9 @@ func (m Machine) Origin(key string) (Origin, bool) {
 	}
 	o := Origin{Fact: m.fact(key), Source: catalog.SourceOf(m.Node, key), Inputs: []Fact{}, ReadBy: []string{}, Published: map[string]api.Published{}}
 	o.SourceState, o.SourceError = string(m.Node.Fingerprinters[o.Source].State), m.Node.Fingerprinters[o.Source].Error
+	if slices.ContainsFunc(m.NotApplying(), func(name string) bool { return strings.HasPrefix(key, "condition."+name+".") }) {
+		o.Reason = `the condition does not apply here, since its "when" is not true`
+	}
 	var inputs []string
 	o.Expression, inputs = m.definition(key)
 	for _, input := range m.expand(inputs) {
