@@ -5,8 +5,9 @@
 # no system job.
 
 condition "CNINetworksReady" {
+  # The length is needed because alltrue of no facts is true.
   require = (
-    length(facts("cni.network.*.ready")) > 0 && # alltrue of no facts is true
+    length(facts("cni.network.*.ready")) > 0 &&
     alltrue(facts("cni.network.*.ready")) &&
     cni.invalid_files == 0
   )
