@@ -89,7 +89,7 @@ tidy: ## Run go mod tidy in every module; the others follow the root's go.mod
 package: export ARCHES := $(ARCHES)
 package: export VERSION := $(VERSION)
 package: ## Write a tarball, a .deb and an .rpm to dist/ for each of ARCHES
-	packaging/package.sh $(BUILD_FLAGS)
+	scripts/with-tools $(if $(shell command -v nfpm),,nfpm) -- packaging/package.sh $(BUILD_FLAGS)
 
 install uninstall: export PREFIX := $(PREFIX)
 install uninstall: export SYSCONFDIR := $(SYSCONFDIR)

@@ -127,6 +127,7 @@ func TestPackagesAndMakeInstall(t *testing.T) {
 	runMake("install", "DESTDIR="+staged)
 	expectSameFiles(t, staged, clone+"/dist")
 	expectManualAndCompletions(t, staged+"/usr/local")
+	expectText(t, testenv.Read(t, staged+"/usr/local/share/whorl/conditions/gpu.hcl"), `condition "GPUsHealthy"`)
 	runMake("uninstall", "DESTDIR="+staged)
 	if left := installedFiles(t, staged); len(left) != 1 || left[shippedConfig[1:]] == "" {
 		t.Errorf("make uninstall left %v, want only the config", left)

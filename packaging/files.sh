@@ -26,6 +26,7 @@ zsh=$prefix/share/zsh/site-functions/_whorl
 fish=$prefix/share/fish/vendor_completions.d/whorl.fish
 docs=$prefix/share/doc/whorl
 monitoring=$prefix/share/whorl/monitoring
+conditions=$prefix/share/whorl/conditions
 
 # generate TARGET COMMAND... installs what the command prints, unless it fails.
 generate() {
@@ -50,6 +51,7 @@ install_files() {
   generate "$unit" sed "s|@PREFIX@|$PREFIX|; s|@SYSCONFDIR@|$SYSCONFDIR|" packaging/whorl.service.in
   install -D -m 644 packaging/sysusers.conf "$group"
   install -D -m 644 -t "$monitoring" packaging/helm/whorl/monitoring/*
+  install -D -m 644 -t "$conditions" examples/conditions/*.hcl
   install -D -m 644 LICENSE "$docs/LICENSE"
   for page in docs/*.md docs/*/*.md docs/*/*/*.md; do
     install -D -m 644 "$page" "$docs/${page#docs/}"
@@ -69,7 +71,7 @@ install)
   ;;
 uninstall)
   rm -f "$program" "$unit" "$group" "$man" "$bash" "$zsh" "$fish"
-  rm -rf "$docs" "$monitoring"
+  rm -rf "$docs" "$monitoring" "$conditions"
   rmdir "${monitoring%/*}" 2>/dev/null || true
   printf 'Kept the config in %s, and the state.\n' "${config%/*}"
   ;;
