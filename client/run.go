@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"time"
@@ -112,12 +113,22 @@ func (m *FingerprintManager) start(s *sourceState, trigger string) {
 			cancel()
 			m.finish(s, r, o)
 		}()
+		growStack()
 		result, err := source.Fingerprinter.Fingerprint(ctx)
 		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
 			err = late
 		}
 		o = newRunResult(result, err, last)
 	})
+}
+
+// growStack gives a new goroutine the stack that a run needs while there are few frames to move.
+// Growing step by step, deep in a run, takes a twentieth of a reload.
+//
+//go:noinline
+func growStack() {
+	var frame [10 << 10]byte
+	runtime.KeepAlive(&frame)
 }
 
 func (m *FingerprintManager) finish(s *sourceState, r *run, o runResult) {

@@ -20,10 +20,10 @@ type core struct {
 func readCores(tree *files.Tree, online []int, info cpuInfo) []core {
 	estimate := info.ratedMHz()
 	efficiency := efficiencyCores(tree, online)
-	nominalByMax := map[int]int{}
+	speeds := speeds{nominalByMax: map[int]int{}}
 	cores := make([]core, len(online))
 	for i, id := range online {
-		mhz := sysfsMHz(machine.CPUNumbered(tree, id), nominalByMax)
+		mhz := speeds.mhz(machine.CPUNumbered(tree, id))
 		if mhz <= 0 {
 			mhz = estimate
 		}
@@ -32,18 +32,26 @@ func readCores(tree *files.Tree, online []int, info cpuInfo) []core {
 	return cores
 }
 
-// sysfsMHz returns a CPU's base speed, else its maximum, else 0. Reading
-// nominal_freq can be a slow call to firmware, so CPUs with the same maximum
-// share one reading.
-func sysfsMHz(cpu machine.CPU, nominalByMax map[int]int) int {
-	if base := cpu.BaseMHz(); base > 0 {
-		return base
+// speeds reads the CPUs' speeds from sysfs, and skips what one CPU has shown of the others.
+type speeds struct {
+	noBase       bool        // the cpufreq driver, which all CPUs share, gives none
+	nominalByMax map[int]int // reading nominal_freq can be a slow call to firmware
+}
+
+// mhz returns a CPU's base speed, else its nominal one, else its maximum, else 0.
+func (s *speeds) mhz(cpu machine.CPU) int {
+	if !s.noBase {
+		if base := cpu.BaseMHz(); base > 0 {
+			return base
+		}
 	}
 	maximum := cpu.MaxMHz()
-	nominal, known := nominalByMax[maximum]
+	nominal, known := s.nominalByMax[maximum]
 	if !known {
+		_, hasBase := cpu.Find("cpufreq/base_frequency")
+		s.noBase = maximum > 0 && !hasBase
 		nominal = collect.Number(cpu.Value("acpi_cppc/nominal_freq"))
-		nominalByMax[maximum] = nominal
+		s.nominalByMax[maximum] = nominal
 	}
 	if nominal > 0 {
 		return nominal

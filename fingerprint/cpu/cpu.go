@@ -27,17 +27,18 @@ func Plugin() fingerprint.Plugin {
 
 func newFingerprinter(cfg *setting.All) fingerprint.Fingerprinter {
 	return collect.Under(cfg.Root, func(tree *files.Tree, r *collect.Report) error {
-		info := parseCPUInfo(tree.Value("proc/cpuinfo"))
+		online, _ := readCPUList(tree, r, cpuDir, "online")
+		failures := tree.Failures()
+		info := readCPUInfo(tree, len(online) == 0)
 		r.Set("cpu.arch", runtime.GOARCH)
 		r.Set("cpu.modelname", info.fields["model name"])
 		r.Set("cpu.vendor", info.fields["vendor_id"])
 		r.Set("cpu.type", info.coreType())
 		r.Set("cpu.features", strings.Join(info.features(), ","))
-		if tree.Failures() > 0 {
+		if tree.Failures() > failures {
 			r.CannotTell("cpu.modelname", "cpu.vendor", "cpu.type", "cpu.features")
 		}
 
-		online, _ := readCPUList(tree, r, cpuDir, "online")
 		if len(online) == 0 {
 			online = info.ids
 		}

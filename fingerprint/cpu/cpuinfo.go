@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/whorl-agent/whorl/internal/collect"
+	"github.com/whorl-agent/whorl/internal/files"
 )
 
 // cpuInfo is /proc/cpuinfo of any architecture. The parser in prometheus/procfs
@@ -16,6 +17,18 @@ type cpuInfo struct {
 	ids      []int             // sorted
 	fields   map[string]string // the first value of each key
 	armCores []string          // each distinct "implementer:part"
+}
+
+// readCPUInfo stops after the first CPU on x86, where the others add only their ids. The whole file
+// of a large machine is over half a megabyte.
+func readCPUInfo(tree *files.Tree, needsIDs bool) cpuInfo {
+	const name, longestCPU = "proc/cpuinfo", 4096
+	if !needsIDs {
+		if first, _, whole := strings.Cut(tree.Start(name, longestCPU), "\n\n"); whole && strings.Contains(first, "\ncpuid level") {
+			return parseCPUInfo(first)
+		}
+	}
+	return parseCPUInfo(tree.Value(name))
 }
 
 func parseCPUInfo(text string) cpuInfo {

@@ -50,9 +50,7 @@ func read(path string, limit int) ([]byte, error) {
 	if stat.Size > int64(limit) {
 		return nil, tooLarge(limit)
 	}
-	fd, err := uninterrupted(func() (int, error) {
-		return unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
-	})
+	fd, err := open(path)
 	if err != nil {
 		return nil, err
 	}
@@ -76,6 +74,23 @@ func read(path string, limit int) ([]byte, error) {
 			data = slices.Grow(data, max(len(data), 4096))
 		}
 	}
+}
+
+func open(path string) (fd int, err error) {
+	return uninterrupted(func() (int, error) {
+		return unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+	})
+}
+
+// readOnce does not check the file's type first, so it is only for sysfs and procfs.
+func readOnce(path string, buffer []byte) (int, error) {
+	fd, err := open(path)
+	if err != nil {
+		return 0, err
+	}
+	n, err := unix.Read(fd, buffer)
+	_ = unix.Close(fd)
+	return max(n, 0), err
 }
 
 // ReadDir lists a directory of at most [MaxEntries] entries in byte order. Errors

@@ -14,11 +14,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// shortValue is longer than nearly every value in sysfs.
+const shortValue = 256
+
 // Tree reads /proc and /sys under a root, where a missing file is normal. A read that
 // fails in another way also gives an empty value, and is kept for [Tree.Err] or
 // [Tree.Unreadable]. Make one for each run; it is not safe for concurrent use.
 type Tree struct {
-	root       string
+	root, sys  string
 	exhausted  error
 	unreadable error // the first
 	failures   int
@@ -26,7 +29,7 @@ type Tree struct {
 }
 
 // NewTree returns a Tree under root.
-func NewTree(root string) *Tree { return &Tree{root: root} }
+func NewTree(root string) *Tree { return &Tree{root: root, sys: filepath.Join(root, "sys") + "/"} }
 
 // Path joins elements under the root.
 func (t *Tree) Path(elem ...string) string {
@@ -53,12 +56,30 @@ func (t *Tree) Find(elem ...string) (value string, found bool) {
 }
 
 func (t *Tree) value(path string) (value string, found, known bool) {
-	data, err := read(path, MaxSize)
+	data, err := t.read(path, make([]byte, shortValue))
 	if err != nil {
 		return "", false, !t.failed(path, err)
 	}
 	// Device tree values end in a NUL, and so do some of sysfs on older kernels.
 	return string(bytes.TrimFunc(data, func(r rune) bool { return r == 0 || unicode.IsSpace(r) })), true, true
+}
+
+// read takes a short value of sysfs in three system calls rather than five, since a large machine has
+// thousands. sysfs holds no devices, and gives such a value in one piece.
+func (t *Tree) read(path string, buffer []byte) ([]byte, error) {
+	if strings.HasPrefix(path, t.sys) {
+		if n, err := readOnce(path, buffer); notThere(err) || err == nil && 0 < n && n < len(buffer) {
+			return buffer[:n], err
+		}
+	}
+	return read(path, MaxSize)
+}
+
+// Start returns the first bytes of a file in procfs, or "". The kernel then makes no more of it.
+func (t *Tree) Start(name string, size int) string {
+	buffer := make([]byte, size)
+	n, _ := readOnce(t.Path(name), buffer)
+	return string(buffer[:n])
 }
 
 // Names lists a directory in byte order, or returns nil.

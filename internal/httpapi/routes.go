@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"reflect"
 	"strconv"
 	"sync"
 	"time"
@@ -151,25 +150,6 @@ func parseQuery(r *http.Request) (query, error) {
 		}
 	}
 	return q, nil
-}
-
-// nodeCache encodes a snapshot once, however many readers were waiting for it.
-type nodeCache struct {
-	mu         sync.Mutex
-	node       *client.Node
-	publishers map[string]client.PublisherStatus
-	body       []byte
-}
-
-func (c *nodeCache) of(node *client.Node, publishers map[string]client.PublisherStatus) []byte {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.node != node || !reflect.DeepEqual(c.publishers, publishers) {
-		whole := *node
-		whole.Publishers = publishers
-		c.node, c.publishers, c.body = node, publishers, encode(whole)
-	}
-	return c.body
 }
 
 // encode takes only this project's reply types, none of which can fail to encode.
