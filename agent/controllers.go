@@ -103,7 +103,7 @@ func (p peerController) saveAgain() error             { return p.SaveAgain() }
 
 type rolloutController struct {
 	*rollout.Worker
-	store    kv.Store
+	member   *fleet.Member
 	stateDir string
 	onEtcd   bool
 }
@@ -119,13 +119,13 @@ func (a rolloutAgent) Reread(ctx context.Context) error { return a.reread(ctx) }
 
 func openRollouts(c *controllers, cfg *config.Config) (_ controller, err error) {
 	c.rollouts, err = rollout.OpenWorker(cfg.StateDir, c.store, c.member, rolloutAgent{c.daemons, c.judge, c.reread}, c.log, c.refresher("package"))
-	return rolloutController{c.rollouts, c.member.KV(), cfg.StateDir, len(cfg.Fleet.Endpoints) > 0}, err
+	return rolloutController{c.rollouts, c.member, cfg.StateDir, len(cfg.Fleet.Endpoints) > 0}, err
 }
 
 func (r rolloutController) configure(cfg *config.Config) { r.Configure(&cfg.All) }
 func (r rolloutController) close()                       { r.Close() }
 func (r rolloutController) saveAgain() error             { return r.SaveAgain() }
-func (r rolloutController) routes() func(*http.ServeMux) { return httpapi.RolloutRoutes(r.store) }
+func (r rolloutController) routes() func(*http.ServeMux) { return httpapi.RolloutRoutes(r.member) }
 
 // Fingerprint also says when a fleet of one has lost its rollouts, which would
 // otherwise look like never having had any.

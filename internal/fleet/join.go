@@ -13,6 +13,8 @@ import (
 
 // apply takes the name if it is free, and brings the record up to date.
 func (m *Member) apply(ctx context.Context, want wanted) error {
+	m.applying.Lock()
+	defer m.applying.Unlock()
 	if m.leaseRemoved.Swap(false) {
 		m.leases.write()
 	}

@@ -27,9 +27,6 @@ import (
 const (
 	// minWriteInterval limits how often a flapping fact is written, since etcd keeps every revision.
 	minWriteInterval = 5 * time.Second
-	// readersFirst lets those who wait for a change have the cores before a fleet of one,
-	// which nobody waits for, copies and encodes every fact.
-	readersFirst = time.Millisecond
 	// resync only has to restore a record that was deleted by hand. A lease renewal or a
 	// new connection detects any other loss.
 	resync = 5 * time.Minute
@@ -46,14 +43,16 @@ type Member struct {
 	facts   *client.Store
 	kv      kv.Store
 	local   bool        // in a fleet of one, which needs no timers
-	leases  *leaseStore // only the loop uses it
-	events  eventCursor // likewise
+	events  eventCursor // only the loop uses it
 	loop    *reconcile.Loop[wanted]
 	log     hclog.Logger
 	stop    context.CancelFunc
 	running sync.WaitGroup
 	// leaseRemoved asks the loop to write the lease's file again.
 	leaseRemoved atomic.Bool
+
+	applying sync.Mutex
+	leases   *leaseStore
 
 	mu            sync.Mutex
 	name          string
@@ -129,6 +128,16 @@ func (m *Member) SaveAgain() error {
 
 // KV returns the fleet's store.
 func (m *Member) KV() kv.Store { return m.kv }
+
+// Current is [Member.KV] for a request that reads the nodes' records. A fleet of one first writes its
+// own, so that it need not copy and encode every fact at each change.
+func (m *Member) Current(ctx context.Context) kv.Store {
+	if m.local {
+		want, _ := m.want()
+		_ = m.apply(ctx, want) // the store's own errors come again as it is read
+	}
+	return m.kv
+}
 
 // Identity is zero while this node is known not to hold its name. The channel closes
 // when it changes, and when a try to join fails, so that [Member.Status] says why.

@@ -30,9 +30,6 @@ type eventCursor struct {
 }
 
 func (m *Member) want() (wanted, <-chan struct{}) {
-	if identity, _ := m.Identity(); m.local && identity.Lease != 0 {
-		time.Sleep(readersFirst)
-	}
 	node, changed := m.facts.Watch()
 	if !m.local {
 		if events := recordEvents(m.facts, m.events.scanned); len(events) > 0 {
@@ -52,6 +49,9 @@ func (m *Member) want() (wanted, <-chan struct{}) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	want.Name, want.AllowRollouts = m.name, m.allowRollouts
+	if m.local && !m.allowRollouts {
+		changed = nil // nothing reads the record but requests, which call Current
+	}
 	return want, changed
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/internal/files"
+	"github.com/whorl-agent/whorl/internal/fleet"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
 	"github.com/whorl-agent/whorl/internal/fleet/rollout"
 )
@@ -16,28 +17,28 @@ import (
 const maxRolloutRequest = 2 * files.MaxSize
 
 // RolloutRoutes serves the rollouts in a fleet's store.
-func RolloutRoutes(store kv.Store) func(*http.ServeMux) {
+func RolloutRoutes(m *fleet.Member) func(*http.ServeMux) {
 	return func(mux *http.ServeMux) {
-		mux.HandleFunc("POST /v1/rollouts", func(w http.ResponseWriter, r *http.Request) { applyRollout(w, r, store) })
+		mux.HandleFunc("POST /v1/rollouts", func(w http.ResponseWriter, r *http.Request) { applyRollout(w, r, m.Current(r.Context())) })
 		mux.HandleFunc("GET /v1/rollouts", func(w http.ResponseWriter, r *http.Request) {
-			statuses, err := rollout.Statuses(r.Context(), store, "")
+			statuses, err := rollout.Statuses(r.Context(), m.Current(r.Context()), "")
 			answer(w, statuses, err)
 		})
 		mux.HandleFunc("GET /v1/rollouts/{name}", func(w http.ResponseWriter, r *http.Request) {
-			statuses, err := rollout.Statuses(r.Context(), store, r.PathValue("name"))
+			statuses, err := rollout.Statuses(r.Context(), m.Current(r.Context()), r.PathValue("name"))
 			answer(w, append(statuses, api.RolloutStatus{})[0], err)
 		})
 		mux.HandleFunc("GET /v1/rollouts/{name}/history", func(w http.ResponseWriter, r *http.Request) {
-			revisions, err := rollout.History(r.Context(), store, r.PathValue("name"))
+			revisions, err := rollout.History(r.Context(), m.Current(r.Context()), r.PathValue("name"))
 			answer(w, revisions, err)
 		})
 		// It changes nothing, but is a POST so that only root and the agent's user may call it.
 		mux.HandleFunc("POST /v1/rollouts/{name}/output", func(w http.ResponseWriter, r *http.Request) {
-			outputs, err := rollout.Failures(r.Context(), store, r.PathValue("name"))
+			outputs, err := rollout.Failures(r.Context(), m.Current(r.Context()), r.PathValue("name"))
 			answer(w, outputs, err)
 		})
 		mux.HandleFunc("POST /v1/rollouts/{name}/{action}", func(w http.ResponseWriter, r *http.Request) {
-			answer(w, struct{}{}, rollout.Operate(r.Context(), store, r.PathValue("name"), api.RolloutAction(r.PathValue("action"))))
+			answer(w, struct{}{}, rollout.Operate(r.Context(), m.Current(r.Context()), r.PathValue("name"), api.RolloutAction(r.PathValue("action"))))
 		})
 	}
 }
