@@ -43,6 +43,7 @@ linters:
           files: ["${base-path}/client/*.go", "!$test"]
           allow:
             - github.com/whorl-agent/whorl/fingerprint$
+            - github.com/whorl-agent/whorl/internal/changed
             - github.com/whorl-agent/whorl/internal/files
             - github.com/whorl-agent/whorl/internal/ratelimit
             - github.com/whorl-agent/whorl/internal/statefile

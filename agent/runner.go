@@ -118,6 +118,10 @@ func (r *runner) Fingerprint(ctx context.Context) (fingerprint.Result, error) {
 	if r.settled = err == nil; !r.embedded {
 		r.followHints()
 	}
+	// Only whorl's own sources can say what changed, and their first result is checked whole.
+	if facts := changed.FactsOf(ctx); facts != nil && facts.Base != nil {
+		return result, err
+	}
 	return withinPrefixes(result, source.Plugin.Prefixes), err
 }
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/changed"
 )
 
 func TestOversizedResults(t *testing.T) {
@@ -26,7 +27,7 @@ func TestOversizedResults(t *testing.T) {
 		"limit of 16 MiB":       {Facts: facts{"k": full}},
 		"16 MiB; report less":   {Warnings: []string{full, "x"}},
 	} {
-		if err := newRunResult(result, nil, nil).err; (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+		if err := newRunResult(result, nil, nil, changed.Facts{}).err; (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

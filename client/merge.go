@@ -21,9 +21,9 @@ func (g *merged) update(sources []*sourceState) (keys []string, known bool) {
 		s := sources[i]
 		before, had := g.versions[s.Name]
 		now := s.current()
-		changed := now.changedSince(before)
-		known = had && g.apply(before, now, changed)
-		g.versions[s.Name], keys = now, append(keys, changed...)
+		own := now.changedSince(before)
+		known = had && g.apply(before, now, own)
+		g.versions[s.Name], keys = now, append(keys, own...)
 	}
 	if !known {
 		g.rebuild(sources)

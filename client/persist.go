@@ -107,13 +107,13 @@ func (m *FingerprintManager) state() savedNode {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	saved := savedNode{Index: m.store.Node().Index, History: m.store.history}
-	if m.judge != nil {
-		saved.Judged = maps.Clone(m.store.Node().Attributes)
-	}
-	for _, s := range m.visible {
-		for key := range s.current().all() {
+	if all := m.store.Node().Attributes; len(all) > len(m.merged.facts) {
+		saved.Judged = maps.Clone(all)
+		for key := range m.merged.facts {
 			delete(saved.Judged, key)
 		}
+	}
+	for _, s := range m.visible {
 		if s.facts != nil {
 			saved.Sources = append(saved.Sources, savedSource{s.Name, s.facts.values, s.failingSince})
 		}

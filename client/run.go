@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/whorl-agent/whorl/internal/changed"
 	"github.com/whorl-agent/whorl/internal/ratelimit"
 )
 
@@ -114,11 +115,12 @@ func (m *FingerprintManager) start(s *sourceState, trigger string) {
 			m.finish(s, r, o)
 		}()
 		growStack()
+		ctx, told := changed.WithFacts(ctx)
 		result, err := source.Fingerprinter.Fingerprint(ctx)
 		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
 			err = late
 		}
-		o = newRunResult(result, err, last)
+		o = newRunResult(result, err, last, *told)
 	})
 }
 

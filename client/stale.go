@@ -14,10 +14,11 @@ func (m *FingerprintManager) apply(s *sourceState, o runResult) bool {
 	if o.err == nil {
 		stop(s.expiry)
 		same := !first && previous == "" && len(o.facts.changedSince(s.facts)) == 0 && slices.Equal(s.warnings, o.warnings) && slices.Equal(s.unknown, o.unknown)
-		if !same {
-			s.facts, s.warnings, s.unknown = o.facts, o.warnings, o.unknown
-			s.failure, s.failingSince, s.partial = "", time.Time{}, runResult{}
+		if same && m.merged.versions[s.Name] == s.facts {
+			m.merged.versions[s.Name] = o.facts
 		}
+		s.facts, s.warnings, s.unknown = o.facts, o.warnings, o.unknown
+		s.failure, s.failingSince, s.partial = "", time.Time{}, runResult{}
 		return !same
 	}
 

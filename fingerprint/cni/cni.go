@@ -103,12 +103,12 @@ func (f *fingerprinter) Fingerprint(ctx context.Context) (fingerprint.Result, er
 	for i, c := range s.networks {
 		parts[i] = c.report()
 	}
-	f.parts.AddTo(&r.Result, parts)
 	r.addBinaries(found)
 	if path.unreadable {
 		r.Unknown = append(r.Unknown, "cni.plugin.", "plugins.cni.")
 	}
 	r.addTotals(s, pod, configDirs.unreadable || loaded.unreadable)
+	f.parts.AddTo(ctx, &r.Result, parts)
 	return r.Result, nil
 }
 

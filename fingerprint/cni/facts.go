@@ -82,7 +82,7 @@ func (r *report) addTotals(s *selection, pod podNetwork, unreadableDir bool) {
 	if unreadableDir || slices.ContainsFunc(s.files, func(f *configFile) bool { return isUnreadable(f.err) }) {
 		r.Unknown = append(r.Unknown, "cni.network.")
 	}
-	if len(r.Facts) == 0 && s.invalid == 0 {
+	if len(r.Facts) == 0 && len(s.networks) == 0 && s.invalid == 0 {
 		if unreadableDir {
 			r.Unknown = append(r.Unknown, "cni.")
 		}

@@ -81,12 +81,14 @@ func (f *fingerprinter) Fingerprint(ctx context.Context) (fingerprint.Result, er
 	r := report{collect.NewReport()}
 	primary := r.addPrimary(m, client, f.own.preferCIDRs)
 	selected := append(r.addHostNetworks(m, primary, client), primary, m.defaultLink)
-	if primary != nil && client.NetworkSpeed > 0 {
-		r.Set("network.link."+primary.name+".speed_mbps", strconv.Itoa(client.NetworkSpeed))
-	}
 	parts := make([]*fingerprint.Result, 0, len(m.links))
 	for _, l := range m.links {
-		if !l.hidden || slices.Contains(selected, l) {
+		switch {
+		case l == primary && client.NetworkSpeed > 0:
+			part := reportLink(tree, l)
+			part.Facts["network.link."+l.name+".speed_mbps"] = strconv.Itoa(client.NetworkSpeed)
+			parts = append(parts, part)
+		case !l.hidden || slices.Contains(selected, l):
 			// A failed read is made again, and so gives its warning again.
 			if l.result == nil || len(l.result.Unknown) > 0 {
 				l.result = reportLink(tree, l)
@@ -94,8 +96,8 @@ func (f *fingerprinter) Fingerprint(ctx context.Context) (fingerprint.Result, er
 			parts = append(parts, l.result)
 		}
 	}
-	f.parts.AddTo(&r.Result, parts)
 	r.addRDMA(tree)
+	f.parts.AddTo(ctx, &r.Result, parts)
 	return r.Finish(tree)
 }
 

@@ -1,5 +1,6 @@
 // Package changed tells a source what events have named since its last run, so that it can
-// read only that again. A source that does not ask reads everything, and is always right.
+// read only that again, and lets it say which of its facts have changed. Both only save time: a
+// source that uses neither is just as right.
 package changed
 
 import "context"

@@ -1,41 +1,52 @@
 package collect
 
 import (
+	"context"
 	"maps"
+	"slices"
 
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/changed"
 )
 
 // Parts joins the results of things that a source reads one by one, such as links. It keeps the
 // joined facts between runs, and replaces only those of parts that are new or gone. The zero
 // value is ready to use.
 type Parts struct {
-	last  []*fingerprint.Result
-	facts map[string]string
+	last    []*fingerprint.Result
+	own     map[string]string
+	facts   map[string]string
+	version changed.Version
 }
 
-// AddTo adds the parts to a result, whose own facts win. A part is known by its address, so it
-// must never be changed, and no two may have the same key.
-func (p *Parts) AddTo(result *fingerprint.Result, parts []*fingerprint.Result) {
+// AddTo adds the parts to a run's result, whose facts are then final. A part is known by its address,
+// so it must never be changed. No key may be in two parts, or in a part and the result.
+func (p *Parts) AddTo(ctx context.Context, result *fingerprint.Result, parts []*fingerprint.Result) {
 	if p.facts == nil {
 		p.facts = map[string]string{}
 	}
+	var keys []string
 	gone, added, _ := Differing(p.last, parts)
-	for _, part := range gone {
+	for _, part := range slices.Concat(gone, []*fingerprint.Result{{Facts: p.own}}) {
 		for key := range part.Facts {
 			delete(p.facts, key)
+			keys = append(keys, key)
 		}
 	}
-	for _, part := range added {
+	for _, part := range slices.Concat(added, []*fingerprint.Result{result}) {
 		maps.Copy(p.facts, part.Facts)
+		keys = slices.AppendSeq(keys, maps.Keys(part.Facts))
 	}
-	p.last = parts
-
-	own := result.Facts
-	result.Facts = maps.Clone(p.facts)
-	maps.Copy(result.Facts, own)
 	for _, part := range parts {
 		result.Warnings, result.Unknown = append(result.Warnings, part.Warnings...), append(result.Unknown, part.Unknown...)
+	}
+	base := p.version
+	p.last, p.own, p.version = parts, result.Facts, new(byte)
+
+	if asked := changed.FactsOf(ctx); asked != nil {
+		*asked, result.Facts = changed.Facts{Version: p.version, Base: base, Keys: keys}, p.facts
+	} else {
+		result.Facts = maps.Clone(p.facts)
 	}
 }
 

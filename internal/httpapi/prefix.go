@@ -44,15 +44,33 @@ func (p prefixes) events(all []client.Event) (selected []client.Event) {
 	return selected
 }
 
-// wait is [client.Store.Wait] for the selected facts. Where the history does not reach back to
-// the index, one of them may have changed, so it returns.
-func (p prefixes) wait(ctx context.Context, store *client.Store, index uint64) *client.Node {
+// wait is [client.Store.Wait] for the selected facts, and returns those too. Where the history does
+// not reach back to the index, one of them may have changed, so it returns.
+func (p prefixes) wait(ctx context.Context, store *client.Store, index uint64) (*client.Node, map[string]string) {
+	// Picking them before the wait leaves only the changes for after it.
+	first := store.Node()
+	facts := p.facts(first.Attributes)
 	for {
 		store.Wait(ctx, index)
 		events, complete := store.Since(index)
 		if ctx.Err() != nil || !complete || len(events) == 0 || len(p.events(events)) > 0 {
-			return store.Node()
+			break
 		}
 		index = events[len(events)-1].Index
 	}
+	node := store.Node()
+	events, complete := store.Since(first.Index)
+	if !complete {
+		return node, p.facts(node.Attributes)
+	}
+	for _, event := range p.events(events) {
+		for _, c := range event.Changes {
+			if value, has := node.Attributes[c.Key]; has {
+				facts[c.Key] = value
+			} else {
+				delete(facts, c.Key)
+			}
+		}
+	}
+	return node, facts
 }

@@ -40,23 +40,24 @@ func (s *Server) node(w http.ResponseWriter, r *http.Request) {
 		refuse(w, http.StatusBadRequest, err.Error())
 		return
 	}
-	node := s.backend.Store.Node()
-	if q.hasIndex {
-		ctx, cancel := context.WithTimeout(r.Context(), q.wait)
-		defer cancel()
-		if q.prefixes == nil {
-			node = s.backend.Store.Wait(ctx, q.index)
-		} else {
-			node = q.prefixes.wait(ctx, s.backend.Store, q.index)
-		}
+	ctx, cancel := context.WithTimeout(r.Context(), q.wait)
+	defer cancel()
+	node, selected := s.backend.Store.Node(), map[string]string(nil)
+	switch {
+	case q.hasIndex && q.prefixes != nil:
+		node, selected = q.prefixes.wait(ctx, s.backend.Store, q.index)
+	case q.hasIndex:
+		node = s.backend.Store.Wait(ctx, q.index)
+	case q.prefixes != nil:
+		selected = q.prefixes.facts(node.Attributes)
 	}
 	w.Header().Set("X-Whorl-Index", strconv.FormatUint(node.Index, 10))
-	if q.prefixes == nil {
+	if selected == nil {
 		send(w, http.StatusOK, s.encoded.of(node, s.backend.Publishers()))
 		return
 	}
 	part := *node
-	part.Attributes, part.Publishers = q.prefixes.facts(node.Attributes), s.backend.Publishers()
+	part.Attributes, part.Publishers = selected, s.backend.Publishers()
 	send(w, http.StatusOK, encode(part))
 }
 
