@@ -49,9 +49,6 @@ func (m *Member) want() (wanted, <-chan struct{}) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	want.Name, want.AllowRollouts = m.name, m.allowRollouts
-	if m.local && !m.allowRollouts {
-		changed = nil // nothing reads the record but requests, which call Current
-	}
 	return want, changed
 }
 
