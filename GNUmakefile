@@ -68,7 +68,7 @@ bench: build ## Measure whorl beside Nomad, its release and a minimal server; ON
 	go build -o bin/bench ./bench
 	go build -ldflags '-s -w' -o bin/floor ./bench/floor
 	rm -rf bin/installed && install -D -t bin/installed bin/whorl bin/floor
-	if git cat-file -e '$(RELEASE)^{commit}' 2>/dev/null; then \
+	@if git cat-file -e '$(RELEASE)^{commit}' 2>/dev/null; then \
 		$(MAKE) --no-print-directory $(RELEASE_SOURCE) && \
 		$(MAKE) --no-print-directory -C $(RELEASE_SOURCE) build VERSION=release COMMIT=$(RELEASE) && \
 		install $(RELEASE_SOURCE)/bin/whorl bin/installed/release; fi

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"time"
 
@@ -17,10 +16,6 @@ const (
 )
 
 func measureCordon(b *bench) error {
-	if _, err := exec.LookPath("kube-apiserver"); err != nil {
-		b.printf("\nNot measured: kube-apiserver is not on PATH.\n")
-		return nil
-	}
 	k, err := startKubeAPIServer()
 	if err != nil {
 		return err
@@ -34,9 +29,8 @@ func measureCordon(b *bench) error {
 	if err != nil {
 		return err
 	}
-	const measure = "Xid in the kernel log to the taint, with the cap on"
 	b.table("Measure", "whorl"+timeColumns, "Target", "Result")
-	b.row(measure, took.String(), fmt.Sprintf("median under %d ms", cordonTarget), b.judge(measure, took.median() < cordonTarget))
+	b.medianRow("Xid in the kernel log to the taint, with the cap on", took, cordonTarget)
 	return nil
 }
 
@@ -56,13 +50,11 @@ func (b *bench) timeCordon(k *kubeAPIServer, s *site) (time.Duration, error) {
 		return 0, err
 	}
 	defer log.Close()
-	config, err := s.config(dir, fmt.Sprintf(`state_dir = "%[1]s/state"
-run_dir = "%[1]s/run"
-publish "kubernetes" { kubeconfig = %[2]q, node_name = %[3]q, cordon_group = %[3]q }
+	config, err := s.whorlConfig(dir, fmt.Sprintf(`publish "kubernetes" { kubeconfig = %[1]q, node_name = %[2]q, cordon_group = %[2]q }
 condition "GPUsHealthy" {
   require = gpu.healthy
   action  = "cordon"
-}`, dir, k.kubeconfig, name))
+}`, k.kubeconfig, name))
 	if err != nil {
 		return 0, err
 	}

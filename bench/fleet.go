@@ -1,17 +1,12 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/whorl-agent/whorl/internal/fleet/kv"
-	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 const (
@@ -21,10 +16,6 @@ const (
 )
 
 func measureFleet(b *bench) error {
-	if path, _ := exec.LookPath("etcd"); path == "" {
-		b.printf("\nNot measured: etcd is not on PATH. %s\n", howToGet)
-		return nil
-	}
 	facts, err := b.measureJoins()
 	if err != nil {
 		return err
@@ -137,15 +128,4 @@ func (b *bench) measureJoins() (map[string]string, error) {
 		return nil, err
 	}
 	return node.Attributes, nil
-}
-
-// expire ends a dead node's lease, rather than wait for it.
-func (c etcdCluster) expire(name string) error {
-	store := kv.NewEtcd(setting.Fleet{Endpoints: c.endpoints, Prefix: "/whorl"})
-	defer store.Close()
-	record, err := store.Get(context.Background(), "nodes/"+name)
-	if err != nil {
-		return err
-	}
-	return store.Revoke(context.Background(), record.Lease)
 }

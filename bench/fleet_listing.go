@@ -4,51 +4,23 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"maps"
 	"os/exec"
 	"slices"
 	"time"
-
-	"github.com/whorl-agent/whorl/internal/fleet"
-	"github.com/whorl-agent/whorl/internal/fleet/kv"
-	"github.com/whorl-agent/whorl/internal/setting"
 )
 
-const (
-	listedNodes   = 10_000
-	maxListingMiB = 80
-)
+const maxListingMiB = 80
 
 // measureListing reads the high-water mark of one agent's memory, so each row includes those before it.
 func measureListing(b *bench) error {
-	if path, _ := exec.LookPath("etcd"); path == "" {
-		b.printf("\nNot measured: etcd is not on PATH. %s\n", howToGet)
-		return nil
-	}
-	s, err := b.newSite(usualNetworks)
+	f, err := b.startStoredFleet("lister")
 	if err != nil {
 		return err
 	}
-	etcd, err := startEtcd(1)
-	if err != nil {
-		return err
-	}
-	defer etcd.kill()
-	w, err := b.startWhorl(s, "lister", fmt.Sprintf("name = \"lister\"\nfleet { endpoints = [%q] }", etcd.endpoints[0]))
-	if err != nil {
-		return err
-	}
-	defer w.close()
-	node, err := w.node()
-	if err != nil {
-		return err
-	}
-	size, err := etcd.putRecords(node.Attributes)
-	if err != nil {
-		return err
-	}
+	defer f.close()
+	w := f.agent
 
-	b.printf("\n%d records, of %s MB in all.\n", listedNodes, figure(float64(size)/1e6))
+	b.printf("\n%d records, of %s MB in all.\n", listedNodes, figure(float64(f.bytes)/1e6))
 	b.table("After", "Seconds", "The agent's peak, MiB", "Target", "Result")
 	// command wants a text so many times in the output, which shows that every record was read.
 	command := func(text string, times int, args ...string) func() error {
@@ -88,24 +60,4 @@ func measureListing(b *bench) error {
 		b.row(step.name, fmt.Sprintf("%.1f", took.Seconds()), figure(peak/(1<<20)), fmt.Sprint("at most ", maxListingMiB), b.judge(step.name, peak <= maxListingMiB<<20))
 	}
 	return nil
-}
-
-// putRecords stores records with no agents behind them, half with another driver, and returns their size.
-func (c etcdCluster) putRecords(facts map[string]string) (size int, err error) {
-	store := kv.NewEtcd(setting.Fleet{Endpoints: c.endpoints, Prefix: "/whorl"})
-	defer store.Close()
-	facts = maps.Clone(facts)
-	var ops []kv.Op
-	for number := range listedNodes {
-		name := fmt.Sprint("listed-", number)
-		facts["unique.hostname"], facts[addressKey], facts["gpu.driver_version"] = name, trayAddress(number), fmt.Sprint(570+number%2*10)
-		ops = append(ops, kv.Put("nodes/"+name, fleet.Record{Name: name, Facts: facts}, 0))
-		size += len(ops[number].Value)
-	}
-	for batch := range slices.Chunk(ops, 50) {
-		if _, err := store.Commit(context.Background(), nil, batch...); err != nil {
-			return 0, err
-		}
-	}
-	return size, nil
 }

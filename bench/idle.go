@@ -23,11 +23,13 @@ func measureIdle(b *bench) error {
 		return err
 	}
 	defer peers.kill()
-	var n *nomad
+	var n *process
 	if b.nomad != "" {
-		if n, err = b.startNomad(s, "nomad", "info"); err != nil {
+		started, err := b.startNomad(s, "nomad", "info")
+		if err != nil {
 			return err
 		}
+		n = started.process
 		defer n.kill()
 	}
 	w, err := b.startWhorl(s, "whorl", defaults)
@@ -42,7 +44,7 @@ func measureIdle(b *bench) error {
 	go func() {
 		var err error
 		if n != nil {
-			memory.nomad, cpu.nomad, err = idleCost(n.process)
+			memory.nomad, cpu.nomad, err = idleCost(n)
 		}
 		nomadDone <- err
 	}()

@@ -31,7 +31,7 @@ func measureNetworks(b *bench) error {
 			return subject{}, err
 		}
 		w, err := start(s, "agent", defaults)
-		return subject{w, s, timeRename, func() { w.close() }}, err
+		return subject{w, s, timeRename, w.close}, err
 	})
 }
 

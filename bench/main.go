@@ -1,6 +1,6 @@
-// Command bench measures whorl beside a Nomad client, its own release and a minimal server, and prints Markdown tables.
-// It exits 1 if a target is missed, and 2 if it could not measure. Run it with
-// "make bench"; docs/performance.md gives the method of each row.
+// Command bench measures whorl beside a Nomad client, its own release and a minimal server,
+// and prints Markdown tables. It exits 1 if a target is missed, and 2 if it could not
+// measure. Run it with "make bench"; docs/performance.md gives the method of each row.
 package main
 
 import (
@@ -11,51 +11,8 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"os/signal"
 	"slices"
-	"strings"
-	"syscall"
 )
-
-type section struct {
-	name  string
-	title string
-	run   func(*bench) error
-}
-
-func sections() []section {
-	return []section{
-		{"reload", "Reload", measureReload},
-		{"watch", "Changes with no signal", measureWatch},
-		{"cordon", "Cordons", measureCordon},
-		{"nfd", "In place of NFD", measureNFD},
-		{"start", "Start", measureStart},
-		{"idle", "Idle", measureIdle},
-		{"growth", "Growth", measureGrowth},
-		{"release-reload", "Reload, beside the release and the floor", measureReleaseReload},
-		{"release-watch", "Changes with no signal, beside the release and the floor", measureReleaseWatch},
-		{"release-start", "Restart, beside the release and the floor", measureReleaseStart},
-		{"networks", "Many networks", measureNetworks},
-		{"links", "Many links", measureLinks},
-		{"cpus", "Many CPUs", measureCPUs},
-		{"rules", "Rules", measureRules},
-		{"stalled", "Readers that have stopped reading", measureStalled},
-		{"stop", "Stop", measureStop},
-		{"upgrade", "Upgrade, beside a restart of Nomad", measureUpgrade},
-		{"fleet", "Fleet", measureFleet},
-		{"listing", "Listing a large fleet", measureListing},
-		{"ui", "The page", measurePage},
-		{"rollout", "Rollouts", measureRollout},
-		{"canary", "Bytes of a rollout with a canary", measureCanary},
-		{"gate", "Bytes at a shut gate", measureGate},
-		{"status", "The status of a large rollout", measureStatus},
-	}
-}
-
-// longSections run only when they are named.
-func longSections() []section {
-	return []section{{"rollout-10000", "A rollout to 10,000 nodes", measureHugeRollout}}
-}
 
 // bench is what the sections of one run share.
 type bench struct {
@@ -137,27 +94,6 @@ func (b *bench) run(only string) error {
 	return nil
 }
 
-func choose(only string) ([]section, error) {
-	all := sections()
-	if only == "" {
-		return all, nil
-	}
-	all = append(all, longSections()...)
-	var names []string
-	for _, s := range all {
-		names = append(names, s.name)
-	}
-	var chosen []section
-	for name := range strings.SplitSeq(only, ",") {
-		i := slices.Index(names, strings.TrimSpace(name))
-		if i < 0 {
-			return nil, fmt.Errorf("there is no section %q; choose from %s", name, strings.Join(names, ", "))
-		}
-		chosen = append(chosen, all[i])
-	}
-	return chosen, nil
-}
-
 // checkIsolated keeps the benchmark's links and agents off a real machine. The benchmark is
 // process 1, so its children die with it, and an error needs no clean-up.
 func checkIsolated() error {
@@ -170,31 +106,4 @@ func checkIsolated() error {
 		return errors.New(`it adds links and starts Nomad, so it needs namespaces of its own; run "make bench"`)
 	}
 	return nil
-}
-
-// scratch holds the agents' directories. whorl watches every directory on the way to one,
-// so under a shared /tmp other programs' files would keep it from being idle.
-const scratch = "/var/tmp"
-
-// mountScratch puts a new temporary directory at [scratch], in this namespace only.
-func mountScratch() (cleanUp func(), err error) {
-	dir, err := os.MkdirTemp("", "whorl-bench-")
-	if err != nil {
-		return nil, err
-	}
-	if err := syscall.Mount(dir, scratch, "", syscall.MS_BIND, ""); err != nil {
-		return nil, errors.Join(fmt.Errorf("mounting %s on %s: %w", dir, scratch, err), os.Remove(dir))
-	}
-	return func() {
-		_ = syscall.Unmount(scratch, syscall.MNT_DETACH)
-		_ = os.RemoveAll(dir)
-	}, nil
-}
-
-func cleanUpOnInterrupt(cleanUp func()) {
-	interrupted := make(chan os.Signal, 1)
-	signal.Notify(interrupted, syscall.SIGINT, syscall.SIGTERM)
-	<-interrupted
-	cleanUp()
-	os.Exit(2)
 }

@@ -65,39 +65,33 @@ func (peers idlePeers) kill() {
 	}
 }
 
-func (b *bench) compareMemory(own *process, n *nomad, peers idlePeers) error {
-	var nomadProcess *process
-	if n != nil {
-		nomadProcess = n.process
-	}
-	private := map[*process]samples{}
+// compareMemory takes nil for a Nomad that is missing.
+func (b *bench) compareMemory(own, nomad *process, peers idlePeers) error {
+	resident, private := map[*process]samples{}, map[*process]samples{}
 	b.table("After the idle minute", "Resident MB", "Private MB", "whorl's resident ÷ this", "whorl's private ÷ this")
-	var ownResident float64
 	for _, row := range []struct {
 		name string
-		*process
+		p    *process
 	}{
 		{"whorl", own},
 		{"whorl with GOMAXPROCS=256", peers.manyProcs},
 		{releaseName, peers.release},
 		{"The floor", peers.floor},
 		{exporterProgram + ", after one scrape", peers.exporter},
-		{"Nomad", nomadProcess},
+		{"Nomad", nomad},
 	} {
-		if row.process == nil {
+		p := row.p
+		if p == nil {
 			b.row(row.name, "missing", "missing", "-", "-")
 			continue
 		}
-		resident, errResident := row.residentMB()
-		anonymous, errAnonymous := row.memory("RssAnon")
-		if err := errors.Join(errResident, errAnonymous); err != nil {
+		all, errAll := p.memory("VmRSS")
+		anonymous, errAnonymous := p.memory("RssAnon")
+		if err := errors.Join(errAll, errAnonymous); err != nil {
 			return err
 		}
-		if row.process == own {
-			ownResident = resident
-		}
-		private[row.process] = samples{anonymous / 1e6}
-		b.row(row.name, figure(resident), figure(anonymous/1e6), figure(ownResident/resident)+"×", figure(private[own][0]*1e6/anonymous)+"×")
+		resident[p], private[p] = samples{all / 1e6}, samples{anonymous / 1e6}
+		b.row(row.name, resident[p].String(), private[p].String(), figure(resident[own][0]/resident[p][0])+"×", figure(private[own][0]/private[p][0])+"×")
 	}
 	b.table("Measure", "whorl", releaseName, "Ratio", "Target", "Result")
 	b.row(b.releaseCells("Idle private memory in MB", private[own], private[peers.release], privateLimit)...)

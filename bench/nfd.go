@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"syscall"
 	"time"
@@ -29,10 +28,6 @@ const (
 )
 
 func measureNFD(b *bench) error {
-	if _, err := exec.LookPath("kube-apiserver"); err != nil {
-		b.printf("\nNot measured: kube-apiserver is not on PATH.\n")
-		return nil
-	}
 	k, err := startKubeAPIServer()
 	if err != nil {
 		return err
@@ -64,11 +59,8 @@ func measureNFD(b *bench) error {
 	}
 
 	b.table("Measure", "whorl"+timeColumns, "Target", "Result")
-	row := func(measure string, took samples) {
-		b.row(measure, took.String(), fmt.Sprintf("median under %d ms", nfdTarget), b.judge(measure, took.median() < nfdTarget))
-	}
-	row("A changed feature file to the label", files)
-	row("A changed NodeFeatureRule to the label", rules)
+	b.medianRow("A changed feature file to the label", files, nfdTarget)
+	b.medianRow("A changed NodeFeatureRule to the label", rules, nfdTarget)
 	const measure = "Idle resident memory with nfd and the Kubernetes publisher, MiB"
 	b.table("Measure", "whorl", "Target", "Result")
 	b.row(measure, fmt.Sprintf("%.1f", memory), fmt.Sprint("at most ", nfdMemoryTarget), b.judge(measure, memory <= nfdMemoryTarget))
@@ -109,10 +101,8 @@ type nfdAgent struct {
 func (b *bench) startNFDAgent(k *kubeAPIServer, s *site, root string) (*nfdAgent, error) {
 	a := &nfdAgent{name: s.newName()}
 	dir := filepath.Join(s.dir, a.name)
-	config, err := s.config(dir, fmt.Sprintf(`state_dir = "%[1]s/state"
-run_dir = "%[1]s/run"
-publish "kubernetes" { kubeconfig = %[2]q, node_name = %[3]q }
-nfd { cluster_rules = true }`, dir, k.kubeconfig, a.name))
+	config, err := s.whorlConfig(dir, fmt.Sprintf(`publish "kubernetes" { kubeconfig = %[1]q, node_name = %[2]q }
+nfd { cluster_rules = true }`, k.kubeconfig, a.name))
 	if err != nil {
 		return nil, err
 	}
@@ -170,6 +160,6 @@ func (b *bench) idleMemoryWithNFD(k *kubeAPIServer, s *site) (float64, error) {
 	}
 	defer a.close()
 	time.Sleep(afterStart + idleWindow)
-	resident, err := a.residentMB()
-	return resident * 1e6 / (1 << 20), err
+	resident, err := a.memory("VmRSS")
+	return resident / (1 << 20), err
 }

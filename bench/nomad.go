@@ -6,6 +6,8 @@ import (
 	"time"
 )
 
+const nomadHealth = "http://127.0.0.1:4646/v1/agent/health"
+
 // nomad is a client-only agent with no server. Its port is fixed, so one runs at a time.
 type nomad struct {
 	*process
@@ -24,7 +26,7 @@ func (b *bench) startNomad(s *site, name, logLevel string) (*nomad, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = p.untilServing("http://127.0.0.1:4646/v1/agent/health")
+	err = p.untilServing(nomadHealth)
 	return &nomad{p, time.Since(p.began)}, err
 }
 

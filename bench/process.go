@@ -1,15 +1,10 @@
 package main
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"os/exec"
-	"strconv"
-	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -43,16 +38,24 @@ func launch(program string, args ...string) (*process, error) {
 
 func (p *process) hangUp() error { return p.command.Process.Signal(syscall.SIGHUP) }
 
-// terminate returns the time from SIGTERM to a clean exit.
-func (p *process) terminate() (time.Duration, error) {
-	began := time.Now()
+// stop sends SIGTERM, and waits for an exit of any kind.
+func (p *process) stop() error {
 	if err := p.command.Process.Signal(syscall.SIGTERM); err != nil {
-		return 0, p.explain(err)
+		return p.explain(err)
 	}
 	select {
 	case <-p.exited:
+		return nil
 	case <-time.After(waitTimeout):
-		return 0, p.explain(errors.New("it outlived SIGTERM"))
+		return p.explain(errors.New("it outlived SIGTERM"))
+	}
+}
+
+// terminate returns the time from SIGTERM to a clean exit.
+func (p *process) terminate() (time.Duration, error) {
+	began := time.Now()
+	if err := p.stop(); err != nil {
+		return 0, err
 	}
 	if !p.command.ProcessState.Success() {
 		return 0, p.explain(fmt.Errorf("SIGTERM gave %s", p.command.ProcessState))
@@ -121,77 +124,4 @@ func (p *process) settle() error {
 		}
 		return errors.Join(errBefore, errAfter)
 	})
-}
-
-// cpuTime is that of every thread to the nanosecond, and of ended children to the tick.
-func (p *process) cpuTime() (time.Duration, error) {
-	pid := p.command.Process.Pid
-	var own unix.Timespec
-	clock := int32(^pid<<3 | 2) // what clock_getcpuclockid(3) returns
-	if err := unix.ClockGettime(clock, &own); err != nil {
-		return 0, err
-	}
-	fields, err := statFields(pid)
-	if err != nil {
-		return 0, err
-	}
-	const cutime, cstime, tick = 13, 14, 10 * time.Millisecond
-	user, errUser := strconv.Atoi(fields[cutime])
-	system, errSystem := strconv.Atoi(fields[cstime])
-	return time.Duration(own.Nano()) + time.Duration(user+system)*tick, errors.Join(errUser, errSystem)
-}
-
-// statFields returns /proc/PID/stat from the state on.
-func statFields(pid int) ([]string, error) {
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	return strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:])), err
-}
-
-func (p *process) residentMB() (float64, error) {
-	size, err := p.memory("VmRSS")
-	return size / 1e6, err
-}
-
-// memory returns a field of /proc/PID/status in bytes.
-func (p *process) memory(field string) (float64, error) {
-	var kibibytes float64
-	if _, err := fmt.Sscan(procField(fmt.Sprintf("/proc/%d/status", p.command.Process.Pid), field), &kibibytes); err != nil {
-		return 0, p.explain(errors.New("it has no " + field))
-	}
-	return kibibytes * 1024, nil
-}
-
-// logTap keeps the end of a log, and tells when an awaited text arrives.
-type logTap struct {
-	mu      sync.Mutex
-	text    []byte
-	awaited []byte
-	arrived chan time.Time
-}
-
-func (l *logTap) Write(chunk []byte) (int, error) {
-	const kept = 2000
-	now := time.Now()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.text = append(l.text, chunk...)
-	if l.arrived != nil && bytes.Contains(l.text, l.awaited) {
-		l.arrived <- now
-		l.arrived = nil
-	}
-	l.text = l.text[max(0, len(l.text)-kept):]
-	return len(chunk), nil
-}
-
-func (l *logTap) expect(text string) <-chan time.Time {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.awaited, l.arrived = []byte(text), make(chan time.Time, 1)
-	return l.arrived
-}
-
-func (l *logTap) tail() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return string(l.text)
 }

@@ -84,5 +84,8 @@ func (b *bench) releaseCells(measure string, own, release samples, limit float64
 	if len(release) == 0 {
 		return []string{measure, own.String(), "-", "-", atMost(limit), b.skip(releaseName)}
 	}
-	return b.ratioCells(measure+", against "+releaseName, own, release, limit)
+	// The summary of misses has no columns to tell this from a row against Nomad.
+	cells := b.ratioCells(measure+", against "+releaseName, own, release, limit)
+	cells[0] = measure
+	return cells
 }

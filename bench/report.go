@@ -45,6 +45,11 @@ func (r *report) skip(missing string) string {
 	return "not judged"
 }
 
+// medianRow prints a row whose target is a median under a limit in milliseconds.
+func (r *report) medianRow(measure string, took samples, limit float64) {
+	r.row(measure, took.String(), fmt.Sprintf("median under %g ms", limit), r.judge(measure, took.median() < limit))
+}
+
 // ratioTable starts a table of [report.ratioCells].
 func (r *report) ratioTable(own, base string) {
 	r.table("Measure", own, base, "Ratio of medians", "Target", "Result")

@@ -58,3 +58,21 @@ func TestLogTapFindsTextSplitAcrossWrites(t *testing.T) {
 		t.Fatal("the text was not seen")
 	}
 }
+
+func TestRatiosAreJudgedOnMedians(t *testing.T) {
+	var out strings.Builder
+	b := bench{report: report{out: &out}}
+	b.row(b.releaseCells("one outlier", samples{1, 1, 100}, samples{4}, 0.25)...)
+	b.row(b.releaseCells("slow", samples{1.1}, samples{4}, 0.25)...)
+	b.row(b.releaseCells("alone", samples{1}, nil, 1)...)
+	b.printSummary()
+	want := `| one outlier | 34.0 / 1.00 / 100 | 4.00 | 0.250× | at most 0.25× | met |
+| slow | 1.10 | 4.00 | 0.275× | at most 0.25× | **MISSED** |
+| alone | 1.00 | - | - | at most 1× | not judged |
+
+Targets: 1 met, 1 missed (slow, against 8cceb0d), 1 not judged because 8cceb0d is missing.
+`
+	if diff := cmp.Diff(want, out.String()); diff != "" {
+		t.Error(diff)
+	}
+}

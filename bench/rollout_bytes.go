@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os/exec"
 	"slices"
 	"time"
 
@@ -15,8 +14,6 @@ import (
 )
 
 const (
-	hugeFleet = 10_000
-
 	canaryByCount    = copyingSteps + `canary { count = 3 }`
 	canaryBySelector = copyingSteps + `canary { selector = { "bench.tenth" = "0" } }`
 	endlessApply     = `apply { command = ["/bin/sleep", "infinity"] }`
@@ -34,15 +31,12 @@ func measureGate(b *bench) error {
 }
 
 func measureHugeRollout(b *bench) error {
+	b.printf("\nLeases last %s here, not the default %s, so the bytes include fewer renewals.\n", hugeLeaseTTL, leaseTTL)
 	return b.compareBytes([]int{hugeFleet}, install("Install, canary by count", canaryByCount))
 }
 
 // compareBytes judges each size against the one before it.
 func (b *bench) compareBytes(sizes []int, scenarios ...scenario) error {
-	if path, _ := exec.LookPath("etcd"); path == "" {
-		b.printf("\nNot measured: etcd is not on PATH. %s\n", howToGet)
-		return nil
-	}
 	facts, err := b.realFacts()
 	if err != nil {
 		return err
@@ -56,13 +50,13 @@ func (b *bench) compareBytes(sizes []int, scenarios ...scenario) error {
 				return fmt.Errorf("%d nodes: %w", size, err)
 			}
 			err = play(f, func(event string, run func() error) error {
-				c, err := f.etcd.costOf(run)
+				c, err := f.etcd.during(run)
 				if err := cmp.Or(err, f.checkNoLeaseExpired()); err != nil {
 					return err
 				}
 				bytes, step, target, result := c.bytesIn+c.bytesOut, "-", "-", "-"
 				if before, found := last[event]; found {
-					step, target = fmt.Sprintf("%.1f×", bytes/before), fmt.Sprintf("at most %d×", countGrowth)
+					step, target = fmt.Sprintf("%.1f×", bytes/before), atMost(countGrowth)
 					result = b.judge(event, bytes/before <= countGrowth)
 				}
 				last[event] = bytes
@@ -148,7 +142,7 @@ func (f *rolloutFleet) shutGate(blocks string) error {
 		return err
 	}
 	return f.await(func() error {
-		c, err := f.etcd.costOf(func() error { time.Sleep(2 * time.Second); return nil })
+		c, err := f.etcd.during(func() error { time.Sleep(2 * time.Second); return nil })
 		// Each node reads its own record every few minutes.
 		if requests := c.reads + c.transactions; err == nil && requests > float64(len(f.nodes)/50) {
 			err = fmt.Errorf("the nodes still made %v requests in 2 s", requests)

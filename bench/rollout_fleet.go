@@ -4,22 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
-	"syscall"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
-	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/fingerprint"
-	"github.com/whorl-agent/whorl/internal/fleet"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
 	"github.com/whorl-agent/whorl/internal/fleet/rollout"
-	"github.com/whorl-agent/whorl/internal/rules"
 	"github.com/whorl-agent/whorl/internal/setting"
 )
 
@@ -37,11 +28,18 @@ const (
 `
 	// nodeTimeout is long, since the node that is asked first may be admitted last.
 	nodeTimeout = 10 * time.Minute
+	// joinWave is how many nodes join at once. With many thousands, etcd would not answer in time.
+	joinWave = 250
+
+	hugeFleet = 10_000
+	// hugeLeaseTTL is long, since renewing so many leases at the default would take most of two cores.
+	hugeLeaseTTL = 10 * time.Minute
 )
 
 // rolloutFleet is simulated nodes on an etcd of their own.
 type rolloutFleet struct {
 	dir      string
+	unmount  func()
 	etcd     etcdCluster
 	operator *kv.Etcd
 	nodes    []*rolloutNode
@@ -50,18 +48,19 @@ type rolloutFleet struct {
 // startRolloutFleet returns once every node has joined. The facts may be nil.
 func startRolloutFleet(size int, facts map[string]string) (f *rolloutFleet, err error) {
 	f = &rolloutFleet{}
-	if f.dir, err = os.MkdirTemp(scratch, ""); err != nil {
-		return nil, err
-	}
-	// Real nodes would each have a disk of their own.
-	if err := syscall.Mount("tmpfs", f.dir, "tmpfs", 0, ""); err != nil {
+	if f.dir, f.unmount, err = newMemoryDir(); err != nil {
 		return nil, err
 	}
 	if f.etcd, err = startEtcd(1); err != nil {
 		return nil, err
 	}
-	settings := setting.Fleet{Endpoints: f.etcd.endpoints, Prefix: "/whorl", LeaseTTL: leaseTTL, AllowRollouts: true}
+	settings := f.etcd.settings()
+	settings.AllowRollouts = true
+	if size >= hugeFleet {
+		settings.LeaseTTL = hugeLeaseTTL
+	}
 	f.operator = kv.NewEtcd(settings)
+	began := time.Now()
 	for number := range size {
 		name := fmt.Sprintf("node%04d", number)
 		node, err := startRolloutNode(&setting.All{Root: "/", Name: name, StateDir: filepath.Join(f.dir, name), Fleet: settings}, facts)
@@ -69,9 +68,18 @@ func startRolloutFleet(size int, facts map[string]string) (f *rolloutFleet, err 
 			return nil, err
 		}
 		f.nodes = append(f.nodes, node)
+		if len(f.nodes)%joinWave != 0 && len(f.nodes) < size {
+			continue
+		}
+		if err := f.awaitAll((*rolloutNode).watching); err != nil {
+			return nil, err
+		}
+		if size >= hugeFleet {
+			fmt.Fprintf(os.Stderr, "bench: %d of %d nodes joined in %s\n", len(f.nodes), size, time.Since(began).Round(time.Second))
+		}
 	}
-	_, err = f.etcd.during(func() error { return f.awaitAll((*rolloutNode).watching) })
-	return f, err
+	time.Sleep(afterEvent)
+	return f, nil
 }
 
 func (f *rolloutFleet) close() {
@@ -80,7 +88,7 @@ func (f *rolloutFleet) close() {
 	}
 	f.operator.Close()
 	f.etcd.kill()
-	_ = syscall.Unmount(f.dir, syscall.MNT_DETACH)
+	f.unmount()
 }
 
 func (f *rolloutFleet) await(check func() error) error {
@@ -127,64 +135,3 @@ func (f *rolloutFleet) complete(config, blocks string) error {
 	}
 	return f.awaitAll(func(node *rolloutNode) error { return node.completeOn(config) })
 }
-
-// rolloutNode runs an agent's fleet and rollout code, on its own connection to etcd.
-type rolloutNode struct {
-	*fleet.Member
-	dir     string
-	manager *client.FingerprintManager
-	worker  *rollout.Worker
-	updates atomic.Int64 // that its watches brought
-}
-
-func startRolloutNode(cfg *setting.All, facts map[string]string) (*rolloutNode, error) {
-	err := os.Mkdir(cfg.StateDir, 0o700)
-	if err != nil {
-		return nil, err
-	}
-	n := &rolloutNode{dir: cfg.StateDir, manager: client.NewFingerprintManager(nil)}
-	if facts != nil {
-		facts = maps.Clone(facts)
-		facts["unique.hostname"], facts["bench.tenth"] = cfg.Name, cfg.Name[len(cfg.Name)-1:]
-		source := fingerprint.Func(func(context.Context) (fingerprint.Result, error) { return fingerprint.Result{Facts: facts}, nil })
-		n.manager.Reload("bench", client.Plan{Sources: []client.Source{{Name: "machine", Fingerprinter: source}}})
-	}
-	if n.Member, err = fleet.Open(cfg, n.manager.Store(), hclog.NewNullLogger()); err != nil {
-		return nil, err
-	}
-	if n.worker, err = rollout.OpenWorker(n.dir, n.manager.Store(), n, stoppedDaemon{}, hclog.NewNullLogger(), func() {}); err != nil {
-		return nil, err
-	}
-	n.worker.Configure(cfg)
-	return n, nil
-}
-
-func (n *rolloutNode) KV() kv.Store { return countedStore{n.Member.KV(), &n.updates} }
-
-func (n *rolloutNode) close() {
-	n.worker.Close()
-	n.Close()
-	n.manager.Close()
-}
-
-func (n *rolloutNode) watching() error {
-	if n.updates.Load() < 2 {
-		return fmt.Errorf("%s does not follow both the rollouts and its places", n.dir)
-	}
-	return nil
-}
-
-// completeOn asks the node itself, so that waiting costs etcd nothing.
-func (n *rolloutNode) completeOn(config string) error {
-	if text, _ := os.ReadFile(n.dir + "/packages/p/configured"); string(text) != config {
-		return fmt.Errorf("%s has the config %q, not %q", n.dir, text, config)
-	}
-	result, err := n.worker.Fingerprint(context.Background())
-	if state := result.Facts["package.p.state"]; err == nil && state != "complete" {
-		err = fmt.Errorf("%s is %s", n.dir, state)
-	}
-	return err
-}
-
-func (stoppedDaemon) Reread(context.Context) error                  { return nil }
-func (stoppedDaemon) Conditions() ([]rules.Status, <-chan struct{}) { return nil, nil }

@@ -5,43 +5,22 @@ import (
 	"context"
 	"fmt"
 	"os/exec"
-	"slices"
 	"strings"
 
 	"github.com/whorl-agent/whorl/api"
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
 	"github.com/whorl-agent/whorl/internal/fleet/rollout"
-	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 // measureStatus reads the high-water mark of one agent's memory, so each row includes those before it.
 func measureStatus(b *bench) error {
-	if path, _ := exec.LookPath("etcd"); path == "" {
-		b.printf("\nNot measured: etcd is not on PATH. %s\n", howToGet)
-		return nil
-	}
-	s, err := b.newSite(usualNetworks)
+	f, err := b.startStoredFleet("operator")
 	if err != nil {
 		return err
 	}
-	etcd, err := startEtcd(1)
-	if err != nil {
-		return err
-	}
-	defer etcd.kill()
-	w, err := b.startWhorl(s, "operator", fmt.Sprintf("name = \"operator\"\nfleet { endpoints = [%q] }", etcd.endpoints[0]))
-	if err != nil {
-		return err
-	}
-	defer w.close()
-	node, err := w.node()
-	if err != nil {
-		return err
-	}
-	if _, err := etcd.putRecords(node.Attributes); err != nil {
-		return err
-	}
-	if err := etcd.putRollout(); err != nil {
+	defer f.close()
+	w := f.agent
+	if err := f.etcd.putRollout(); err != nil {
 		return err
 	}
 
@@ -65,7 +44,7 @@ func measureStatus(b *bench) error {
 
 // putRollout gives the nodes of putRecords a package. A tenth are failing, with as much output as a node shares.
 func (c etcdCluster) putRollout() error {
-	ctx, store := context.Background(), kv.NewEtcd(setting.Fleet{Endpoints: c.endpoints, Prefix: "/whorl"})
+	ctx, store := context.Background(), kv.NewEtcd(c.settings())
 	defer store.Close()
 	spec, err := rollout.Parse("p.hcl", fmt.Appendf(nil, packageText, "one", copyingSteps))
 	if err != nil {
@@ -83,10 +62,5 @@ func (c etcdCluster) putRollout() error {
 		}
 		ops = append(ops, kv.Put(fmt.Sprint("progress/p/listed-", number), p, 0))
 	}
-	for batch := range slices.Chunk(ops, 50) {
-		if _, err := store.Commit(ctx, nil, batch...); err != nil {
-			return err
-		}
-	}
-	return nil
+	return c.commit(ops)
 }

@@ -33,13 +33,9 @@ func measureRules(b *bench) error {
 		}
 		defer agents[i].close()
 	}
-	var took [2]samples
-	for range ruleSamples {
-		for i, f := range agents {
-			if err := took[i].take(f.timeChange); err != nil {
-				return err
-			}
-		}
+	took, err := takeTurns(ruleSamples, agents[0].timeChange, agents[1].timeChange)
+	if err != nil {
+		return err
 	}
 	measure, added := fmt.Sprintf("A change that touches one of %d rules", ruleCount), took[1].median()-took[0].median()
 	b.table("Measure", "No rules"+timeColumns, "With the rules"+timeColumns, "Added to the median, ms", "Target", "Result")

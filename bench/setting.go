@@ -2,13 +2,12 @@ package main
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
 	"runtime"
 	"strings"
 )
 
-// howToGet ends the message that Nomad or etcd is missing.
+// howToGet ends the message that Nomad, etcd or kube-apiserver is missing.
 const howToGet = `With micromamba on PATH, "make bench" installs it.`
 
 // describeSetting says what is measured, and on what.
@@ -49,15 +48,4 @@ func version(program string) (string, error) {
 	}
 	first, _, _ := strings.Cut(string(out), "\n")
 	return first, nil
-}
-
-// procField returns the rest of the first line that starts with name, or "unknown".
-func procField(path, name string) string {
-	text, _ := os.ReadFile(path)
-	for line := range strings.Lines(string(text)) {
-		if rest, found := strings.CutPrefix(line, name); found {
-			return strings.Trim(rest, ": \t\n")
-		}
-	}
-	return "unknown"
 }

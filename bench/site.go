@@ -74,6 +74,11 @@ func (s *site) config(agentDir, settings string) (string, error) {
 	return path, os.WriteFile(path, []byte(text), 0o644)
 }
 
+// whorlConfig is [site.config] for an agent that keeps its state and its socket in its own directory.
+func (s *site) whorlConfig(agentDir, settings string) (string, error) {
+	return s.config(agentDir, fmt.Sprintf("state_dir = %q\nrun_dir = %q\n%s", agentDir+"/state", agentDir+"/run", settings))
+}
+
 type fact struct{ key, value string }
 
 func networkReady(name string) fact { return fact{"cni.network." + name + ".ready", "true"} }

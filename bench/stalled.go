@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"time"
@@ -65,11 +64,8 @@ func measureStalled(b *bench) error {
 		return errors.Join(err, errors.New("the stalled readers' sockets were not full, so the row would prove nothing"))
 	}
 
-	const measure = "SIGHUP to visible for another reader"
-	ratio := took[withStalled].median() / took[free].median()
-	b.table("Measure", "With them"+timeColumns, "Without", "Ratio of medians", "Target", "Result")
-	b.row(measure, took[withStalled].String(), took[free].String(), figure(ratio)+"×",
-		fmt.Sprintf("at most %g×", stalledSlack), b.judge(measure, ratio <= stalledSlack))
+	b.ratioTable("With them"+timeColumns, "Without")
+	b.row(b.ratioCells("SIGHUP to visible for another reader", *took[withStalled], *took[free], stalledSlack)...)
 	return nil
 }
 

@@ -104,19 +104,14 @@ func (b *bench) pollNomadRestarts(s *site) (outages, error) {
 	}
 	restart := func() error {
 		// Not terminate, since Nomad's exit status after SIGTERM is 1.
-		if err := n.command.Process.Signal(syscall.SIGTERM); err != nil {
-			return n.explain(err)
-		}
-		select {
-		case <-n.exited:
-		case <-time.After(waitTimeout):
-			return n.explain(errors.New("it outlived SIGTERM"))
+		if err := n.stop(); err != nil {
+			return err
 		}
 		n, err = b.startNomad(s, "nomad", "info")
 		return err
 	}
 	for range upgradeSamples {
-		if err := o.pollAcross("http://127.0.0.1:4646/v1/agent/health", restart); err != nil {
+		if err := o.pollAcross(nomadHealth, restart); err != nil {
 			return o, err
 		}
 	}

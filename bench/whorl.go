@@ -34,7 +34,7 @@ func (b *bench) startWhorl(s *site, name, settings string) (*whorl, error) {
 // startAgent is [bench.startWhorl] for any command that takes whorl's -config.
 func startAgent(s *site, name, settings string, command ...string) (*whorl, error) {
 	dir := filepath.Join(s.dir, name)
-	config, err := s.config(dir, fmt.Sprintf("state_dir = %q\nrun_dir = %q\n%s", dir+"/state", dir+"/run", settings))
+	config, err := s.whorlConfig(dir, settings)
 	if err != nil {
 		return nil, err
 	}

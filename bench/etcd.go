@@ -1,13 +1,17 @@
 package main
 
 import (
+	"context"
+	"slices"
+
 	"fmt"
 	"io"
 	"net/http"
 	"os"
-	"strconv"
 	"strings"
-	"time"
+
+	"github.com/whorl-agent/whorl/internal/fleet/kv"
+	"github.com/whorl-agent/whorl/internal/setting"
 )
 
 // etcdCluster is real etcd, with its data on disk.
@@ -61,46 +65,30 @@ func (c etcdCluster) get(path string) (string, error) {
 	return string(body), err
 }
 
-// traffic is the first member's own counters.
-type traffic struct{ puts, entries, renewals, events, bytesIn, bytesOut float64 }
-
-func (c etcdCluster) traffic() (traffic, error) {
-	var t traffic
-	page, err := c.get("/metrics")
-	if err != nil {
-		return t, err
-	}
-	for name, counter := range map[string]*float64{
-		"etcd_mvcc_put_total":                           &t.puts,
-		"etcd_server_proposals_committed_total":         &t.entries,
-		"etcd_debugging_lease_renewed_total":            &t.renewals,
-		"etcd_debugging_mvcc_events_total":              &t.events,
-		"etcd_network_client_grpc_received_bytes_total": &t.bytesIn,
-		"etcd_network_client_grpc_sent_bytes_total":     &t.bytesOut,
-	} {
-		_, rest, _ := strings.Cut(page, "\n"+name+" ")
-		value, _, _ := strings.Cut(rest, "\n")
-		if *counter, err = strconv.ParseFloat(value, 64); err != nil {
-			return t, fmt.Errorf("this etcd has no metric %s", name)
-		}
-	}
-	return t, nil
+// settings are those of a member of this cluster's fleet.
+func (c etcdCluster) settings() setting.Fleet {
+	return setting.Fleet{Endpoints: c.endpoints, Prefix: "/whorl", LeaseTTL: leaseTTL}
 }
 
-// during returns the traffic from the start of an event until a moment after its end,
-// so that late requests count.
-func (c etcdCluster) during(event func() error) (traffic, error) {
-	before, err := c.traffic()
+// commit stores any number of keys, in transactions that are small enough for etcd.
+func (c etcdCluster) commit(ops []kv.Op) error {
+	store := kv.NewEtcd(c.settings())
+	defer store.Close()
+	for batch := range slices.Chunk(ops, 50) {
+		if _, err := store.Commit(context.Background(), nil, batch...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// expire ends a dead node's lease, rather than wait for it.
+func (c etcdCluster) expire(name string) error {
+	store := kv.NewEtcd(c.settings())
+	defer store.Close()
+	record, err := store.Get(context.Background(), "nodes/"+name)
 	if err != nil {
-		return before, err
+		return err
 	}
-	if err := event(); err != nil {
-		return before, err
-	}
-	time.Sleep(afterEvent)
-	t, err := c.traffic()
-	return traffic{
-		t.puts - before.puts, t.entries - before.entries, t.renewals - before.renewals,
-		t.events - before.events, t.bytesIn - before.bytesIn, t.bytesOut - before.bytesOut,
-	}, err
+	return store.Revoke(context.Background(), record.Lease)
 }
