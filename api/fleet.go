@@ -1,20 +1,16 @@
 package api
 
 import (
+	"bufio"
 	"context"
 	"errors"
-	"io"
+	"fmt"
 	"iter"
-	"maps"
 	"net/http"
 	"net/url"
-	"slices"
 	"strconv"
 	"time"
 )
-
-// fleetPage keeps a reply under maxReply, even if every record is as large as it may be.
-const fleetPage = 1000
 
 // FleetNode is a member of the agent's fleet.
 type FleetNode struct {
@@ -43,49 +39,64 @@ func (c *Client) FleetNodes(ctx context.Context) ([]FleetNode, error) {
 	return call[[]FleetNode](ctx, c, http.MethodGet, "/v1/fleet/nodes")
 }
 
-// EachFleetNode yields the live members in name order, and holds one page of them at a time.
+// EachFleetNode yields the live members in name order, and holds one of them at a time.
 // A node that is live throughout comes once. An error comes last, and means that the list is not whole.
 func (c *Client) EachFleetNode(ctx context.Context) iter.Seq2[FleetNode, error] {
-	return c.eachFleetNode(ctx, url.Values{})
+	return c.eachFleetNode(ctx, false)
 }
 
 // EachFleetNodeWithGone is [Client.EachFleetNode], with the nodes that have left among the others.
 func (c *Client) EachFleetNodeWithGone(ctx context.Context) iter.Seq2[FleetNode, error] {
-	return c.eachFleetNode(ctx, url.Values{"gone": {"true"}})
+	return c.eachFleetNode(ctx, true)
 }
 
-func (c *Client) eachFleetNode(ctx context.Context, query url.Values) iter.Seq2[FleetNode, error] {
+// eachFleetNode asks for the whole list at once, since each request makes etcd read every key.
+func (c *Client) eachFleetNode(ctx context.Context, gone bool) iter.Seq2[FleetNode, error] {
 	return func(yield func(FleetNode, error) bool) {
-		for after := ""; ; {
-			page, err := c.fleetNodesAfter(ctx, maps.Clone(query), after)
+		for last := ""; ; {
+			after := last
+			err := c.fleetNodesAfter(ctx, gone, after, func(node FleetNode) bool {
+				if after != "" && node.Name <= after { // an agent of the first release ignores the query
+					return true
+				}
+				last = node.Name
+				return yield(node, nil)
+			})
+			// An agent hangs up on a slow reader, and when it fails half way. If the cause
+			// lasts, it gives it in answer to the request for the rest.
+			if errors.Is(err, ErrUnreachable) && last != after {
+				continue
+			}
 			if err != nil {
 				yield(FleetNode{}, err)
-				return
 			}
-			for _, node := range page {
-				if !yield(node, nil) {
-					return
-				}
-			}
-			if len(page) != fleetPage {
-				return
-			}
-			after = page[fleetPage-1].Name
+			return
 		}
 	}
 }
 
-func (c *Client) fleetNodesAfter(ctx context.Context, query url.Values, after string) ([]FleetNode, error) {
-	query.Set("limit", strconv.Itoa(fleetPage))
-	query.Set("after", after)
-	path := "/v1/fleet/nodes?" + query.Encode()
-	page, err := getArray[FleetNode](ctx, c, path)
-	if errors.Is(err, io.ErrUnexpectedEOF) {
-		// An agent that fails half way can only hang up. If the cause lasts, it gives it now.
-		page, err = getArray[FleetNode](ctx, c, path)
+// fleetNodesAfter returns nil once visit returns false. maxReply limits each node, and not the list.
+func (c *Client) fleetNodesAfter(ctx context.Context, gone bool, after string, visit func(FleetNode) bool) error {
+	query := url.Values{"after": {after}, "gone": {strconv.FormatBool(gone)}}
+	response, err := c.send(ctx, http.MethodGet, "/v1/fleet/nodes?"+query.Encode(), nil)
+	if err != nil {
+		return err
 	}
-	// An agent of the first release ignores the query, and sends every node.
-	return slices.DeleteFunc(page, func(node FleetNode) bool { return after != "" && node.Name <= after }), err
+	defer response.Body.Close()
+	body, more := &limitedBody{reader: bufio.NewReaderSize(response.Body, 64<<10), limit: c.maxReply}, true
+	err = decodeNodes(body, func(node FleetNode) bool {
+		body.used, more = 0, visit(node)
+		return more
+	})
+	switch {
+	case !more:
+		return nil
+	case body.failure != nil:
+		return c.unreachable(ctx, body.failure)
+	case err != nil:
+		return fmt.Errorf("%s does not answer like a whorl agent: %w", c.config.Address, err)
+	}
+	return nil
 }
 
 // ForgetNode frees a node's IMEX slots and its places in rollouts, and removes its last record

@@ -3,6 +3,7 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"net/url"
 	"slices"
 	"strings"
@@ -13,8 +14,12 @@ import (
 
 // Listed is a node. If its record cannot be read, it has only a name and Err.
 type Listed struct {
-	Record
-	Err error
+	Name          string
+	AllowRollouts bool
+	// Facts is a valid object of strings, or null.
+	Facts json.RawMessage
+	Stale []string
+	Err   error
 	// Gone is for a node that has left. It has a few of its facts, from its last write at LastSeen.
 	Gone     bool
 	LastSeen time.Time
@@ -43,6 +48,7 @@ func listKeys(ctx context.Context, store kv.Store, keys []string, after string, 
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return strings.Compare(names[a], names[b]) })
 
+	var cutter factsCutter
 	// One scan reads each run of nodes for which the two orders agree. Most fleets are one run.
 	for more := true; more && len(order) > 0; {
 		first, length := order[0], 1
@@ -55,7 +61,7 @@ func listKeys(ctx context.Context, store kv.Store, keys []string, after string, 
 		}
 		_, err := store.Scan(ctx, nodesPrefix, previous, func(entry kv.Entry) bool {
 			if i, found := slices.BinarySearch(run, entry.Key); found {
-				more = visit(listed(names[first+i], entry))
+				more = visit(listed(names[first+i], entry, &cutter))
 			}
 			return more && entry.Key < run[length-1]
 		})
@@ -74,11 +80,23 @@ func nameOf(prefix, key string) string {
 	return string([]rune(cmp.Or(name, escaped)))
 }
 
-func listed(name string, entry kv.Entry) Listed {
+// listed decodes the facts only of a record that is not as whorl writes one.
+func listed(name string, entry kv.Entry, cutter *factsCutter) Listed {
+	if facts, rest := cutter.cut(entry.Value); facts != nil {
+		without := entry
+		without.Value = rest
+		if record, err := kv.Decode[Record](without); err == nil && record.Facts == nil {
+			return Listed{Name: name, AllowRollouts: record.AllowRollouts, Facts: facts, Stale: record.Stale}
+		}
+	}
 	record, err := kv.Decode[Record](entry)
 	if err != nil {
 		record = Record{Facts: map[string]string{}}
 	}
-	record.Name = name
-	return Listed{Record: record, Err: err}
+	return Listed{Name: name, AllowRollouts: record.AllowRollouts, Facts: encodeFacts(record.Facts), Stale: record.Stale, Err: err}
+}
+
+func encodeFacts(facts map[string]string) json.RawMessage {
+	encoded, _ := json.Marshal(facts) // strings always encode
+	return encoded
 }

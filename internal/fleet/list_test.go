@@ -2,9 +2,12 @@ package fleet
 
 import (
 	"context"
+	"encoding/json"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/whorl-agent/whorl/internal/fleet/kv"
 	"github.com/whorl-agent/whorl/internal/testenv"
@@ -84,5 +87,34 @@ func TestAListWithGoneNodesReadsTheKeysOnce(t *testing.T) {
 	testenv.Must(t, ListWithGone(t.Context(), store, "", func(Listed) bool { visits++; return true }))
 	if visits != 2 || store.reads[nodesPrefix] != 1 {
 		t.Errorf("%d visits, after these reads of keys: %v", visits, store.reads)
+	}
+}
+
+func TestAListedRecordMeansWhatADecodedOneDoes(t *testing.T) {
+	whole := kv.Put("", Record{Name: "a", AllowRollouts: true, Facts: map[string]string{"<k>": "\"}é", "facts": ""}, Stale: []string{"gpu"}}, 0).Value
+	values := []string{string(whole), string(whole) + "x", `{"format":2,"data":{"facts":{}}}`, `{"data":{"facts":{}}}`, `{"format":1,"data":[]}`}
+	for _, data := range []string{``, `"facts":null`, `"facts":{"a":1}`, `"facts":{"a":null}`, `"facts":{"a":{}}`, `"facts":{"a"}`, `"facts":{"a":"\x"}`, `"facts":[]`,
+		"\"facts\":{\"a\":\"\xff\"}", ` "facts" : { "a" : "1" } `, `"new":{"facts":{"a":"1"}}`, `"facts":{"a":"1"},"facts":{"b":"2"}`, `"facts":{"a":"1"},"stale":1`} {
+		values = append(values, `{"format":1,"data":{`+data+`}}`)
+	}
+	for end := range len(whole) {
+		values = append(values, string(whole[:end]))
+	}
+	var cutter factsCutter
+	for _, value := range values {
+		entry := kv.Entry{Value: []byte(value), Revision: 1}
+		want, wantErr := kv.Decode[Record](entry)
+		if wantErr != nil {
+			want = Record{Facts: map[string]string{}}
+		}
+		node := listed("a", entry, &cutter)
+		got := Record{Name: want.Name, AllowRollouts: node.AllowRollouts, Stale: node.Stale}
+		testenv.Must(t, json.Unmarshal(node.Facts, &got.Facts))
+		if !reflect.DeepEqual(got, want) || (node.Err == nil) != (wantErr == nil) || !utf8.Valid(node.Facts) {
+			t.Errorf("%s: got %+v, %v; want %+v, %v", value, got, node.Err, want, wantErr)
+		}
+	}
+	if facts, _ := cutter.cut(whole); facts == nil {
+		t.Error("the facts of a record that whorl wrote are decoded")
 	}
 }

@@ -83,7 +83,7 @@ func ListWithGone(ctx context.Context, store kv.Store, after string, visit func(
 		if bad != nil {
 			last = seen{Facts: map[string]string{}}
 		}
-		more = visit(Listed{Record: Record{Name: name, Facts: last.Facts}, Err: bad, Gone: true, LastSeen: last.Time})
+		more = visit(Listed{Name: name, Facts: encodeFacts(last.Facts), Err: bad, Gone: true, LastSeen: last.Time})
 	}
 	listErr := listKeys(ctx, store, keys, after, func(live Listed) bool {
 		for more && len(gone) > 0 && gone[0] < live.Name {

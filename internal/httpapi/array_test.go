@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"strconv"
 	"testing"
 
 	"github.com/whorl-agent/whorl/internal/testenv"
@@ -25,9 +26,9 @@ func TestAnArrayThatFailsHalfWayIsNotAShortOne(t *testing.T) {
 		{2, failure, http.StatusOK, "[0,1", io.ErrUnexpectedEOF},
 	} {
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-			list := arrayWriter[int]{w: w}
+			list := arrayWriter{w: w}
 			for i := range test.elements {
-				list.add(i)
+				list.add([]byte(strconv.Itoa(i)))
 			}
 			list.finish(test.err)
 		}))

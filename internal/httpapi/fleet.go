@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -47,14 +48,21 @@ func (f fleetRoutes) nodes(w http.ResponseWriter, r *http.Request) {
 	} else if gone {
 		each = fleet.ListWithGone
 	}
-	list := arrayWriter[api.FleetNode]{w: w}
+	list := arrayWriter{w: w}
 	list.finish(each(r.Context(), f.member.KV(), query.Get("after"), func(listed fleet.Listed) bool {
-		node := api.FleetNode{Name: listed.Name, AllowRollouts: listed.AllowRollouts, Facts: listed.Facts, Stale: listed.Stale, Gone: listed.Gone, LastSeen: listed.LastSeen}
-		if listed.Err != nil {
-			node.Error = listed.Err.Error()
-		}
-		return list.add(node) && list.count < limit
+		return list.add(encodeNode(listed)...) && list.count < limit
 	}))
+}
+
+// encodeNode returns an [api.FleetNode] in parts. The facts are JSON already, which encoding/json would parse again.
+func encodeNode(listed fleet.Listed) [][]byte {
+	node := api.FleetNode{Name: listed.Name, AllowRollouts: listed.AllowRollouts, Stale: listed.Stale, Gone: listed.Gone, LastSeen: listed.LastSeen}
+	if listed.Err != nil {
+		node.Error = listed.Err.Error()
+	}
+	// No string holds this text, since its quotes would be escaped.
+	before, after, _ := bytes.Cut(bytes.TrimSpace(encode(node)), []byte(`"facts":null`))
+	return [][]byte{before, []byte(`"facts":`), listed.Facts, after}
 }
 
 func (f fleetRoutes) history(w http.ResponseWriter, r *http.Request) {
