@@ -39,19 +39,10 @@ func (c *Client) FleetNodes(ctx context.Context) ([]FleetNode, error) {
 	return call[[]FleetNode](ctx, c, http.MethodGet, "/v1/fleet/nodes")
 }
 
-// EachFleetNode yields the live members in name order, and holds one of them at a time.
+// EachFleetNode yields the live members in name order, and with gone also those that have left. It holds one at a time.
 // A node that is live throughout comes once. An error comes last, and means that the list is not whole.
-func (c *Client) EachFleetNode(ctx context.Context) iter.Seq2[FleetNode, error] {
-	return c.eachFleetNode(ctx, false)
-}
-
-// EachFleetNodeWithGone is [Client.EachFleetNode], with the nodes that have left among the others.
-func (c *Client) EachFleetNodeWithGone(ctx context.Context) iter.Seq2[FleetNode, error] {
-	return c.eachFleetNode(ctx, true)
-}
-
-// eachFleetNode asks for the whole list at once, since each request makes etcd read every key.
-func (c *Client) eachFleetNode(ctx context.Context, gone bool) iter.Seq2[FleetNode, error] {
+func (c *Client) EachFleetNode(ctx context.Context, gone bool) iter.Seq2[FleetNode, error] {
+	// It asks for the whole list at once, since each request makes etcd read every key.
 	return func(yield func(FleetNode, error) bool) {
 		for last := ""; ; {
 			after := last

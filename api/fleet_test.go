@@ -61,7 +61,7 @@ func TestAListGoesOnAfterTheAgentHangsUp(t *testing.T) {
 		}))
 		agent := &Client{base: server.URL, http: server.Client(), maxReply: 1 << 20}
 		var names, failure string
-		for node, err := range agent.EachFleetNode(t.Context()) {
+		for node, err := range agent.EachFleetNode(t.Context(), false) {
 			if names += node.Name; err != nil {
 				failure += err.Error()
 			}
@@ -69,7 +69,7 @@ func TestAListGoesOnAfterTheAgentHangsUp(t *testing.T) {
 		if names != test.names || (failure == "") != (test.error == "") || !strings.Contains(failure, test.error) {
 			t.Errorf("%s: got %q and the error %q", name, names, failure)
 		}
-		for range agent.EachFleetNode(t.Context()) {
+		for range agent.EachFleetNode(t.Context(), false) {
 			break // it panics if it yields again
 		}
 		server.Close()

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chromedp/chromedp"
+
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
@@ -73,6 +75,16 @@ func (s *nomadScenario) theFleetCommandsFindTheOddNode() {
 		s.t.Errorf("the odd nodes are %s", got)
 	}
 	caller.spawn(append(nodes, "-gone")...).exits(2).logs("-gone needs a whorl fleet")
+
+	ui, address := caller.startUI("-from", "nomad")
+	s.t.Run("the page", func(t *testing.T) { // without Chromium, only this is skipped
+		b := startBrowser(t)
+		b.do(chromedp.Navigate(address))
+		b.shows("from Nomad", "0 of 2 nodes fit", "Network is failing 2 nodes", "Nomad cannot tell", "liveness is unknown")
+		b.click(".cell.cordoned")
+		b.shows("second", "whorl has made the node ineligible for Network", "cni.network.bad.ready false")
+	})
+	ui.stop()
 }
 
 // theFleetCommandsFindTheOddKubernetesNode looks only at its own Nodes, since other scenarios share the cluster.

@@ -66,7 +66,7 @@ func TestFleetHistory(t *testing.T) {
 	b.kill()
 	a.expectMembers("", "a", "old")
 	var gone []api.FleetNode
-	for node, err := range a.api.EachFleetNodeWithGone(t.Context()) {
+	for node, err := range a.api.EachFleetNode(t.Context(), true) {
 		if testenv.Must(t, err); node.Gone {
 			gone = append(gone, node)
 		}

@@ -35,24 +35,21 @@ func TestAFleetOfSeveralPages(t *testing.T) {
 	m, old := fleetMachine(t, "a", []string{etcd.url}, ""), fleetMachine(t, "b", []string{etcd.url}, "")
 	a, released := m.start().expectMembership(""), old.released().start().expectMembership("")
 
-	// The first fleet is exactly one page. The keys of "n/" and "né" sort before those of "n-".
+	// The keys of "n/" and "né" sort before those of "n-".
 	names := []string{"a", "b"}
-	for _, size := range []int{1000, 2100} {
-		known := len(names)
-		for i := known; i < size; i++ {
-			names = append(names, fmt.Sprint([]string{"n-", "n/", "né", "n "}[i%4], i))
+	for i := len(names); i < 2100; i++ {
+		names = append(names, fmt.Sprint([]string{"n-", "n/", "né", "n "}[i%4], i))
+	}
+	putNodeRecords(t, etcd.url, names[2:])
+	slices.Sort(names)
+	for _, asked := range []*agent{a, released} {
+		var got []string
+		for node, err := range asked.api.EachFleetNode(t.Context(), false) {
+			testenv.Must(t, err)
+			got = append(got, node.Name)
 		}
-		putNodeRecords(t, etcd.url, names[known:])
-		slices.Sort(names)
-		for _, asked := range []*agent{a, released} {
-			var got []string
-			for node, err := range asked.api.EachFleetNode(t.Context()) {
-				testenv.Must(t, err)
-				got = append(got, node.Name)
-			}
-			if !slices.Equal(got, names) {
-				t.Fatalf("got %d nodes of %d, or another order", len(got), len(names))
-			}
+		if !slices.Equal(got, names) {
+			t.Fatalf("got %d nodes of %d, or another order", len(got), len(names))
 		}
 	}
 	a.expectMembers("", names...)

@@ -49,7 +49,7 @@ func (f fleetRoutes) nodes(w http.ResponseWriter, r *http.Request) {
 		each = fleet.ListWithGone
 	}
 	list := arrayWriter{w: w}
-	list.finish(each(r.Context(), f.member.KV(), query.Get("after"), func(listed fleet.Listed) bool {
+	list.finish(each(r.Context(), f.member.Current(r.Context()), query.Get("after"), func(listed fleet.Listed) bool {
 		return list.add(encodeNode(listed)...) && list.count < limit
 	}))
 }

@@ -116,11 +116,7 @@ func (Agent) Describe() Description { return Description{Kind: "whorl", Limits: 
 // Nodes implements [Source].
 func (a Agent) Nodes(ctx context.Context) iter.Seq2[Node, error] {
 	return func(yield func(Node, error) bool) {
-		each := a.Client.EachFleetNode
-		if a.Gone {
-			each = a.Client.EachFleetNodeWithGone
-		}
-		for record, err := range each(ctx) {
+		for record, err := range a.Client.EachFleetNode(ctx, a.Gone) {
 			node := Node{FleetNode: record, Liveness: Live}
 			if record.Gone {
 				node.Liveness = Silent
