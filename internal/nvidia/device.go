@@ -25,7 +25,7 @@ type device struct {
 	gaps   []string // what could not be read, with the cause
 
 	degradations []string
-	doubt        string // the first gap that its health rests on
+	doubt        string // the first reason why its health is unknown
 
 	// These are for [Details].
 	failures      map[string]string // by what was asked
@@ -78,6 +78,14 @@ func (d *device) failIf(found bool, problem string) {
 func (d *device) degradeIf(found bool, reason string) {
 	if found {
 		d.degradations = appendNew(d.degradations, reason)
+	}
+}
+
+// judgeSlowdown takes the driver's general flag for a hardware slowdown, and whether it names
+// heat or the power brake as the cause. nvml.h says that a change of clocks can set the flag too.
+func (d *device) judgeSlowdown(flagged, hasCause bool) {
+	if d.degradeIf(hasCause, hardwareSlowdown); flagged {
+		d.doubt = cmp.Or(d.doubt, unexplainedSlowdown)
 	}
 }
 

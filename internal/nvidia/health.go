@@ -33,6 +33,8 @@ const (
 	hardwareSlowdown  = "the hardware has slowed its clocks; check its cooling and power"
 )
 
+const unexplainedSlowdown = "the hardware has slowed its clocks and names no cause, as it may while they change; if that lasts, check its cooling and power"
+
 // degrade adds a reason for which the GPU is degraded, unless it has failed.
 func (g *GPU) degrade(reason string) {
 	switch g.Health {

@@ -38,7 +38,8 @@ func TestSMIHealth(t *testing.T) {
 		"clocks_event_reasons=Unknown Error":               unknown + "clock slowdown: Unknown Error",
 		"gpu_recovery_action=Insufficient Permissions":     unknown + "recovery action: Insufficient Permissions",
 
-		"clocks_event_reasons>clocks_event_reason_hw_slowdown=Active":               degraded + hardwareSlowdown,
+		"clocks_event_reasons>clocks_event_reason_hw_slowdown=Active":               "unknown usable " + unexplainedSlowdown,
+		"clocks_event_reasons>clocks_event_reason_hw_power_brake_slowdown=Active":   degraded + hardwareSlowdown,
 		"clocks_throttle_reasons>clocks_throttle_reason_hw_thermal_slowdown=Active": degraded + hardwareSlowdown,
 		"clocks_event_reasons>clocks_event_reason_sw_power_cap=Active":              "healthy usable",
 	} {
@@ -53,14 +54,15 @@ func TestSMIHealth(t *testing.T) {
 
 func TestNarrowedLink(t *testing.T) {
 	const pci, port = "0000:01:00.0", "sys/devices/pci0000:00/0000:00:01.0"
-	for name, c := range map[string]struct{ current, portMax, portVendor, want string }{
-		"narrowed":               {"8", "16", "0x8086", "degraded usable its PCIe link has 8 of 16 lanes; reseat it"},
-		"narrower than its slot": {"1", "8", "0x8086", "degraded usable its PCIe link has 1 of 8 lanes; reseat it"},
-		"a narrow slot":          {"8", "8", "0x8086", "healthy usable"},
-		"a wide slot":            {"16", "32", "0x8086", "healthy usable"},
-		"no port":                {"8", "", "", "healthy usable"},
-		"an emulated port":       {"8", "32", qemuVendor, "healthy usable"},
-		"no width":               {"0", "16", "0x8086", "healthy usable"},
+	for name, c := range map[string]struct{ current, speed, portMax, portVendor, want string }{
+		"narrowed":               {"8", "16.0", "16", "0x8086", "degraded usable its PCIe link has 8 of 16 lanes; reseat it"},
+		"narrower than its slot": {"1", "16.0", "8", "0x8086", "degraded usable its PCIe link has 1 of 8 lanes; reseat it"},
+		"a narrow slot":          {"8", "16.0", "8", "0x8086", "healthy usable"},
+		"a wide slot":            {"16", "16.0", "32", "0x8086", "healthy usable"},
+		"idle":                   {"8", "2.5", "16", "0x8086", "healthy usable"},
+		"no port":                {"8", "16.0", "", "", "healthy usable"},
+		"an emulated port":       {"8", "16.0", "32", qemuVendor, "healthy usable"},
+		"no width":               {"0", "16.0", "16", "0x8086", "healthy usable"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			device := path.Join(port, pci)
@@ -68,7 +70,8 @@ func TestNarrowedLink(t *testing.T) {
 				path.Join(pciDevices, pci): "-> ../../../../" + device,
 				device + "/vendor":         "0x10de", device + "/class": "0x030200",
 				device + "/current_link_width": c.current, device + "/max_link_width": "16",
-				port + "/max_link_width": c.portMax, port + "/vendor": c.portVendor,
+				device + "/current_link_speed": c.speed + " GT/s PCIe",
+				port + "/max_link_width":       c.portMax, port + "/vendor": c.portVendor,
 			})
 			fakeSMI(t, "echo '"+smiXML(pci)+"'")
 			same(t, verdicts(run(t, NewQuery(root, nil)).GPUs...), []string{c.want})

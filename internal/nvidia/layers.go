@@ -75,7 +75,7 @@ func (m machine) read(ctx context.Context) (Report, error) {
 	defer cancel()
 	a, nvmlFailure := m.askHelper(ctx)
 	if nvmlFailure == nil {
-		return merge(k, a, SourceNVML), nil
+		return merge(k, a, sourceNVML), nil
 	}
 	a, smiFailure := askSMI(ctx, smiProgram{smi, m.details}, k)
 	if smiFailure != nil {
@@ -89,7 +89,7 @@ func (m machine) read(ctx context.Context) (Report, error) {
 	if nvmlFailure.Kind == undecided {
 		a.Warnings = append(a.Warnings, nvmlFailure.Message+"; used nvidia-smi instead")
 	}
-	return merge(k, a, SourceSMI), nil
+	return merge(k, a, sourceSMI), nil
 }
 
 // withoutAnswer reports what the kernel alone knows.
@@ -108,7 +108,7 @@ func withoutAnswer(k kernel, kind failureKind, causes string) (Report, error) {
 		}}, nil
 	}
 
-	report := Report{Source: SourceSysfs, DriverVersion: k.driverVersion, OnBus: k.onBus}
+	report := Report{Source: sourceSysfs, DriverVersion: k.driverVersion, OnBus: k.onBus}
 	anyUsable := false
 	for _, c := range k.cards {
 		gpu := c.gpu()

@@ -27,7 +27,7 @@ func readDevice(lib library, index int, details bool) (gpu GPU, warnings []strin
 	if ret != nvml.SUCCESS {
 		return GPU{Problem: lib.describe(ret), Unreachable: true}, nil
 	}
-	r := deviceReader{device: device{source: SourceNVML}, lib: lib, handle: handle, details: details}
+	r := deviceReader{device: device{source: sourceNVML}, lib: lib, handle: handle, details: details}
 	r.readIdentity()
 	r.readCapacity()
 	r.readMIG()
@@ -106,7 +106,7 @@ func (r *deviceReader) readRecoveryAction() {
 		ret = nvml.Return(fields[0].NvmlReturn)
 	}
 	if ret == nvml.ERROR_NO_PERMISSION {
-		r.told("recovery action", ret)
+		r.okForHealth("recovery action", ret)
 		return
 	}
 	// A driver that is older than the field calls it an invalid argument.

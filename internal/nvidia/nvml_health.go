@@ -10,31 +10,31 @@ func (r *deviceReader) readHealth() {
 	r.readSlowdown()
 }
 
-// told records a call that the GPU's health rests on, and reports whether it succeeded.
-func (r *deviceReader) told(what string, ret nvml.Return) bool {
+// okForHealth records a call that the GPU's health rests on, and reports whether it succeeded.
+func (r *deviceReader) okForHealth(what string, ret nvml.Return) bool {
 	return ret == nvml.SUCCESS || !tooNew(ret) && r.evidence(what, nvmlStatus(ret), r.lib.describe(ret))
 }
 
 func (r *deviceReader) readMemoryFaults() {
 	if r.lib.has("nvmlDeviceGetRemappedRows") {
-		if _, _, pending, failed, ret := r.handle.GetRemappedRows(); r.told("row remapping", ret) {
+		if _, _, pending, failed, ret := r.handle.GetRemappedRows(); r.okForHealth("row remapping", ret) {
 			r.failIf(failed, remappingFailed)
 			r.degradeIf(pending, remappingPending)
 		}
 	}
 	if r.lib.has("nvmlDeviceGetRetiredPagesPendingStatus") {
-		if pending, ret := r.handle.GetRetiredPagesPendingStatus(); r.told("page retirement", ret) {
+		if pending, ret := r.handle.GetRetiredPagesPendingStatus(); r.okForHealth("page retirement", ret) {
 			r.degradeIf(pending == nvml.FEATURE_ENABLED, retirementPending)
 		}
 	}
 	if r.lib.has("nvmlDeviceGetTotalEccErrors") {
-		if count, ret := r.handle.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC); r.told("ECC errors", ret) {
+		if count, ret := r.handle.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC); r.okForHealth("ECC errors", ret) {
 			r.degradeIf(count > 0, uncorrectableECC)
 		}
 	}
 	if r.lib.has("nvmlDeviceGetSramEccErrorStatus") {
 		// Only root may ask this, and no GPU would ever be healthy to an unprivileged agent.
-		if status, ret := r.handle.GetSramEccErrorStatus(); ret != nvml.ERROR_NO_PERMISSION && r.told("SRAM errors", ret) {
+		if status, ret := r.handle.GetSramEccErrorStatus(); ret != nvml.ERROR_NO_PERMISSION && r.okForHealth("SRAM errors", ret) {
 			r.failIf(status.BThresholdExceeded != 0, sramOverThreshold)
 		}
 	}
@@ -42,19 +42,19 @@ func (r *deviceReader) readMemoryFaults() {
 
 func (r *deviceReader) readRepairs() {
 	if r.lib.has("nvmlDeviceGetRepairStatus") {
-		if status, ret := r.handle.GetRepairStatus(); r.told("pending repairs", ret) {
+		if status, ret := r.handle.GetRepairStatus(); r.okForHealth("pending repairs", ret) {
 			r.degradeIf(status.BChannelRepairPending != 0 || status.BTpcRepairPending != 0, repairPending)
 		}
 	}
 	if r.lib.has("nvmlDeviceGetUnrepairableMemoryFlag_v1") {
-		if status, ret := r.handle.GetUnrepairableMemoryFlag_v1(); r.told("unrepairable memory", ret) {
+		if status, ret := r.handle.GetUnrepairableMemoryFlag_v1(); r.okForHealth("unrepairable memory", ret) {
 			r.failIf(status.BUnrepairableMemory != 0, memoryUnrepairable)
 		}
 	}
 }
 
 func (r *deviceReader) readSlowdown() {
-	const hardware = nvml.ClocksThrottleReasonHwSlowdown | nvml.ClocksThrottleReasonHwThermalSlowdown | nvml.ClocksThrottleReasonHwPowerBrakeSlowdown
+	const causes = nvml.ClocksThrottleReasonHwThermalSlowdown | nvml.ClocksThrottleReasonHwPowerBrakeSlowdown
 	reasons, ret := uint64(0), nvml.ERROR_FUNCTION_NOT_FOUND
 	if r.lib.has("nvmlDeviceGetCurrentClocksEventReasons") {
 		reasons, ret = r.handle.GetCurrentClocksEventReasons()
@@ -62,7 +62,7 @@ func (r *deviceReader) readSlowdown() {
 	if tooNew(ret) && r.lib.has("nvmlDeviceGetCurrentClocksThrottleReasons") {
 		reasons, ret = r.handle.GetCurrentClocksThrottleReasons()
 	}
-	if r.told("clock slowdown", ret) {
-		r.degradeIf(reasons&hardware != 0, hardwareSlowdown)
+	if r.okForHealth("clock slowdown", ret) {
+		r.judgeSlowdown(reasons&nvml.ClocksThrottleReasonHwSlowdown != 0, reasons&causes != 0)
 	}
 }

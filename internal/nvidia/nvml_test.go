@@ -64,7 +64,7 @@ func stubQuery(t *testing.T, stub, settings string, parts ...map[string]string) 
 }
 
 func stubReport() Report {
-	report := Report{Source: SourceNVML, DriverVersion: "570.158.01", CUDAVersion: "12.8"}
+	report := Report{Source: sourceNVML, DriverVersion: "570.158.01", CUDAVersion: "12.8"}
 	for i, pci := range []string{stub0, stub1, stub2} {
 		report.GPUs = append(report.GPUs, GPU{
 			Usable: true, Health: Healthy, PCI: pci, Model: "Stub GPU", UUID: "GPU-" + "012"[i:i+1],
@@ -249,7 +249,8 @@ func TestNVMLHealth(t *testing.T) {
 		"REPAIR=1":                             "degraded usable " + repairPending,
 		"RECOVERY=3":                           "degraded usable " + needsP2PDrain,
 		"RECOVERY=5":                           "degraded usable " + needsIMEXRecovery,
-		"CLOCKS=8":                             "degraded usable " + hardwareSlowdown,
+		"CLOCKS=8":                             "unknown usable " + unexplainedSlowdown,
+		"CLOCKS=72":                            "degraded usable " + hardwareSlowdown,
 		"CLOCKS=128 FAIL=EventReasons CODE=13": "degraded usable " + hardwareSlowdown,
 		"CLOCKS=64 FAIL=RemappedRows":          "degraded usable " + hardwareSlowdown,
 		"CLOCKS=37":                            "healthy usable", // idle, at its power cap, and slowed by software
@@ -324,7 +325,7 @@ func TestNVMLThatDoesNotAnswer(t *testing.T) {
 		fakeSMI(t, "echo '"+smiXML(stub0)+"'")
 		report, err := machine{root: root, helper: helperArgv(t, root), helperTimeout: 300 * time.Millisecond}.read(t.Context())
 		testenv.Must(t, err)
-		same(t, report.Source, SourceSMI)
+		same(t, report.Source, sourceSMI)
 		mentions(t, report.Warnings, "NVML: no answer within 300ms")
 	})
 	t.Run("library and kernel module differ", func(t *testing.T) {

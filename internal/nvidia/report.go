@@ -15,14 +15,14 @@ type Source string
 
 // The layers, best first.
 const (
-	SourceNVML   Source = "nvml"
-	SourceSMI    Source = "nvidia-smi"
+	sourceNVML   Source = "nvml"
+	sourceSMI    Source = "nvidia-smi"
 	SourceProcfs Source = "procfs"
-	SourceSysfs  Source = "sysfs"
+	sourceSysfs  Source = "sysfs"
 )
 
 func (s Source) name() string {
-	if s == SourceNVML {
+	if s == sourceNVML {
 		return "NVML"
 	}
 	return string(s)

@@ -2,6 +2,7 @@ package nvidia
 
 import (
 	"encoding/xml"
+	"slices"
 	"strings"
 )
 
@@ -46,11 +47,17 @@ func (d *smiDevice) readHealth(f smiFaults) {
 	d.readECC(f.ECC)
 	d.degradeIf(d.isYes("reset status", f.ResetRecommended), resetRecommended)
 
-	for _, cause := range []string{"hw_slowdown", "hw_thermal_slowdown", "hw_power_brake_slowdown"} {
-		for _, e := range []smiElement{f.ClockEvents.child("clocks_event_reason_" + cause), f.ClockThrottling.child("clocks_throttle_reason_" + cause)} {
-			d.degradeIf(d.told("clock slowdown", e.Text, oneOf("active", "not_active")) == "active", hardwareSlowdown)
-		}
+	d.readSlowdown(f)
+}
+
+func (d *smiDevice) readSlowdown(f smiFaults) {
+	isActive := func(reason string) bool {
+		return slices.ContainsFunc([]smiElement{f.ClockEvents.child("clocks_event_reason_" + reason), f.ClockThrottling.child("clocks_throttle_reason_" + reason)},
+			func(e smiElement) bool {
+				return d.healthField("clock slowdown", e.Text, oneOf("active", "not_active")) == "active"
+			})
 	}
+	d.judgeSlowdown(isActive("hw_slowdown"), isActive("hw_thermal_slowdown") || isActive("hw_power_brake_slowdown"))
 }
 
 func (d *smiDevice) readECC(ecc smiElement) {
@@ -62,7 +69,7 @@ func (d *smiDevice) readECC(ecc smiElement) {
 		}
 	}
 	for _, count := range counts {
-		d.degradeIf(strings.Trim(d.told("ECC errors", count, isNumber), "0") != "", uncorrectableECC)
+		d.degradeIf(strings.Trim(d.healthField("ECC errors", count, isNumber), "0") != "", uncorrectableECC)
 	}
 
 	// As with NVML, only root may ask this.
@@ -75,8 +82,8 @@ func (d *smiDevice) readECC(ecc smiElement) {
 	}
 }
 
-// told returns, in snake case, the value of a field that the GPU's health rests on, or "".
-func (d *smiDevice) told(what, text string, valid func(string) bool) string {
+// healthField returns, in snake case, the value of a field that the GPU's health rests on, or "".
+func (d *smiDevice) healthField(what, text string, valid func(string) bool) string {
 	value, status := smiStatus(text, valid)
 	if !d.evidence(what, status, smiCause(value, status)) {
 		return ""
@@ -85,5 +92,5 @@ func (d *smiDevice) told(what, text string, valid func(string) bool) string {
 }
 
 func (d *smiDevice) isYes(what, text string) bool {
-	return d.told(what, text, oneOf("yes", "no")) == "yes"
+	return d.healthField(what, text, oneOf("yes", "no")) == "yes"
 }

@@ -72,7 +72,7 @@ type smiDevice struct {
 }
 
 func (g smiGPU) read() *smiDevice {
-	d := &smiDevice{device: device{source: SourceSMI}}
+	d := &smiDevice{device: device{source: sourceSMI}}
 	d.gpu.PCI = cmp.Or(pciAddress(g.BusID), pciAddress(g.ID))
 	d.gpu.Model = d.field("name", g.Name, notAnError)
 	d.gpu.UUID = d.field("UUID", g.UUID, isUUID)
