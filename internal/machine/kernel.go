@@ -30,12 +30,9 @@ func LoadedModules(tree *files.Tree) (names []string, found bool) {
 	return names, found
 }
 
-// BuiltinModulesFile lists the modules that are part of a kernel.
-func BuiltinModulesFile(release string) string { return "lib/modules/" + release + "/modules.builtin" }
-
-// BuiltinModules returns their names as the files have them, with - or _.
+// BuiltinModules returns the names of those that are part of a kernel, as the files have them, with - or _.
 func BuiltinModules(tree *files.Tree, release string) (names []string, found bool) {
-	file, err := tree.Resolve(BuiltinModulesFile(release))
+	file, err := tree.Resolve("lib/modules/" + release + "/modules.builtin")
 	if tree.Note(err) {
 		return nil, false
 	}

@@ -78,10 +78,10 @@ func (c *clusterRules) read(ctx context.Context, kubeconfig string) (set ruleSet
 	objects, listed, err := c.latest.objects, c.latest.listed, c.latest.err
 	c.latest.mu.Unlock()
 	if !listed {
-		return ruleSet{unread: fmt.Errorf("cannot read the cluster's rules: %w", cmp.Or(err, errors.New("no answer yet")))}
+		return ruleSet{unread: cmp.Or(err, errors.New("cannot read the cluster's NodeFeatureRules: no answer yet"))}
 	}
 	if err != nil {
-		set.warnings = []string{fmt.Sprintf("cannot follow the cluster's rules, so the last ones stay in force: %v", err)}
+		set.warnings = []string{fmt.Sprintf("%v; the last ones stay in force", err)}
 	}
 	next := parseCache{}
 	for _, name := range slices.Sorted(maps.Keys(objects)) {

@@ -73,3 +73,12 @@ func TestAFileThatIsWrittenInPlaceWithdrawsNothing(t *testing.T) {
 	testenv.Write(t, rules, "# none")
 	expect("", "[] <nil>")
 }
+
+func TestAFileThatIsEmptyFromTheStartIsNamed(t *testing.T) {
+	dir := t.TempDir()
+	rules, config := testenv.Write(t, filepath.Join(dir, "rules.yaml"), ""), testenv.Write(t, filepath.Join(dir, "worker.conf"), "")
+	result, err := newDiscoverer(t, Settings{WorkerConfig: config, RuleFiles: []string{rules}}, nil).Fingerprint(t.Context())
+	if warnings := fmt.Sprint(result.Warnings); err != nil || !strings.Contains(warnings, rules+": is empty") || !strings.Contains(warnings, config+": is empty") {
+		t.Errorf("got %s, %v", warnings, err)
+	}
+}

@@ -41,6 +41,8 @@ func (p parsed) update(name string, data []byte) parsed {
 	objects, warnings, err := rule.ParseObjects(name, data)
 	if len(data) == 0 && len(p.objects) > 0 { // a program that writes in place empties the file first
 		err = fmt.Errorf("%s: has been emptied; write it again, or remove it", name)
+	} else if len(data) == 0 {
+		warnings = []string{name + ": is empty, and gives no rules; write it again, or remove it"}
 	}
 	if p.digest, p.err = digest, err; err == nil {
 		p.good, p.objects, p.warnings = true, objects, warnings

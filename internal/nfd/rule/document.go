@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"text/template"
@@ -61,73 +60,12 @@ func (p *parser) documents(data []byte) []*yaml.Node {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return slices.DeleteFunc(documents, isNull)
 		} else if err != nil {
-			p.failSyntax(err, data)
+			line, problem := DescribeSyntax(err, data)
+			p.failf(line, "%s", problem)
 			return nil
 		}
 		documents = append(documents, document.Content...)
 	}
-}
-
-func (p *parser) failSyntax(err error, data []byte) {
-	line, cause := 1, strings.TrimPrefix(err.Error(), "yaml: ")
-	if place, rest, ok := strings.Cut(cause, ": "); ok && strings.HasPrefix(place, "line ") {
-		line, _ = strconv.Atoi(place[len("line "):])
-		cause = rest
-	} else if i := bytes.IndexFunc(data, isUnreadable); i >= 0 {
-		p.failf(1+bytes.Count(data[:i], []byte("\n")), "%s; save the file as plain UTF-8 text", cause)
-		return
-	}
-	p.failf(line, "%s; correct the YAML at or just below this line, and indent with spaces", cause)
-}
-
-func isUnreadable(r rune) bool {
-	return r == '\ufffd' || r < ' ' && r != '\t' && r != '\r' && r != '\n'
-}
-
-// A jsonReader makes YAML nodes of valid JSON.
-type jsonReader struct {
-	*parser
-	decoder      *json.Decoder
-	text         []byte
-	offset, line int
-	nodes        int
-}
-
-const maxJSONValues = 200_000
-
-func (r *jsonReader) token() json.Token {
-	token, err := r.decoder.Token()
-	if err != nil {
-		r.failf(r.line, "%v; correct the JSON", err)
-	}
-	end := int(r.decoder.InputOffset())
-	r.line += bytes.Count(r.text[r.offset:end], []byte("\n"))
-	r.offset = end
-	return token
-}
-
-func (r *jsonReader) node() *yaml.Node {
-	token := r.token()
-	n := &yaml.Node{Kind: yaml.ScalarNode, Line: r.line}
-	if r.nodes++; r.nodes > maxJSONValues {
-		r.failf(r.line, "it has over %d values; split it", maxJSONValues)
-	}
-	switch token := token.(type) {
-	case json.Delim:
-		if n.Kind = yaml.SequenceNode; token == '{' {
-			n.Kind = yaml.MappingNode
-		}
-		for r.err == nil && r.decoder.More() {
-			n.Content = append(n.Content, r.node())
-		}
-		r.token()
-	case string:
-		n.Value, n.Style = token, yaml.DoubleQuotedStyle
-	case nil:
-	default:
-		n.Value = fmt.Sprint(token)
-	}
-	return n
 }
 
 func isNull(n *yaml.Node) bool {

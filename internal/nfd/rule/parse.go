@@ -54,11 +54,17 @@ func (p *parser) object(n *yaml.Node, fields map[string]*yaml.Node, defaultKind 
 	if kind == "" {
 		p.failf(n.Line, "the object has no kind; add kind: %s", objectKind)
 	}
+	apiVersion := p.text(fields["apiVersion"], "apiVersion")
+	// To skip a misspelled kind would withdraw the labels of its rules.
+	isOtherOfNFD := kind == "NodeFeature" || kind == "NodeFeatureGroup"
+	if kind != objectKind && (strings.EqualFold(kind, objectKind) || strings.HasPrefix(apiVersion, "nfd.k8s-sigs.io/") && !isOtherOfNFD) {
+		p.failf(n.Line, "the kind %s is unknown; write %s", quote(kind), objectKind)
+	}
 	if kind != objectKind {
 		p.warnings.addf("%s:%d: an object of kind %s is skipped; only %s is read", p.file, n.Line, quote(kind), objectKind)
 		return Object{}, false
 	}
-	switch apiVersion := p.text(fields["apiVersion"], "apiVersion"); apiVersion {
+	switch apiVersion {
 	case "", "nfd.k8s-sigs.io/v1alpha1", "nfd.openshift.io/v1alpha1":
 	default:
 		p.failf(fields["apiVersion"].Line, "the apiVersion %s is unknown; write nfd.k8s-sigs.io/v1alpha1", quote(apiVersion))

@@ -59,12 +59,9 @@ func allSources() map[string]bool {
 	return all
 }
 
-// LoadConfig reads NFD's worker config. An empty path gives the defaults. A setting that NFD
-// would ignore becomes a warning of each [Read].
-func LoadConfig(path string) (Config, error) { return Config{}.Reread(path) }
-
-// Reread is [LoadConfig] for the path that c came from. It returns c, with what that keeps,
-// while the text is the same.
+// Reread reads NFD's worker config from the path that c came from, or from any if c is zero. It
+// returns c, with what that keeps, while the text is the same. An empty path gives the defaults.
+// A setting that NFD would ignore becomes a warning of each [Read].
 func (c Config) Reread(path string) (Config, error) {
 	var text []byte
 	var err error
@@ -111,7 +108,9 @@ func parseConfig(path string, text []byte) (Config, error) {
 	if d.err != nil {
 		return Config{}, d.err
 	}
-	c.warnings = d.warnings
+	if c.warnings = d.warnings; path != "" && len(text) == 0 {
+		c.warnings = []string{path + ": is empty, so NFD's defaults apply; write it again, or write {} in it"}
+	}
 	return c, nil
 }
 

@@ -11,7 +11,7 @@ import (
 )
 
 func load(t testing.TB, text string) (Config, error) {
-	return LoadConfig(testenv.Write(t, filepath.Join(t.TempDir(), "w.conf"), text))
+	return new(Config).Reread(testenv.Write(t, filepath.Join(t.TempDir(), "w.conf"), text))
 }
 
 func TestSettings(t *testing.T) {
@@ -60,19 +60,19 @@ func TestWithheldFeaturesStillGiveLabels(t *testing.T) {
 
 func TestErrorsNameTheLine(t *testing.T) {
 	for text, want := range map[string]string{
-		"core:\n\tsleepInterval: 1s":                           "w.conf:2: found character that cannot start any token; correct",
+		"core:\n\tsleepInterval: 1s":                           "w.conf:2: found character that cannot start any token; indent with spaces, not tabs",
 		"core:\n  sleepInterval: soon":                         `w.conf:2: sleepInterval: "soon" is not a duration; write`,
 		"core:\n  labelWhiteList: '('":                         "w.conf:2: labelWhiteList: error parsing regexp",
 		"sources:\n  pci:\n    deviceLabelFields: vendor":      "w.conf:3: a list is wanted here; write",
 		"sources: [pci]":                                       "w.conf:1: settings are wanted here; write",
-		"sources: &a {pci: *a}":                                "w.conf: anchor 'a' value contains itself",
+		"sources: &a {pci: *a}":                                "w.conf:1: anchor 'a' value contains itself",
 		"sources:\n  custom:\n    - name: a\n      taints: []": "w.conf:4: ",
 	} {
 		if _, err := load(t, text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
 		}
 	}
-	if _, err := LoadConfig(filepath.Join(t.TempDir(), "absent")); err == nil {
+	if _, err := new(Config).Reread(filepath.Join(t.TempDir(), "absent")); err == nil {
 		t.Error("a missing file gave the defaults")
 	}
 }

@@ -47,7 +47,7 @@ func TestCorpus(t *testing.T) {
 		root := testenv.NFDMachine(t, name)
 		for variant, file := range configs {
 			t.Run(name+"/"+variant, func(t *testing.T) {
-				c, err := LoadConfig(file)
+				c, err := new(Config).Reread(file)
 				testenv.Must(t, err)
 				m, err := Read(t.Context(), root, name, plainX86(c))
 				testenv.Must(t, err)

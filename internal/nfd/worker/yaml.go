@@ -3,7 +3,6 @@ package worker
 import (
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -50,8 +49,8 @@ func (d *decoder) document(text []byte, top settings) {
 		_, err = k8syaml.YAMLToJSON(text)
 	}
 	if err != nil {
-		parts := regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`).FindStringSubmatch(err.Error())
-		d.err = fmt.Errorf("%s: %s; correct the YAML", strings.TrimSuffix(d.path+":"+parts[1], ":"), parts[2])
+		line, problem := rule.DescribeSyntax(err, text)
+		d.err = fmt.Errorf("%s:%d: %s", d.path, line, problem)
 		return
 	}
 	expandAliases(&document)
