@@ -24,17 +24,13 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/whorl-agent/whorl/internal/ratelimit"
 	"github.com/whorl-agent/whorl/internal/reconcile"
-	"github.com/whorl-agent/whorl/internal/retry"
 	"github.com/whorl-agent/whorl/internal/rules"
 )
 
 const (
 	// damp is the time between writes while a condition flaps, as for labels.
 	damp = 5 * time.Second
-	// watchBurst is how many of the scheduler's changes in a row are followed at once.
-	watchBurst = 10
 
 	// How soon the node is read again: while it waits for a place or for its work to
 	// leave, while it has a condition, and otherwise.
@@ -124,8 +120,7 @@ func (e *Engine) Trigger() {
 	e.report.Trigger()
 }
 
-// watch begins once there is a condition. It limits the rounds that follow, so that a
-// fight with another controller costs a bounded number of writes.
+// watch begins once there is a condition.
 func (e *Engine) watch(ctx context.Context, watcher Watcher) {
 	for conditions, changed := e.agent.Conditions(); len(conditions) == 0; conditions, changed = e.agent.Conditions() {
 		select {
@@ -134,25 +129,7 @@ func (e *Engine) watch(ctx context.Context, watcher Watcher) {
 			return
 		}
 	}
-	changes := make(chan struct{}, 1)
-	var watching sync.WaitGroup
-	defer watching.Wait()
-	watching.Go(func() {
-		watcher.Watch(ctx, func() {
-			select {
-			case changes <- struct{}{}:
-			default:
-			}
-		})
-	})
-	for limiter := new(ratelimit.Limiter); ; retry.Sleep(ctx, limiter.Delay(damp, watchBurst)) {
-		select {
-		case <-changes:
-			e.acting.Trigger()
-		case <-ctx.Done():
-			return
-		}
-	}
+	e.acting.TriggerOn(ctx, watcher.Watch)
 }
 
 func (e *Engine) act(ctx context.Context, conditions []rules.Status) error {
@@ -250,31 +227,4 @@ func (e *Engine) Status() Status {
 		status.Node = &e.last.node
 	}
 	return status
-}
-
-// Withdraw removes whorl's cordons, place and conditions from a scheduler. It leaves the
-// startup taint, which was never whorl's.
-func Withdraw(ctx context.Context, provider Provider, log hclog.Logger) (err error) {
-	scheduler, settings := provider.Scheduler()
-	defer scheduler.Close()
-	for range conflictTries {
-		r := &round{actor: &actor{scheduler: scheduler, settings: settings, log: log}}
-		if r.node, err = scheduler.Read(ctx); err != nil {
-			// What whorl may not read, it has had no right to write.
-			if _, missing := errors.AsType[MissingRight](err); missing || errors.Is(err, ErrNoNode) {
-				return nil
-			}
-			return err
-		}
-		if err = r.write(ctx, Marks{Record: Record{Group: r.node.Group}, Starting: r.node.Starting}); err == nil {
-			err = r.leave(ctx)
-		}
-		if !errors.Is(err, ErrConflict) {
-			break
-		}
-	}
-	if reporter, ok := scheduler.(Reporter); ok {
-		err = both(err, reporter.Report(ctx, nil))
-	}
-	return err
 }

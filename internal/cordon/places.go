@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// countLife is how long a group goes by its last count. With cappedPoll, it frees a
+// countLife is how long a group goes by its last count. With waitingPoll, it frees a
 // deleted node's place within a minute.
 const countLife = 30 * time.Second
 

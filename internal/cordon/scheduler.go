@@ -3,6 +3,7 @@ package cordon
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/whorl-agent/whorl/internal/rules"
@@ -120,6 +121,11 @@ type Node struct {
 	// Silenced and Clear are what an operator has set from afar.
 	Silenced []string
 	Clear    string
+}
+
+// ParseSilenced reads the conditions' names in an operator's list, with commas or spaces between them.
+func ParseSilenced(list string) []string {
+	return strings.Fields(strings.ReplaceAll(list, ",", " "))
 }
 
 // Places is one group's list of the nodes that may be cordoned. It is stored as JSON, and

@@ -6,19 +6,14 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/whorl-agent/whorl/client"
-	"github.com/whorl-agent/whorl/internal/ratelimit"
-	"github.com/whorl-agent/whorl/internal/retry"
 )
 
 const (
 	// watchedResync is for what a watch cannot show, such as a token that has expired.
 	watchedResync = 5 * time.Minute
-	// watchBurst is how many changes at the target in a row are repaired at once.
-	watchBurst = 10
 	// conflictTries is how often a target that changes under a write is read again at once.
 	conflictTries = 5
 )
@@ -77,28 +72,4 @@ func (m *Mapped) add(named Named) Named {
 		delete(named.Values, name)
 	}
 	return named
-}
-
-// watch limits the checks that follow, so that a fight with another controller costs a
-// bounded number of writes.
-func (p *publisher) watch(ctx context.Context) {
-	changes := make(chan struct{}, 1)
-	var watching sync.WaitGroup
-	defer watching.Wait()
-	watching.Go(func() {
-		p.node.Watch(ctx, func() {
-			select {
-			case changes <- struct{}{}:
-			default:
-			}
-		})
-	})
-	for limiter := new(ratelimit.Limiter); ; retry.Sleep(ctx, limiter.Delay(damp, watchBurst)) {
-		select {
-		case <-changes:
-			p.loop.Trigger()
-		case <-ctx.Done():
-			return
-		}
-	}
 }

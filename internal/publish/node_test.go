@@ -71,7 +71,7 @@ func TestHowOftenANodeIsRead(t *testing.T) {
 			p := newPublisher(Settings{Block: node}, hclog.NewNullLogger())
 			p.loop.Want = func() (wanted, <-chan struct{}) { return wanted{}, nil }
 			go p.loop.Run(t.Context())
-			go p.watch(t.Context())
+			go p.loop.TriggerOn(t.Context(), p.node.Watch)
 			for i := range 600 {
 				if time.Sleep(100 * time.Millisecond); i < c.changes {
 					node.changes <- struct{}{}

@@ -125,7 +125,7 @@ func (ps *Publishers) start(destination string, settings Settings, withdrawing b
 		}
 		var loops sync.WaitGroup
 		if p.node != nil && !withdrawing {
-			loops.Go(func() { p.watch(ctx) })
+			loops.Go(func() { p.loop.TriggerOn(ctx, p.node.Watch) })
 		}
 		if p.cordons != nil {
 			loops.Go(func() {

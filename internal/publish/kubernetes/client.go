@@ -160,27 +160,3 @@ func sendObject[T any](ctx context.Context, c *apiClient, r request, object T) (
 	}
 	return c.send(ctx, r)
 }
-
-// page is a part of a list, or of a table.
-type page[Item any] struct {
-	Metadata    struct{ Continue, ResourceVersion string }
-	Items, Rows []Item
-}
-
-// list returns every item, from as many pages as the limit in the request's query makes.
-func list[Item any](ctx context.Context, c *apiClient, r request) (items []Item, err error) {
-	for {
-		reply, err := c.send(ctx, r)
-		if err != nil {
-			return nil, err
-		}
-		var p page[Item]
-		if json.Unmarshal(reply, &p) != nil || p.Metadata.ResourceVersion == "" {
-			return nil, c.unexpected("a list")
-		}
-		if items = append(append(items, p.Items...), p.Rows...); p.Metadata.Continue == "" {
-			return items, nil
-		}
-		r.query.Set("continue", p.Metadata.Continue)
-	}
-}

@@ -2,7 +2,6 @@ package kubernetes
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"iter"
 	"net/http"
@@ -42,7 +41,7 @@ func (fleet) Nodes(ctx context.Context) iter.Seq2[overview.Node, error] {
 		if err == nil {
 			err = client.use(access)
 		}
-		for limit, token := nodesPerPage, ""; err == nil; {
+		for limit, token, asked := nodesPerPage, "", 0; err == nil; {
 			var p page[nodeObject]
 			if p, err = client.nodePage(ctx, limit, token); errors.Is(err, errTooLarge) && limit > 1 {
 				limit, err = max(limit/4, 1), nil
@@ -59,18 +58,17 @@ func (fleet) Nodes(ctx context.Context) iter.Seq2[overview.Node, error] {
 			if token = p.Metadata.Continue; token == "" {
 				return
 			}
+			if asked += limit; asked >= maxPages*nodesPerPage {
+				err = client.tooManyPages()
+			}
 		}
 		yield(overview.Node{}, err)
 	}
 }
 
-func (c *apiClient) nodePage(ctx context.Context, limit int, token string) (p page[nodeObject], err error) {
+func (c *apiClient) nodePage(ctx context.Context, limit int, token string) (page[nodeObject], error) {
 	ctx, cancel := context.WithTimeout(ctx, pageTimeout)
 	defer cancel()
-	reply, err := c.send(ctx, request{method: http.MethodGet, path: nodesPath, right: `the verb "list" on "nodes"`,
+	return getPage[nodeObject](ctx, c, request{method: http.MethodGet, path: nodesPath, right: `the verb "list" on "nodes"`,
 		query: url.Values{"limit": {strconv.Itoa(limit)}, "continue": {token}}})
-	if err == nil && (json.Unmarshal(reply, &p) != nil || p.Metadata.ResourceVersion == "") {
-		err = c.unexpected("a list")
-	}
-	return p, err
 }

@@ -107,3 +107,21 @@ func TestAFleetIsReadInPagesThatFit(t *testing.T) {
 		t.Errorf("got %d nodes, and then %v", seen, last)
 	}
 }
+
+func TestAListThatNeverEndsIsRefused(t *testing.T) {
+	s := schedulerAgainst(t, func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, `{"metadata": {"resourceVersion": "1", "continue": "same"}}`)
+	})
+	testenv.Must(t, s.client.connect())
+	_, countErr := s.Count(t.Context(), "default")
+	t.Setenv("KUBECONFIG", s.client.kubeconfig)
+	var fleetErr error
+	for _, err := range NewFleet().Nodes(t.Context()) {
+		fleetErr = err
+	}
+	for _, err := range []error{countErr, fleetErr} {
+		if err == nil || !strings.Contains(err.Error(), "limit of 1000 full pages") {
+			t.Errorf("got %v", err)
+		}
+	}
+}

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"math/rand/v2"
 	"net/http"
@@ -164,22 +163,14 @@ func (w *ruleWatcher) checkReady(ctx context.Context) error {
 func (w *ruleWatcher) list(ctx context.Context) (objects ruleObjects, version string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, ruleListTimeout)
 	defer cancel()
-	body, err := w.client.open(ctx, request{
+	p, err := getPage[ruleObject](ctx, &w.client, request{
 		method: http.MethodGet, path: rulesPath, query: url.Values{"limit": {strconv.Itoa(maxRuleObjects + 1)}}, right: ruleRights,
 	})
-	if err != nil {
-		return nil, "", err
-	}
-	defer body.Close()
-	reply, err := io.ReadAll(io.LimitReader(body, maxReply+1))
-	var p page[ruleObject]
 	switch {
-	case err != nil:
-		return nil, "", w.client.unreachable(err)
-	case len(reply) > maxReply:
+	case errors.Is(err, errTooLarge):
 		return nil, "", fmt.Errorf("with their metadata they come to more than the limit of %d MiB; shorten or delete some", maxReply>>20)
-	case json.Unmarshal(reply, &p) != nil || p.Metadata.ResourceVersion == "":
-		return nil, "", w.client.unexpected("a list")
+	case err != nil:
+		return nil, "", err
 	case p.Metadata.Continue != "":
 		return nil, "", tooManyRules()
 	}

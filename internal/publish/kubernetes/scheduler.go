@@ -71,7 +71,7 @@ func (s *scheduler) describe(node *nodeObject) cordon.Node {
 	described := cordon.Node{
 		ID:       node.Metadata.Name + "/" + node.Metadata.UID,
 		Marks:    cordon.Marks{Record: r.Record, Member: node.Metadata.Labels[memberLabel]},
-		Silenced: strings.Fields(strings.ReplaceAll(annotations[s.settings.LabelDomain+"/silence"], ",", " ")),
+		Silenced: cordon.ParseSilenced(annotations[s.settings.LabelDomain+"/silence"]),
 		Clear:    annotations[s.settings.LabelDomain+"/clear"],
 	}
 	for _, key := range slices.Sorted(maps.Keys(r.Cordons)) {

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"strconv"
-	"strings"
 	"time"
 
 	nomadapi "github.com/hashicorp/nomad/api"
@@ -102,8 +101,4 @@ func describeForeign(node *nomadapi.Node) string {
 		text += fmt.Sprintf(" (the drain of %s says %.200q)", drain.StartedAt.UTC().Format(time.RFC3339), drain.Meta["message"])
 	}
 	return fmt.Sprintf(`%s; "%s %s" opens it`, text, undo, node.ID)
-}
-
-func splitNames(list string) []string {
-	return strings.Fields(strings.ReplaceAll(list, ",", " "))
 }

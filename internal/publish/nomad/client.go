@@ -77,6 +77,13 @@ func (n nomad) call(need need, request func(*nomadapi.Client) error) error {
 	}.explain(err)
 }
 
+// query is call for a read that must be answered at once.
+func (n nomad) query(ctx context.Context, need need, request func(*nomadapi.Client, *nomadapi.QueryOptions) error) error {
+	ctx, cancel := context.WithTimeout(ctx, answerWithin)
+	defer cancel()
+	return n.call(need, func(client *nomadapi.Client) error { return request(client, reading(ctx)) })
+}
+
 func isNomadAddress(address *url.URL) bool {
 	if address.Scheme == "unix" {
 		return address.Path != ""

@@ -40,12 +40,6 @@ type indexedNode struct {
 	modifyIndex uint64
 }
 
-// listedNode is the part of the list's entry that is used.
-type listedNode struct {
-	ID, Name    string
-	ModifyIndex uint64
-}
-
 // NewFleet returns the nodes of the Nomad that the NOMAD_* variables name. Any goroutine
 // may use it. The nodes' facts are shared between calls, and must not be changed.
 func NewFleet() overview.Source { return &fleet{read: map[string]indexedNode{}} }
@@ -59,11 +53,13 @@ func (*fleet) Describe() overview.Description {
 
 func (f *fleet) Nodes(ctx context.Context) iter.Seq2[overview.Node, error] {
 	return func(yield func(overview.Node, error) bool) {
-		listed, err := f.list(ctx)
+		listed, err := f.listNodes(ctx, "node:read", "")
 		if err != nil {
 			yield(overview.Node{}, inCallersTerms(err))
 			return
 		}
+		// Nomad's own order is by ID.
+		slices.SortFunc(listed, func(a, b listedNode) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
 		ids, namesakes := map[string]bool{}, map[string]int{}
 		for _, entry := range listed {
 			ids[entry.ID] = true
@@ -95,28 +91,6 @@ func (f *fleet) Nodes(ctx context.Context) iter.Seq2[overview.Node, error] {
 	}
 }
 
-// list returns the nodes in name order. Nomad's own is by ID.
-func (f *fleet) list(ctx context.Context) (listed []listedNode, err error) {
-	for token := ""; ; {
-		var page []listedNode
-		err := f.query(ctx, "a list of nodes", func(client *nomadapi.Client, options *nomadapi.QueryOptions) error {
-			options.PerPage, options.NextToken = nodesPerPage, token
-			meta, err := client.Raw().Query("/v1/nodes", &page, options)
-			if err == nil {
-				token = meta.NextToken
-			}
-			return err
-		})
-		if err != nil {
-			return nil, err
-		}
-		if listed = append(listed, page...); token == "" {
-			slices.SortFunc(listed, func(a, b listedNode) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
-			return listed, nil
-		}
-	}
-}
-
 // readAll has nil for a node that has been purged since it was listed.
 func (f *fleet) readAll(ctx context.Context, listed []listedNode) ([]*overview.Node, error) {
 	nodes := make([]*overview.Node, len(listed))
@@ -131,7 +105,7 @@ func (f *fleet) readAll(ctx context.Context, listed []listedNode) ([]*overview.N
 			continue
 		}
 		group.Go(func() error {
-			return f.query(ctx, "a node", func(client *nomadapi.Client, options *nomadapi.QueryOptions) error {
+			return f.query(ctx, need{"node:read", "a node"}, func(client *nomadapi.Client, options *nomadapi.QueryOptions) error {
 				node, _, err := client.Nodes().Info(url.PathEscape(entry.ID), options)
 				if hasStatus(err, http.StatusNotFound) {
 					return nil
@@ -147,12 +121,6 @@ func (f *fleet) readAll(ctx context.Context, listed []listedNode) ([]*overview.N
 		})
 	}
 	return nodes, group.Wait()
-}
-
-func (f *fleet) query(ctx context.Context, reply string, request func(*nomadapi.Client, *nomadapi.QueryOptions) error) error {
-	ctx, cancel := context.WithTimeout(ctx, answerWithin)
-	defer cancel()
-	return f.call(need{"node:read", reply}, func(client *nomadapi.Client) error { return request(client, reading(ctx)) })
 }
 
 // inCallersTerms names the variables where an error names the settings of a publish block, which a command does not read.

@@ -100,3 +100,17 @@ func TestAFleetReadsOnlyTheNodesThatChanged(t *testing.T) {
 	mu.Unlock()
 	expect(4, "n516 failing", "n517 unknown", "n518 cordoned", "n519@0 silent")
 }
+
+func TestAListThatNeverEndsIsRefused(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("X-Nomad-Index", "1")
+		w.Header().Set("X-Nomad-LastContact", "0")
+		w.Header().Set("X-Nomad-NextToken", "same")
+		fmt.Fprint(w, `[{"ID": "a"}]`)
+	}))
+	defer server.Close()
+	s := scheduler{nomad: nomad{settings: block{Address: server.URL}}}
+	if count, err := s.Count(t.Context(), "default"); err == nil || !strings.Contains(err.Error(), "limit of 200 pages") {
+		t.Errorf("got %d, %v", count, err)
+	}
+}

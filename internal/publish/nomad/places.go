@@ -18,8 +18,6 @@ const (
 	// A group's places are one item of the variable with this prefix and its name.
 	placesPrefix = "whorl/cordons/"
 	placesItem   = "places"
-	// nodesPerPage keeps a reply well under the limit on its size.
-	nodesPerPage = 500
 )
 
 // Group is "NAMESPACE/NAME". Neither can hold a slash.
@@ -82,23 +80,10 @@ func (s *scheduler) SetPlaces(ctx context.Context, group string, places cordon.P
 }
 
 // Count leaves out nodes that are down. Nomad lists them for a day, and they take no work.
-func (s *scheduler) Count(ctx context.Context, member string) (count int, err error) {
-	err = s.call(need{"node:write", "a list of nodes"}, func(client *nomadapi.Client) error {
-		options := reading(ctx)
-		options.PerPage = nodesPerPage
-		options.Filter = fmt.Sprintf(`%q in Meta and Meta.%[1]s == %q and Status != %q`, memberKey, member, nomadapi.NodeStatusDown)
-		for {
-			var page []struct{}
-			meta, err := client.Raw().Query("/v1/nodes", &page, options)
-			if err != nil {
-				return err
-			}
-			if count, options.NextToken = count+len(page), meta.NextToken; options.NextToken == "" {
-				return nil
-			}
-		}
-	})
-	return count, err
+func (s *scheduler) Count(ctx context.Context, member string) (int, error) {
+	filter := fmt.Sprintf(`%q in Meta and Meta.%[1]s == %q and Status != %q`, memberKey, member, nomadapi.NodeStatusDown)
+	listed, err := s.listNodes(ctx, "node:write", filter)
+	return len(listed), err
 }
 
 func (s *scheduler) Exists(ctx context.Context, id string) (bool, error) {

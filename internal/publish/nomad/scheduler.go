@@ -54,7 +54,7 @@ func (s *scheduler) Read(ctx context.Context) (cordon.Node, error) {
 	node := cordon.Node{
 		ID: s.node.ID, Marks: cordon.Marks{Record: s.claim.Record, Member: s.member},
 		Draining: s.owned && s.node.DrainStrategy != nil,
-		Silenced: splitNames(meta.Meta[silenceKey]), Clear: meta.Meta[clearKey],
+		Silenced: cordon.ParseSilenced(meta.Meta[silenceKey]), Clear: meta.Meta[clearKey],
 	}
 	if isEligible(s.node) {
 		node.Lifted = slices.Sorted(maps.Keys(s.claim.Cordons))
