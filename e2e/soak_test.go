@@ -6,8 +6,10 @@ import (
 	"cmp"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -94,15 +96,69 @@ func startSchedulers(p *faultMachine, etcd etcdCluster) schedulers {
 	s := schedulers{newMachine(p.t).startNomad(""), &kubeScenario{t: p.t, server: startKubeAPIServer(p.t, etcd), machine: p.machine}}
 	s.kube.writeKubeconfig(kubeAdminToken)
 	s.kube.createNode()
+	s.nomad.awaitNode()
 	s.kube.publishBy(`kubeconfig = "$DIR/kubeconfig", node_name = "gpu-07"`)
 	p.write("whorl.d/71-nomad.hcl", `publish "nomad" { address = "`+nomadAddress+`" }`)
+	s.node(p.machine, "gpu-07").requireFile("")
+	p.write("works", "")
 	return s
+}
+
+func (s schedulers) node(m *machine, name string) *kubeNode {
+	return &kubeNode{kubeRelease: kubeRelease{helmCluster{m.t, s.kube.server}, "default"}, machine: m, t: m.t, name: name}
+}
+
+// expectCordon waits until the soaked agent has closed, or opened, its node in both.
+func (s schedulers) expectCordon(closed bool) {
+	n := s.node(s.kube.machine, "gpu-07")
+	testenv.Eventually(n.t, fmt.Sprint("the node is closed in both schedulers: ", closed), func() bool {
+		nodes, _, err := s.nomad.api.Nodes().List(nil)
+		return err == nil && (nodes[0].SchedulingEligibility == "ineligible") == closed && n.object().hasWhorlsTaint() == closed
+	})
+}
+
+// gpuNode is an agent of its own, since a made-up kernel log needs a made-up root.
+type gpuNode struct {
+	*kubeNode
+	agent   *agent
+	records int
+}
+
+func (s schedulers) startGPUNode(t *testing.T) *gpuNode {
+	n := &gpuNode{kubeNode: s.node(withGPUsAndKernelLog(t), "gpu-08")}
+	n.server.do(http.MethodPost, "/api/v1/nodes", `{"metadata": {"name": "gpu-08"}}`)
+	n.patch(`{"spec": {"taints": null}}`)
+	n.write("kubeconfig", n.kubeconfig(kubeAdminToken))
+	n.publishBy("")
+	n.write("whorl.d/75-condition.hcl", `
+		check "xids" { kernel_log = "Xid .*: 79" }
+		rules { sound = gpu.healthy && check.xids.ok }
+		condition "GPUs" {
+		  require = rule.sound
+		  action  = "cordon"
+		}`)
+	n.agent = n.startWithGPUs()
+	return n
+}
+
+// failAndRepair logs a fatal Xid behind many harmless ones.
+func (n *gpuNode) failAndRepair() {
+	for _, xid := range append(slices.Repeat([]int{31}, 100), 79) {
+		n.records++
+		n.logGPUXid(n.records, 1, xid)
+	}
+	n.agent.expect("gpu.1.health=failed", "check.xids.ok=false", "condition.GPUs.action=applied")
+	n.expectTaints("whorl.node/unhealthy=GPUs:NoSchedule")
+	n.agent.reload()
+	n.whorl(0, "clear")
+	n.agent.expect("condition.GPUs.state=passing", "!condition.GPUs.action")
+	n.expectTaints("")
 }
 
 func (s schedulers) expectNetwork(number int) {
 	ready := fmt.Sprintf("cni.network.n%d.ready", number)
 	s.nomad.expect("whorl." + ready + "=true")
-	s.kube.expectLabels(map[string]string{"whorl.node/" + ready: "true"})
+	s.kube.expectLabels(map[string]string{"whorl.node/" + ready: "true", "whorl.node/cordon-group": "default"})
 }
 
 // soakFaults each undo their fault. A kill would reset the figures, so it is sent to a second
@@ -113,6 +169,12 @@ func soakFaults(p, neighbour *faultMachine, etcd *etcdMember, s schedulers, rand
 		restore()
 	}
 	return []func(){
+		func() {
+			p.remove("works")
+			s.expectCordon(true)
+			churnUntil(func() { p.write("works", "") })
+			s.expectCordon(false)
+		},
 		func() { churnUntil(p.protectDisk()) },
 		func() { churnUntil(p.fillDisk()) },
 		func() { churnUntil(p.openBadConnections(3)) },
@@ -183,13 +245,18 @@ func TestSoak(t *testing.T) {
 	p.agent, neighbour.agent = p.start(), neighbour.start()
 
 	random := rand.New(rand.NewPCG(1, 2))
-	faults := soakFaults(p, neighbour, etcd[0], targets, random)
+	gpus := targets.startGPUNode(t)
+	faults := append(soakFaults(p, neighbour, etcd[0], targets, random), gpus.failAndRepair)
 	var report strings.Builder
 	defer func() { t.Log("\n" + report.String()) }()
 
 	// The first rounds warm the agent up, and the last of those gives the baseline.
 	const warmUp, fewestRounds = 2, 5
-	var base footprint
+	measured := []struct {
+		name string
+		now  func() footprint
+		base footprint
+	}{{name: "soaked", now: p.footprint}, {name: "gpus", now: (&faultMachine{machine: gpus.machine, agent: gpus.agent}).footprint}}
 	for round, began := 1, time.Now(); round <= fewestRounds || time.Since(began) < length; round++ {
 		for _, i := range random.Perm(len(faults)) {
 			faults[i]()
@@ -200,17 +267,21 @@ func TestSoak(t *testing.T) {
 		p.agent.expectMembers(fmt.Sprintf("cni.network.n%d.ready=true", p.changes), "soaked")
 		testenv.Eventually(t, "each agent has one daemon", func() bool { return copiesOfChild() == 2 })
 
-		now := p.footprint()
-		if round <= warmUp {
-			base = now
-		}
-		for deadline := time.Now().Add(testenv.WaitTimeout); !now.within(base); now = p.footprint() {
-			if time.Now().After(deadline) {
-				t.Fatalf("by round %d the agent grew\nfrom %s\n  to %s", round, base, now)
+		for i := range measured {
+			a := &measured[i]
+			now := a.now()
+			if round <= warmUp {
+				a.base = now
 			}
+			for deadline := time.Now().Add(testenv.WaitTimeout); !now.within(a.base); now = a.now() {
+				if time.Now().After(deadline) {
+					t.Fatalf("by round %d the agent %s grew\nfrom %s\n  to %s", round, a.name, a.base, now)
+				}
+			}
+			fmt.Fprintf(&report, "round %3d at %6s, %-6s: %s\n", round, time.Since(began).Round(time.Second), a.name, now)
 		}
-		fmt.Fprintf(&report, "round %3d at %6s: %s\n", round, time.Since(began).Round(time.Second), now)
 	}
 	p.agent.stop()
+	gpus.agent.stop()
 	testenv.Write(t, reportPath, report.String())
 }
