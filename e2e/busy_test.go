@@ -17,9 +17,12 @@ func TestAStarvedAgentLosesNoneOfAProgramsOutput(t *testing.T) {
 	testenv.Root(t)
 	m := newMachine(t)
 	m.write("facts", "")
-	m.configure(`
-		watch { enabled = true }
-		fingerprinter "many" { command = ["/bin/cat", "$DIR/facts"], watch = ["$DIR/facts"], timeout = "50s" }`)
+	// Whether one run would lose output depends on which thread is delayed first.
+	sources, config := strings.Fields("a b c d e f"), "watch { enabled = true }\n"
+	for _, name := range sources {
+		config += fmt.Sprintf(`fingerprinter %q { command = ["/bin/cat", "$DIR/facts"], watch = ["$DIR/facts"], timeout = "50s" }`+"\n", name)
+	}
+	m.configure(config)
 	a := m.start()
 	startProcess(t, exec.Command(strace, "-f", "-b", "execve", "-o", "/dev/null", "-e", "trace=read",
 		"-e", "inject=read:delay_enter=400000", "-p", strconv.Itoa(a.cmd.Process.Pid))).logs("attached")
@@ -32,11 +35,14 @@ func TestAStarvedAgentLosesNoneOfAProgramsOutput(t *testing.T) {
 	}
 	m.write("facts.new", facts.String())
 	m.rename("facts.new", "facts")
-	if node := a.expect("many.fact0000~x"); node.Attributes[fmt.Sprintf("many.fact%04d", count-1)] == "" {
-		t.Errorf("the last fact is missing, and the source is %+v", node.Fingerprinters["many"])
+	for _, name := range sources {
+		if node := a.expect(name + ".fact0000~x"); node.Attributes[fmt.Sprintf("%s.fact%04d", name, count-1)] == "" {
+			t.Errorf("the last fact of %s is missing, and the source is %+v", name, node.Fingerprinters[name])
+		}
 	}
 }
 
+// It is not parallel, since it takes the whole machine.
 func TestAThousandProgramsTakeTurns(t *testing.T) {
 	m := newMachine(t)
 	var config strings.Builder

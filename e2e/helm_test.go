@@ -224,3 +224,9 @@ func TestHelmRefusesMistakes(t *testing.T) {
 		helm(t, "template", "--set", set).exits(1).logs(cause)
 	}
 }
+
+// GKE's /opt is read-only, so a pod with the default directories cannot start there.
+func TestTheHelmGuideNamesGKEsPluginDirectory(t *testing.T) {
+	t.Parallel()
+	contains(t, testenv.Read(t, "../docs/guides/helm.md"), "cni.binDirs={/home/kubernetes/bin}")
+}
