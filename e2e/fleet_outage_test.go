@@ -2,12 +2,9 @@ package e2e
 
 import (
 	"fmt"
-	"io"
-	"net"
 	"os"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/whorl-agent/whorl/client"
@@ -89,55 +86,6 @@ func TestASecondMachineWithOneNameSaysWhyItCannotJoin(t *testing.T) {
 	refused()
 }
 
-// etcdRelay stands in for the network between one node and etcd.
-type etcdRelay struct {
-	url string
-
-	mu    sync.Mutex
-	cut   bool
-	conns []net.Conn
-}
-
-func startEtcdRelay(t *testing.T, etcd *etcdMember) *etcdRelay {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	testenv.Must(t, err)
-	r := &etcdRelay{url: "http://" + listener.Addr().String()}
-	t.Cleanup(func() { _ = listener.Close(); r.setCut(true) })
-	go func() {
-		for {
-			node, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			r.relay(node, strings.TrimPrefix(etcd.url, "http://"))
-		}
-	}()
-	return r
-}
-
-func (r *etcdRelay) relay(node net.Conn, address string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if !r.cut {
-		if server, err := net.Dial("tcp", address); err == nil {
-			r.conns = append(r.conns, node, server)
-			go func() { _, _ = io.Copy(node, server); _ = node.Close() }()
-			go func() { _, _ = io.Copy(server, node); _ = server.Close() }()
-			return
-		}
-	}
-	_ = node.Close()
-}
-
-func (r *etcdRelay) setCut(cut bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, conn := range r.conns {
-		_ = conn.Close()
-	}
-	r.cut, r.conns = cut, nil
-}
-
 func TestIMEXInIPModeOutlastsTheLossOfEveryLease(t *testing.T) {
 	t.Parallel()
 	if !testenv.Isolate(t) {
@@ -146,10 +94,10 @@ func TestIMEXInIPModeOutlastsTheLossOfEveryLease(t *testing.T) {
 	const peers = "192.0.2.1,192.0.2.2,192.0.2.3"
 	program, etcd := buildIMEXDaemon(t), startEtcd(t, 1)[0]
 	var trays []*tray
-	var relays []*etcdRelay
+	var relays []*relay
 	for host := 1; host <= 3; host++ {
-		relay := startEtcdRelay(t, etcd)
-		n := newTray(t, program, fmt.Sprintf(`name = "n%d", imex { mode = "ip", address = "192.0.2.%[1]d" }, fleet { endpoints = [%q], lease_ttl = "5s" }`, host, relay.url))
+		relay := startRelay(t, etcd.url)
+		n := newTray(t, program, fmt.Sprintf(`name = "n%d", imex { mode = "ip", address = "192.0.2.%[1]d" }, fleet { endpoints = [%q], lease_ttl = "5s" }`, host, relay.address))
 		n.agent = n.start()
 		n.agent.expect(fmt.Sprint("imex.peers~192.0.2.", host))
 		trays, relays = append(trays, n), append(relays, relay)
@@ -161,17 +109,17 @@ func TestIMEXInIPModeOutlastsTheLossOfEveryLease(t *testing.T) {
 	}
 
 	for _, relay := range relays {
-		relay.setCut(true)
+		relay.cut(true)
 	}
 	testenv.Eventually(t, "every lease has expired", func() bool {
 		return strings.Contains(fleetEtcdctl(t, etcd.url, "lease", "list"), "found 0 leases")
 	})
 	// The first is back in the fleet, and has seen that it is alone, before the others are.
-	relays[0].setCut(false)
+	relays[0].cut(false)
 	trays[0].agent.expectMembers("", "n1")
 	trays[0].agent.expectState("imex_peers", client.StateDegraded, "keeping the peers 192.0.2.2, 192.0.2.3")
-	relays[1].setCut(false)
-	relays[2].setCut(false)
+	relays[1].cut(false)
+	relays[2].cut(false)
 
 	for i, n := range trays {
 		n.agent.expectState("imex_peers", client.StateOK, "")

@@ -3,66 +3,14 @@ package e2e
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"math/rand/v2"
-	"net"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
-
-// relay passes connections on to the API server, until a test cuts it.
-type relay struct {
-	address string
-
-	mu    sync.Mutex
-	isCut bool
-	open  []net.Conn
-}
-
-func startRelay(t *testing.T) *relay {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	testenv.Must(t, err)
-	r := &relay{address: "https://" + listener.Addr().String()}
-	t.Cleanup(func() { _ = listener.Close(); r.cut(true) })
-	go func() {
-		for in, err := listener.Accept(); err == nil; in, err = listener.Accept() {
-			r.pass(in)
-		}
-	}()
-	return r
-}
-
-func (r *relay) pass(in net.Conn) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.isCut {
-		_ = in.Close()
-		return
-	}
-	out, err := net.Dial("tcp", strings.TrimPrefix(kubeAddress, "https://"))
-	if err != nil {
-		_ = in.Close()
-		return
-	}
-	r.open = append(r.open, in, out)
-	go func() { _, _ = io.Copy(out, in); _ = out.Close() }()
-	go func() { _, _ = io.Copy(in, out); _ = in.Close() }()
-}
-
-func (r *relay) cut(cut bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.isCut = cut; cut {
-		for _, conn := range r.open {
-			_ = conn.Close()
-		}
-	}
-}
 
 // seededNode is a node, and what the test has done to it.
 type seededNode struct {
@@ -89,7 +37,7 @@ func seededFaultsBreakNoPromise(r kubeRelease) {
 	random := rand.New(rand.NewPCG(13, 1))
 	var nodes []*seededNode
 	for i := range 4 {
-		n := &seededNode{kubeNode: r.addNode(fmt.Sprint("seeded-", i), watched(r.t)), relay: startRelay(r.t), broken: i == 0}
+		n := &seededNode{kubeNode: r.addNode(fmt.Sprint("seeded-", i), watched(r.t)), relay: startRelay(r.t, kubeAddress), broken: i == 0}
 		n.write("kubeconfig", strings.Replace(n.read("kubeconfig"), kubeAddress, n.relay.address, 1))
 		n.publishBy(fmt.Sprintf(`cordon_group = "seeded", max_cordoned = %d`, allowed))
 		if n.requireFile(""); !n.broken {

@@ -140,7 +140,7 @@ func theSwitchFromNFDAndBackHasNoGap(r kubeRelease) {
 }
 
 func nothingLapsesWhileWhorlCannotTell(r kubeRelease) {
-	n, relay := r.addNFDNode("steady"), startRelay(r.t)
+	n, relay := r.addNFDNode("steady"), startRelay(r.t, kubeAddress)
 	n.write("kubeconfig", strings.Replace(n.read("kubeconfig"), kubeAddress, relay.address, 1))
 	// Some outputs are under this domain too, and must not be taken for labels whose facts have gone.
 	n.publishBy(`label_domain = "feature.node.kubernetes.io", include = ["meta.*"], labels = { "example.com/tier" = "slow.tier" }`)
