@@ -116,6 +116,7 @@ func TestAUsersFingerprinterMayBeNamedCheck(t *testing.T) {
 }
 
 func TestChecksOnRealMounts(t *testing.T) {
+	t.Parallel()
 	if !testenv.Isolate(t) {
 		return
 	}
@@ -151,6 +152,7 @@ func TestChecksOnRealMounts(t *testing.T) {
 }
 
 func TestChecksInAContainerSeeTheHostOrCannotTell(t *testing.T) {
+	t.Parallel()
 	if !testenv.Isolate(t) {
 		return
 	}

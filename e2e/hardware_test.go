@@ -37,6 +37,7 @@ func pairs(text string) map[string]string {
 }
 
 func TestHardwareFactsStayAsContainersComeAndGo(t *testing.T) {
+	t.Parallel()
 	m, root := newMachine(t), testenv.NFDMachine(t, "gpu-server")
 	want := pairs(`
 		block.nvme.present=true block.ssd.present=false block.hdd.present=false block.pmem.present=false
@@ -68,6 +69,7 @@ func TestHardwareFactsStayAsContainersComeAndGo(t *testing.T) {
 }
 
 func TestHardwareSettingsReachTheRest(t *testing.T) {
+	t.Parallel()
 	m := watched(t)
 	m.fillRoot(map[string]string{
 		"proc/sys/kernel/osrelease": "6.1\n", "proc/modules": "nvidia_uvm 1 0 - Live 0x0\nnvidia_drm 1 0 - Unloading 0x0\nveth 1 0 - Live 0x0\n",
@@ -101,6 +103,7 @@ func TestHardwareSettingsReachTheRest(t *testing.T) {
 }
 
 func TestAProgramReplacesAHardwareSource(t *testing.T) {
+	t.Parallel()
 	m := newMachine(t)
 	m.configure(`fingerprinter "usb" { command = ["/bin/echo", "count=mine"] }`)
 	if diff := cmp.Diff(pairs("usb.count=mine"), m.factsUnder(testenv.NFDMachine(t, "homelab"), "usb.")); diff != "" {

@@ -24,6 +24,9 @@ const binaryVariable = "WHORL_TEST_BINARY"
 // buildTags lets a test stop an agent at each step of a handover.
 const buildTags = "-tags=handoversteps"
 
+// noDWARF saves much of each link. Stack traces and race reports do not need it.
+const noDWARF = "-ldflags=-w"
+
 func TestMain(m *testing.M) {
 	if os.Getenv(binaryVariable) != "" {
 		os.Exit(m.Run())
@@ -44,7 +47,7 @@ func TestMain(m *testing.M) {
 
 func build(dir string) error {
 	path := filepath.Join(dir, "whorl")
-	if err := drive.Build(".", path, buildTags, ".."); err != nil {
+	if err := drive.Build(".", path, buildTags, noDWARF, ".."); err != nil {
 		return err
 	}
 	// Some tests run it as another user.

@@ -23,6 +23,7 @@ func (m *machine) mountTmpfs(name, size string) (unmount func()) {
 }
 
 func TestTheHostNameIsFollowed(t *testing.T) {
+	t.Parallel()
 	if !testenv.Isolate(t) {
 		return
 	}
@@ -34,6 +35,7 @@ func TestTheHostNameIsFollowed(t *testing.T) {
 }
 
 func TestMountsAreFollowed(t *testing.T) {
+	t.Parallel()
 	if !testenv.Isolate(t) {
 		return
 	}
@@ -67,6 +69,7 @@ func TestMountsAreFollowed(t *testing.T) {
 }
 
 func TestAHungMountCostsOnlyStorageAndDRA(t *testing.T) {
+	t.Parallel()
 	if !testenv.Isolate(t) {
 		return
 	}
@@ -89,6 +92,7 @@ func TestAHungMountCostsOnlyStorageAndDRA(t *testing.T) {
 }
 
 func TestTheNetworkBlock(t *testing.T) {
+	t.Parallel()
 	if !testenv.Isolate(t) {
 		return
 	}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -122,8 +123,12 @@ func expectOnlyTheMountIsLost(t *testing.T, cases []hungCase) {
 		}
 		agents[i].hangUp()
 	}
+	// The next case goes on while an agent stops, so that those waits overlap too.
+	var stops sync.WaitGroup
+	defer stops.Wait()
 	for i, c := range cases {
 		a, m := agents[i].agent, agents[i].m
+		signalled := false
 		t.Run(c.name, func(t *testing.T) {
 			a.t, m.t = t, t
 			if c.shows != nil {
@@ -146,13 +151,20 @@ func expectOnlyTheMountIsLost(t *testing.T, cases []hungCase) {
 			}
 			testenv.Must(t, a.api.Health(t.Context()))
 			a.signal(syscall.SIGTERM)
-			select {
-			case <-a.exited:
-				a.exits(0)
-			case <-time.After(stopLimit):
-				t.Errorf("the agent still runs %s after SIGTERM", stopLimit)
-			}
+			signalled = true
 		})
+		if signalled {
+			stops.Go(func() {
+				select {
+				case <-a.exited:
+					if !a.cmd.ProcessState.Success() {
+						t.Errorf("%s: after SIGTERM: %s", c.name, a.cmd.ProcessState)
+					}
+				case <-time.After(stopLimit):
+					t.Errorf("%s: the agent still runs %s after SIGTERM", c.name, stopLimit)
+				}
+			})
+		}
 	}
 }
 

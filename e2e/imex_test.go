@@ -24,7 +24,7 @@ type tray struct {
 
 func buildIMEXDaemon(t *testing.T) string {
 	path := filepath.Join(t.TempDir(), "imexd")
-	if out, err := exec.Command("go", "build", "-o", path, "./testdata/imexd").CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", "build", noDWARF, "-buildvcs=false", "-o", path, "./testdata/imexd").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	return path

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -81,6 +82,20 @@ func (n *nomadAgent) connect(settings nomadapi.Config) {
 // awaitNode returns the node's id once it can take jobs.
 func (n *nomadAgent) awaitNode() (id string) {
 	n.t.Helper()
+	// A client that registers before its server has a keyring waits up to 30 s to try again.
+	// A restart is quicker.
+	testenv.Eventually(n.t, "Nomad's client has tried to register", func() bool {
+		log := n.stdout.String()
+		if strings.Contains(log, "node registration complete") {
+			return true
+		}
+		if !strings.Contains(log, "error registering") || !strings.Contains(log, "initialized keyring") {
+			return false
+		}
+		n.kill()
+		n.start()
+		return true
+	})
 	testenv.Eventually(n.t, "Nomad's node is ready", func() bool {
 		nodes, _, err := n.api.Nodes().List(nil)
 		if err == nil && len(nodes) == 1 && nodes[0].Status == nomadapi.NodeStatusReady {

@@ -36,8 +36,9 @@ func tool(t *testing.T, name string, args ...string) string {
 }
 
 // cloneWorkingTree clones a scratch repository of the files as they are now, committed or not.
+// It needs shadowSystem. The path is fixed, since Go's build cache knows a package by its directory.
 func cloneWorkingTree(t *testing.T) (dir, commit string) {
-	origin, dir := t.TempDir(), t.TempDir()
+	origin, dir := t.TempDir(), "/var/lib/whorl-test-clone"
 	git := func(args ...string) string {
 		return tool(t, "git", append([]string{"-C", testenv.Repo(), "--git-dir", origin, "--work-tree", ".",
 			"-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"}, args...)...)

@@ -56,7 +56,7 @@ var buildRelease = sync.OnceValue(func() error {
 		}
 	}
 	binary := filepath.Join(filepath.Dir(os.Getenv(binaryVariable)), "whorl-released")
-	if err := drive.Build(releaseSource(), binary, buildTags, "-buildvcs=false", "."); err != nil {
+	if err := drive.Build(releaseSource(), binary, buildTags, noDWARF, "-buildvcs=false", "."); err != nil {
 		return err
 	}
 	return os.Setenv(releaseVariable, binary)

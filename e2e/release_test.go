@@ -40,7 +40,7 @@ unreachable: true
 		m.configure(`name = "solo", fleet { allow_rollouts = true }, daemon "d" { command = ["/bin/sleep", "600"], autostart = false }
 			watch { enabled = true }`)
 		m.binary = m.path("embedder")
-		testenv.Must(t, drive.Build(module, m.binary, append([]string{buildTags}, sources...)...))
+		testenv.Must(t, drive.Build(module, m.binary, append([]string{buildTags, noDWARF}, sources...)...))
 		if diff := cmp.Diff(want, m.spawn(m.dir).exits(0).stdout.String()); diff != "" {
 			t.Errorf("built against %s (-want +got):\n%s", name, diff)
 		}

@@ -33,7 +33,8 @@ func Isolate(t *testing.T) bool {
 	// The shell is process 1 there, and reaps orphans.
 	cmd := exec.CommandContext(t.Context(), wrapper, "bash", "-c", `"$@"; exit $?`, "bash",
 		os.Args[0], "-test.v", "-test.timeout="+timeout, "-test.run=^"+regexp.QuoteMeta(t.Name())+"$")
-	cmd.Env = append(os.Environ(), isolatedVariable+"="+t.Name())
+	// The race detector would otherwise sleep for a second as the copy exits.
+	cmd.Env = append(os.Environ(), isolatedVariable+"="+t.Name(), "GORACE=atexit_sleep_ms=0 "+os.Getenv("GORACE"))
 	out, err := cmd.CombinedOutput()
 
 	var own testResult

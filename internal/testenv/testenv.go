@@ -90,11 +90,20 @@ func Expected(t testing.TB, dir string) map[string]map[string]string {
 // wait on.
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
+	const longestPause = 100 * time.Millisecond
 	deadline := time.Now().Add(WaitTimeout)
-	for pause := time.Millisecond; !done(); pause = min(2*pause, 100*time.Millisecond) {
-		if time.Now().After(deadline) {
+	for pause := time.Millisecond; ; pause = min(2*pause, longestPause) {
+		began := time.Now()
+		if done() {
+			return
+		}
+		if began.After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
-		time.Sleep(pause)
+		if pause < longestPause {
+			time.Sleep(pause)
+		} else { // a check that runs a program must not take a core for the whole of a long wait
+			time.Sleep(min(max(pause, 4*time.Since(began)), time.Second))
+		}
 	}
 }

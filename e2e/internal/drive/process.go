@@ -125,9 +125,11 @@ func (p *Process) AwaitExit(status int) {
 func (p *Process) AwaitText(from *Output, texts ...string) {
 	p.t.Helper()
 	for _, text := range texts {
+		searched := -1
 		testenv.Eventually(p.t, fmt.Sprintf("%s says %q", p.cmd, text), func() bool {
-			exited := p.HasExited()
-			found := strings.Contains(strings.Join(strings.Fields(from.String()), " "), text)
+			exited, all := p.HasExited(), from.String()
+			found := len(all) > searched && strings.Contains(strings.Join(strings.Fields(all), " "), text)
+			searched = len(all)
 			if exited && !found {
 				p.t.Fatalf("%s ended without saying %q:\n%s", p.cmd, text, from)
 			}
