@@ -58,7 +58,7 @@ func TestDemoFleet(t *testing.T) {
 	}
 
 	testenv.Must(t, syscall.Kill(-demo.cmd.Process.Pid, syscall.SIGINT))
-	demo.exits(130).prints("Stopped the fleet")
+	demo.exits(0).prints("Stopped the fleet")
 	if left, err := os.ReadDir(tmp); err != nil || len(left) > 0 || demo.stderr.String() != "" {
 		t.Errorf("the demo left %v (error %v), and complained: %s", left, err, &demo.stderr)
 	}
