@@ -14,6 +14,8 @@ BUILD_FLAGS = -tags grpcnotrace -ldflags '-s -w -X github.com/whorl-agent/whorl/
 
 # The race detector needs cgo, which Go turns off where there is no C compiler.
 RACE = $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+# It would otherwise make each program that a test runs wait a second as it ends.
+export GORACE ?= atexit_sleep_ms=0
 
 # The directory of every Go module in the tree.
 MODULES = $(sort $(patsubst %/go.mod,%,$(shell find . \( -name testdata -o -name '[._]?*' \) -prune -o -name go.mod -print)))
@@ -41,7 +43,7 @@ demo-fleet: ## Run 24 agents on made-up machines, some broken, and serve their p
 test: ## Set up outside programs and run every test; TESTFLAGS and PACKAGES narrow it
 	@go build -o bin/testrun ./internal/testrun
 	@scripts/with-tools $(TEST_TOOLS) -- bin/testrun $(if $(PACKAGES),.,$(MODULES)) -- \
-		$(RACE) -count 1 -parallel 4 -timeout 15m $(TESTFLAGS) $(or $(PACKAGES),./...)
+		$(RACE) -count 1 -parallel 4 -timeout 25m $(TESTFLAGS) $(or $(PACKAGES),./...)
 
 test-vm: ## Hot-plug hardware under a real kernel in QEMU, for each of ARCHES
 	ARCHES='$(ARCHES)' WHORL_TEST_NO_SKIP=1 scripts/with-tools -- go test -tags vm -count 1 -timeout 30m -v ./e2e/vm

@@ -49,6 +49,9 @@ func (m *Member) want() (wanted, <-chan struct{}) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	want.Name, want.AllowRollouts = m.name, m.allowRollouts
+	if m.local && !m.allowRollouts {
+		changed = nil // only requests read this record, and they call Current
+	}
 	return want, changed
 }
 
