@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// The limits of docs/reference/nfd-rules.md.
+// The limits of docs/reference/limits.md.
 const (
 	maxFileSize = 2 << 20 // above the API server's limit for an object
 	maxRules    = 5000    // in one object or list
