@@ -39,11 +39,11 @@ func timeLinkDown(w *whorl) (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	took, err := w.timeChange(linkFact(0, "up", "false"), func() error { return netlink.LinkSetDown(link) })
+	took, err := w.timeChange(linkFact("up", "false"), func() error { return netlink.LinkSetDown(link) })
 	if err != nil {
 		return 0, err
 	}
-	_, err = w.timeChange(linkFact(0, "up", "true"), func() error { return netlink.LinkSetUp(link) })
+	_, err = w.timeChange(linkFact("up", "true"), func() error { return netlink.LinkSetUp(link) })
 	return took, err
 }
 
@@ -54,5 +54,5 @@ func timeMTUChange(w *whorl, links *netlink.Handle) (time.Duration, error) {
 		return 0, err
 	}
 	mtu := link.Attrs().MTU + 1
-	return w.timeChange(linkFact(0, "mtu", fmt.Sprint(mtu)), func() error { return links.LinkSetMTU(link, mtu) })
+	return w.timeChange(linkFact("mtu", fmt.Sprint(mtu)), func() error { return links.LinkSetMTU(link, mtu) })
 }

@@ -37,7 +37,7 @@ func measureNetworks(b *bench) error {
 
 // measureLinks gives each agent a network namespace, so that a change wakes only the one that is timed.
 func measureLinks(b *bench) error {
-	return b.compareLarge("links", linkFact(0, "", "").key, 0.4, func(start starter, count int) (subject, error) {
+	return b.compareLarge("links", linkFact("", "").key, 0.4, func(start starter, count int) (subject, error) {
 		s, err := b.newSite(usualNetworks)
 		if err != nil {
 			return subject{}, err

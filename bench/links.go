@@ -37,6 +37,7 @@ func ip(script string) error {
 	return nil
 }
 
-func linkFact(number int, property, value string) fact {
-	return fact{"network.link." + linkName(number) + "." + property, value}
+// linkFact is a fact of the first link, which is the one that is changed.
+func linkFact(property, value string) fact {
+	return fact{"network.link." + linkName(0) + "." + property, value}
 }

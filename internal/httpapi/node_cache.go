@@ -50,7 +50,8 @@ func (c *nodeCache) of(node *client.Node, publishers map[string]client.Publisher
 		}
 		body = append(body, fact.member...)
 	}
-	c.node, c.publishers, c.body = node, publishers, append(body, tail...)
+	body = append(body, tail...)
+	c.node, c.publishers, c.body = node, publishers, body
 	return c.body
 }
 
@@ -71,5 +72,6 @@ func (c *nodeCache) update(changes []client.Change) {
 			facts = append(facts, encodedFact{change.Key, slices.Concat(key, []byte(":"), value)})
 		}
 	}
-	c.facts = append(facts, rest...)
+	facts = append(facts, rest...)
+	c.facts = facts
 }
