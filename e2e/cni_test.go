@@ -31,7 +31,7 @@ func TestANetworkFollowsItsLinkAndItsDaemon(t *testing.T) {
 	}
 	hideHostDirectories(t)
 	m := watched(t)
-	m.write("whorl.d/60-cni.hcl", `client { cni_path = "`+plugins+`" } cni_network "*" { interval = "1h" }`)
+	m.write("whorl.d/60-cni.hcl", `client { cni_path = "`+plugins+`" } cni_network "a" { interval = "1h" }`)
 	m.write("net.d/a.conf", `{"cniVersion": "1.0.0", "name": "a", "type": "macvlan", "master": "e0", "ipam": {"type": "dhcp"}}`)
 	a := m.start()
 	a.expectNow("cni.ready=false", "cni.default_network=a", `cni.network.a.reason~"e0", which is not a link`, "cni.network.a.reason~dhcp.sock does not exist")

@@ -68,12 +68,37 @@ func TestAHungMountCostsOnlyWhatIsOnIt(t *testing.T) {
 		{name: "nomad_token", config: `publish "nomad" { address = "unix://$DIR/none.sock", token_file = "$DIR/mnt/file" }`, shows: publisherIsFailing("nomad")},
 		{name: "nomad_socket", config: `publish "nomad" { address = "unix://$DIR/mnt/socket" }`, logs: "mnt/socket: does not answer"},
 		{name: "nomad_tls", config: `publish "nomad" { address = "https://127.0.0.1:1", tls_ca_file = "$DIR/mnt/tls.crt" }`, logs: "check the mount"},
+		{name: "nomad_tls_client", config: `publish "nomad" { address = "https://127.0.0.1:1", tls_cert_file = "$DIR/mnt/tls.crt", tls_key_file = "$DIR/mnt/tls.key" }`, logs: "check the mount"},
 		{name: "api_token", config: `api { listen = "127.0.0.1:0", token_file = "$DIR/mnt/file" }`, shows: configIsRefused},
 		{name: "api_tls", config: `api { listen = "127.0.0.1:0", tls_cert_file = "$DIR/mnt/tls.crt", tls_key_file = "$DIR/mnt/tls.key" }`, shows: configIsRefused},
 		{name: "config", mount: "whorl.d", shows: configIsRefused},
 		{name: "root", args: []string{"-root", "$DIR/mnt"}, shows: sourceIsStale("host")},
 		{name: "state_dir", mount: "state"},
 		{name: "run_dir", mount: "run"},
+	})
+}
+
+func TestAHungMountCostsOnlyTheCheckOrNFDThatIsOnIt(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	notFine := func(n *client.Node) bool {
+		return n.Attributes["check.x.ok"] != "true" && strings.Contains(n.Attributes["check.x.reason"], "answer")
+	}
+	nfdFiles := func(m *machine) {
+		m.write("mnt/worker.conf", "core: {}")
+		m.write("mnt/rules/.keep", "")
+	}
+	expectOnlyTheMountIsLost(t, []hungCase{
+		{name: "file", config: `check "x" { file = "$DIR/mnt/file" }`, shows: notFine},
+		{name: "read", config: `check "x" { read = "$DIR/mnt/file" }`, shows: notFine},
+		{name: "mount", config: `check "x" { mount = "$DIR/mnt" }`, shows: notFine},
+		{name: "disk", config: `check "x" { disk = "$DIR/mnt", min_free = "1MiB" }`, shows: notFine},
+		{name: "command", config: `check "x" { command = ["$DIR/mnt/program"] }`, shows: notFine},
+		{name: "socket", config: `check "x" { socket = "$DIR/mnt/socket" }`, shows: notFine},
+		{name: "worker_config", config: `nfd { worker_config = "$DIR/mnt/worker.conf" }`, prepare: nfdFiles, shows: sourceIsStale("nfd")},
+		{name: "rule_files", config: `nfd { rule_files = ["$DIR/mnt/rules"] }`, prepare: nfdFiles, shows: sourceIsStale("nfd")},
 	})
 }
 

@@ -107,4 +107,11 @@ func TestNFDFollowsItsFilesAndKeepsWhatItCannotRead(t *testing.T) {
 	a.expectNow(label + "copy.value=r2")
 	m.remove("rules/r.yaml")
 	a.expect("!" + label + "copy")
+
+	m.configure("")
+	a.reload()
+	a.expectNow("!nfd.")
+	if status, shown := a.node().Fingerprinters["nfd"]; shown {
+		t.Errorf("with no block, the source is %+v", status)
+	}
 }
