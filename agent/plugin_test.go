@@ -12,6 +12,7 @@ import (
 
 	"github.com/whorl-agent/whorl/client"
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/fingerprint/network"
 	"github.com/whorl-agent/whorl/internal/catalog"
 	"github.com/whorl-agent/whorl/internal/testenv"
 )
@@ -107,5 +108,25 @@ func TestAPluginFollowsItsSettings(t *testing.T) {
 			reload()
 			testenv.Eventually(t, "a disabled source is closed", func() bool { return closed.Load() == before+1 })
 		})
+	}
+}
+
+func TestAPluginMayAddToTheFactsOfABuiltInSource(t *testing.T) {
+	dir := testenv.Tree(t, map[string]string{"f": "first"})
+	plugin := fingerprint.Plugin{Name: "mine", New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
+		inner, err := network.Plugin().New(s)
+		return fingerprint.WithHints(fingerprint.Func(func(ctx context.Context) (fingerprint.Result, error) {
+			result, err := inner.Fingerprint(ctx)
+			content, _ := os.ReadFile(dir + "/f")
+			return fingerprint.Result{Facts: map[string]string{"mine.content": string(content), "mine.lo": result.Facts["network.link.lo.mtu"]}}, err
+		}), fingerprint.Hints{Paths: []string{dir + "/f"}}), err
+	}}
+	path := testenv.Write(t, dir+"/whorl.hcl", fmt.Sprintf(`state_dir = "%s/s", run_dir = "%[1]s/s"`, dir))
+	a, err := New(Options{ConfigPaths: []string{path}, Plugins: []fingerprint.Plugin{plugin}, LogOutput: io.Discard})
+	testenv.Must(t, err)
+	run(t, a)
+	for _, content := range []string{"second", "third"} {
+		testenv.Write(t, dir+"/f", content)
+		testenv.Eventually(t, "the plugin's own fact follows its file", func() bool { return a.Store().Node().Attributes["mine.content"] == content })
 	}
 }

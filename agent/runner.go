@@ -82,6 +82,9 @@ func (r *runner) reloadsInPlace(source *setting.Source) bool {
 	return reloadable && !r.embedded && reflect.TypeOf(r.current) == reflect.TypeOf(source.Fingerprinter)
 }
 
+// UsesChanges implements [changed.User], on behalf of the fingerprinters that do.
+func (*runner) UsesChanges() {}
+
 func (r *runner) Fingerprint(ctx context.Context) (fingerprint.Result, error) {
 	r.mu.Lock()
 	if r.closed {
@@ -111,7 +114,9 @@ func (r *runner) Fingerprint(ctx context.Context) (fingerprint.Result, error) {
 		}
 		return fingerprint.Result{}, err
 	}
-	if settled && !reloaded {
+	if _, ok := r.current.(changed.User); !ok {
+		ctx = changed.WithoutFacts(ctx)
+	} else if settled && !reloaded {
 		ctx = changed.With(ctx, changes)
 	}
 	result, err := r.current.Fingerprint(ctx)

@@ -115,7 +115,10 @@ func (m *FingerprintManager) start(s *sourceState, trigger string) {
 			m.finish(s, r, o)
 		}()
 		growStack()
-		ctx, told := changed.WithFacts(ctx)
+		ctx, told := ctx, &changed.Facts{}
+		if _, ok := source.Fingerprinter.(changed.User); ok {
+			ctx, told = changed.WithFacts(ctx)
+		}
 		result, err := source.Fingerprinter.Fingerprint(ctx)
 		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
 			err = late

@@ -72,6 +72,7 @@ func TestRoutes(t *testing.T) {
 	contains(t, m.request("GET", "/v1/node?index=999999&wait=10m"), "200 ", `"index":1,`)
 	contains(t, m.request("GET", "/v1/node?index=x"), "400 ", "not a whole number")
 	contains(t, m.request("GET", "/v1/node?index=1&wait=5"), "400 ", "not a duration")
+	contains(t, m.request("GET", "/v1/node?prefix=a;b"), "400 ", "percent-encode")
 	contains(t, m.request("GET", "/v1/health"), "200 ")
 	contains(t, m.request("GET", "/v1/reload"), "405 ", `{"error":"there is no route GET /v1/reload; that path takes POST"}`)
 	if reply := m.request("GET", "//v2/node"); strings.Contains(reply, "no route GET //") {

@@ -153,3 +153,47 @@ func TestKeptLinksHideNoChange(t *testing.T) {
 		t.Errorf("only %d changes were made", made)
 	}
 }
+
+func TestALinkFollowsItsPeerToAnotherNamespace(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	hideHostDirectories(t)
+	m := watched(t)
+	testenv.IP(t, "netns add pod", "link add near type veth peer name far")
+	a := m.start()
+	a.expectNow("network.link.near.up=false")
+	testenv.IP(t, "link set far netns pod")
+	a.expect("!network.link.near.")
+	testenv.Must(t, exec.Command("ip", "-n", "pod", "link", "set", "far", "netns", fmt.Sprint(os.Getpid())).Run())
+	a.expect("network.link.near.up=false")
+}
+
+func TestAWriteThroughAHardLinkThatHasGoneIsSeen(t *testing.T) {
+	t.Parallel()
+	m := watched(t)
+	m.script("bin/p", pluginScript)
+	m.write("net.d/1.conflist", conflist("n0", "p"))
+	a := m.start()
+	for i := range 5 {
+		name := fmt.Sprint("n", i+1)
+		testenv.Must(t, os.Link(m.path("net.d/1.conflist"), m.path("net.d/other")))
+		testenv.Must(t, os.WriteFile(m.path("net.d/other"), []byte(conflist(name, "p")), 0o644))
+		testenv.Must(t, os.Remove(m.path("net.d/other")))
+		a.expect("cni.network." + name + ".ready=true")
+	}
+}
+
+func TestADirectoryThatGrowsPastItsLimitIsRefusedAtOnce(t *testing.T) {
+	t.Parallel()
+	m := watched(t)
+	for i := range 9_995 {
+		m.write(fmt.Sprint("net.d/other", i), "")
+	}
+	a := m.start()
+	for i := range 10 {
+		m.write(fmt.Sprint("net.d/more", i), "")
+	}
+	a.expectState("cni", client.StateDegraded, "10000")
+}

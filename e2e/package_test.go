@@ -318,7 +318,7 @@ func TestInstallFollowsThePrefix(t *testing.T) {
 	stage := t.TempDir()
 	// The harness's binary stands in for bin/whorl, which -o keeps make from building.
 	checkout := t.TempDir()
-	for _, name := range []string{"GNUmakefile", "LICENSE", "docs", "packaging"} {
+	for _, name := range []string{"GNUmakefile", "LICENSE", "docs", "examples", "packaging"} {
 		testenv.Must(t, os.Symlink(filepath.Join(testenv.Repo(), name), filepath.Join(checkout, name)))
 	}
 	testenv.Must(t, os.Symlink(filepath.Dir(os.Getenv(binaryVariable)), checkout+"/bin"))

@@ -39,6 +39,9 @@ type fingerprinter struct {
 	parts    collect.Parts
 }
 
+// UsesChanges implements [changed.User].
+func (*fingerprinter) UsesChanges() {}
+
 func (f *fingerprinter) Fingerprint(ctx context.Context) (fingerprint.Result, error) {
 	configDirs, err := findDirectories(f.host, "cni_config_dir", f.configDirs)
 	if err != nil {

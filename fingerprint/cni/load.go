@@ -43,6 +43,7 @@ type loaded struct {
 	dirs       []string
 	files      []*configFile // in order
 	unreadable bool          // a directory could not be listed
+	entries    int           // of the directories, or more
 	size       int           // of the networks
 	warnings   []string
 }
@@ -60,6 +61,7 @@ func readDirs(h host, dirs, all []string, earlier []*configFile) (*loaded, error
 			l.unreadable = true
 			l.warnf("%v", err)
 		}
+		l.entries += len(entries)
 		for _, entry := range entries {
 			if entry.IsDir() {
 				continue
@@ -74,11 +76,11 @@ func readDirs(h host, dirs, all []string, earlier []*configFile) (*loaded, error
 
 // canUpdate reports whether reading only the changed files gives what reading all would.
 func (l *loaded) canUpdate(dirs []string, changes *changed.Set) bool {
-	if l == nil || changes == nil || l.unreadable || !slices.Equal(l.dirs, dirs) || len(l.files) >= files.MaxEntries {
+	if l == nil || changes == nil || l.unreadable || !slices.Equal(l.dirs, dirs) {
 		return false
 	}
 	for dir, names := range changes.Files {
-		if !slices.Contains(dirs, dir) {
+		if !slices.Contains(dirs, dir) || l.entries+len(names) > files.MaxEntries {
 			return false
 		}
 		for name := range names {
@@ -106,6 +108,7 @@ func (l *loaded) update(h host, all []string, changes *changed.Set) error {
 		}
 	}
 	for dir, names := range changes.Files {
+		l.entries += len(names)
 		for name := range names {
 			if err := l.read(h, dir, slices.Index(all, dir), name, earlier); err != nil {
 				return err

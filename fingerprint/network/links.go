@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"slices"
 
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/whorl-agent/whorl/fingerprint"
+	"github.com/whorl-agent/whorl/internal/changed"
 )
 
 // machine is one reading of a network namespace.
@@ -30,6 +32,7 @@ type link struct {
 	peerElsewhere bool   // its other end or parent is in another namespace
 	fromFixture   bool
 	master        int       // the index of its bridge, bond or the like
+	parent        int       // the index of its parent or its other end, in this namespace
 	addresses     []address // in the kernel's order: IPv4 first, primary first
 
 	classified bool
@@ -68,18 +71,44 @@ func (n rtnetlink) allLinks(ctx context.Context) ([]*link, error) {
 	return links, err
 }
 
-// updateLinks returns the known links, with those of some indexes read again.
-func (n rtnetlink) updateLinks(ctx context.Context, known []*link, indexes map[int]bool) ([]*link, error) {
-	links, speedsChanged := slices.Clone(known), false
-	for index := range indexes {
+// updateLinks returns the known links, with those of some indexes read again. So are their masters,
+// peers, parents and children, since the kernel changes those with no event, or a late one.
+func (n rtnetlink) updateLinks(ctx context.Context, known []*link, named map[int]bool) ([]*link, error) {
+	links, speedsChanged, related := slices.Clone(known), false, map[int]bool{}
+	// update returns the link as it was and as it is, where it was or is.
+	update := func(index int) ([]*link, error) {
 		now, err := n.linksWithAddresses(ctx, index)
 		if answer, _ := errors.AsType[refusal](err); err != nil && answer.Errno != unix.ENODEV {
 			return nil, err
 		}
 		start, found := findLink(links, index)
 		end := start + oneIf(found)
-		speedsChanged = speedsChanged || mayChangeOtherSpeeds(slices.Concat(links[start:end], now))
-		links = slices.Replace(links, start, end, now...)
+		readings := slices.Concat(links[start:end], now)
+		links, speedsChanged = slices.Replace(links, start, end, now...), speedsChanged || mayChangeOtherSpeeds(readings)
+		return readings, nil
+	}
+	for index := range named {
+		readings, err := update(index)
+		if err != nil {
+			return nil, err
+		}
+		for _, l := range readings {
+			related[l.master], related[l.parent] = true, true
+		}
+	}
+	for _, l := range links {
+		if l.parent != 0 && named[l.parent] {
+			related[l.index] = true
+		}
+	}
+	maps.DeleteFunc(related, func(index int, _ bool) bool { return index == 0 || named[index] })
+	if len(related) > changed.MaxNames {
+		return n.allLinks(ctx)
+	}
+	for index := range related {
+		if _, err := update(index); err != nil {
+			return nil, err
+		}
 	}
 	if speedsChanged {
 		for _, l := range links {
@@ -143,6 +172,8 @@ func parseLink(reply []byte) *link {
 			}
 		case unix.IFLA_MASTER:
 			l.master = int(uint32At(value, 0))
+		case unix.IFLA_LINK:
+			l.parent = int(uint32At(value, 0))
 		case unix.IFLA_LINK_NETNSID:
 			l.peerElsewhere = true
 		case unix.IFLA_LINKINFO:
@@ -152,6 +183,9 @@ func parseLink(reply []byte) *link {
 				}
 			}
 		}
+	}
+	if l.peerElsewhere {
+		l.parent = 0
 	}
 	return l
 }

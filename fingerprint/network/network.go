@@ -43,8 +43,7 @@ func Plugin() fingerprint.Plugin {
 					"ignore_links": hclfile.List(&own.ignoreLinks, parseLinkGlob),
 				})
 			}})
-			hints := fingerprint.Hints{Network: true, Subsystems: []string{"infiniband"}}
-			return fingerprint.WithHints(newFingerprinter(setting.Of(s), own), hints), err
+			return newFingerprinter(setting.Of(s), own), err
 		},
 	}
 }
@@ -71,6 +70,14 @@ func newFingerprinter(cfg *setting.All, own settings) *fingerprinter {
 		slices.ContainsFunc(own.preferCIDRs, func(cidr netip.Prefix) bool { return cidr.Addr().Is6() })
 	return &fingerprinter{config: cfg, own: own, wantIPv6: wantIPv6}
 }
+
+// Watch implements [fingerprint.Watcher].
+func (*fingerprinter) Watch() fingerprint.Hints {
+	return fingerprint.Hints{Network: true, Subsystems: []string{"infiniband"}}
+}
+
+// UsesChanges implements [changed.User].
+func (*fingerprinter) UsesChanges() {}
 
 func (f *fingerprinter) Fingerprint(ctx context.Context) (fingerprint.Result, error) {
 	tree, client := files.NewTree(f.config.Root), &f.config.Client
@@ -106,7 +113,7 @@ func (f *fingerprinter) readMachine(ctx context.Context, tree *files.Tree) (*mac
 	n, m := newRtnetlink(), &machine{}
 	isFixture := !sysfs.IsSysfs(tree, netDir)
 	var err error
-	if changes := changed.From(ctx); changes != nil && f.links != nil && !isFixture {
+	if changes := changed.From(ctx); changes != nil && len(changes.Files) == 0 && f.links != nil && !isFixture {
 		m.links, err = n.updateLinks(ctx, f.links, changes.Links)
 	} else {
 		m.links, err = n.allLinks(ctx)

@@ -23,6 +23,10 @@ type Set struct {
 // New returns a set in which nothing has changed.
 func New() *Set { return &Set{Files: map[string]map[string]bool{}, Links: map[int]bool{}} }
 
+// A User is a source that uses this package. No other gets its values in a context, since it might
+// pass that to a User that it wraps.
+type User interface{ UsesChanges() }
+
 type key struct{}
 
 // With returns the context for a run.

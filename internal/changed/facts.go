@@ -21,6 +21,11 @@ func WithFacts(ctx context.Context) (context.Context, *Facts) {
 	return context.WithValue(ctx, factsKey{}, facts), facts
 }
 
+// WithoutFacts returns a context in which nobody asks.
+func WithoutFacts(ctx context.Context) context.Context {
+	return context.WithValue(ctx, factsKey{}, (*Facts)(nil))
+}
+
 // FactsOf returns nil if nobody asks.
 func FactsOf(ctx context.Context) *Facts {
 	facts, _ := ctx.Value(factsKey{}).(*Facts)

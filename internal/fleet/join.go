@@ -15,6 +15,10 @@ import (
 func (m *Member) apply(ctx context.Context, want wanted) error {
 	m.applying.Lock()
 	defer m.applying.Unlock()
+	return m.applyLocked(ctx, want)
+}
+
+func (m *Member) applyLocked(ctx context.Context, want wanted) error {
 	if m.leaseRemoved.Swap(false) {
 		m.leases.write()
 	}

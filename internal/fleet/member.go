@@ -132,9 +132,14 @@ func (m *Member) KV() kv.Store { return m.kv }
 // Current is [Member.KV] for a request that reads the nodes' records. A fleet of one first writes its
 // own, so that it need not copy and encode every fact at each change.
 func (m *Member) Current(ctx context.Context) kv.Store {
-	if m.local {
-		want, _ := m.want()
-		_ = m.apply(ctx, want) // the store's own errors come again as it is read
+	if !m.local {
+		return m.kv
+	}
+	m.applying.Lock()
+	defer m.applying.Unlock()
+	// With rollouts the loop follows the facts, and must know what was written last.
+	if want, _ := m.want(); !want.AllowRollouts {
+		_ = m.applyLocked(ctx, want) // the store's own errors come again as it is read
 	}
 	return m.kv
 }

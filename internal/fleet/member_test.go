@@ -115,7 +115,7 @@ func (m *machine) expectFleet(want ...Record) {
 		want[i].RolloutFormat = RolloutFormat
 	}
 	var got []Record
-	testenv.Must(m.t, Each(m.t.Context(), m.KV(), func(r Record) bool { got = append(got, r); return true }))
+	testenv.Must(m.t, Each(m.t.Context(), m.Current(m.t.Context()), func(r Record) bool { got = append(got, r); return true }))
 	if diff := cmp.Diff(want, got); diff != "" {
 		m.t.Fatal(diff)
 	}

@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httputil"
+	"net/url"
 	"sync"
 	"time"
 
@@ -143,6 +144,11 @@ func (s *Server) wasReady() bool {
 
 func (t *activePeriod) serve(w http.ResponseWriter, r *http.Request) {
 	defer t.inFlight.Done()
+	// The handlers would drop a bad pair in silence, and no prefix means every fact.
+	if _, err := url.ParseQuery(r.URL.RawQuery); err != nil {
+		refuse(w, http.StatusBadRequest, "cannot read the query: "+err.Error()+"; percent-encode its values")
+		return
+	}
 	end := t.work
 	if r.URL.Path == "/v1/node" || r.URL.Path == "/v1/changes" {
 		end = t.polls

@@ -17,7 +17,8 @@ type listing struct {
 
 // noteFile reports whether an event's name is all that its target needs to know of it.
 func (t *target) noteFile(descriptor int, mask uint32, name string) bool {
-	if t.changed == nil || t.walking != nil || t.watched == nil || name == "" || mask&unix.IN_ISDIR != 0 || t.watched.names[descriptor][name] {
+	// A name that has been deleted may have been another file's hard link.
+	if t.changed == nil || t.walking != nil || t.watched == nil || name == "" || mask&(unix.IN_ISDIR|unix.IN_DELETE) != 0 || t.watched.names[descriptor][name] {
 		return false
 	}
 	listings := t.watched.listings[descriptor]
