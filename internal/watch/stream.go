@@ -2,6 +2,7 @@ package watch
 
 import (
 	"errors"
+	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,12 +19,15 @@ const (
 	maxBatch = 256
 )
 
-// stream is a descriptor that the kernel sends events on. It stays out of Go's
-// poller, which would wake for each event of a flood even while nobody reads.
+// stream is a descriptor that the kernel sends events on. Go's poller would wake for each event
+// of a flood, even while nobody reads, so it gets only a one-shot epoll instance that holds the
+// descriptor. A blocking poll would keep one of Go's processors for up to 10 ms.
 type stream struct {
-	fd      int
-	events  int16 // what to poll it for
-	closing int   // an eventfd
+	fd     int
+	events int16 // what to poll it for
+	// epolled is fd, or the same file opened again, since procfs tells only the first who asks.
+	epolled int
+	epoll   *os.File
 	closed  chan struct{}
 }
 
@@ -64,23 +68,58 @@ func (s *stream) run(ready func()) {
 }
 
 func openStream(open func() (int, error), events int16) (*stream, error) {
-	closing, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return nil, err
 	}
+	_ = unix.SetNonblock(epoll, true) // so that Go's poller takes it
+	s := &stream{fd: -1, events: events, epolled: -1, epoll: os.NewFile(uintptr(epoll), "epoll"), closed: make(chan struct{})}
+	if err := s.open(open, epoll); err != nil {
+		s.closeDescriptors()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *stream) open(open func() (int, error), epoll int) error {
 	fd, err := open()
 	if err != nil {
-		return nil, errors.Join(err, unix.Close(closing))
+		return err
 	}
-	return &stream{fd, events, closing, make(chan struct{})}, nil
+	if s.fd = fd; s.events == unix.POLLPRI {
+		if fd, err = open(); err != nil {
+			return err
+		}
+	}
+	s.epolled = fd
+	// A deadline is refused if Go's poller has not taken the file.
+	return errors.Join(s.epoll.SetDeadline(time.Time{}), s.arm(epoll, unix.EPOLL_CTL_ADD))
+}
+
+func (s *stream) arm(epoll, operation int) error {
+	return unix.EpollCtl(epoll, operation, s.epolled, &unix.EpollEvent{Events: uint32(s.events) | unix.EPOLLONESHOT})
 }
 
 // await returns false once the stream is being closed.
 func (s *stream) await() bool {
-	ready := []unix.PollFd{{Fd: int32(s.fd), Events: s.events}, {Fd: int32(s.closing), Events: unix.POLLIN}}
+	conn, err := s.epoll.SyscallConn()
+	armed := false
+	return err == nil && conn.Read(func(epoll uintptr) bool {
+		if !armed {
+			_, armed = s.arm(int(epoll), unix.EPOLL_CTL_MOD), true
+		}
+		if !s.isReady() {
+			return false
+		}
+		_, _ = unix.EpollWait(int(epoll), make([]unix.EpollEvent, 1), 0) // which disarms it
+		return true
+	}) == nil
+}
+
+func (s *stream) isReady() bool {
 	for {
-		if _, err := unix.Poll(ready, -1); !errors.Is(err, unix.EINTR) {
-			return ready[1].Revents == 0
+		if n, err := unix.Poll([]unix.PollFd{{Fd: int32(s.fd), Events: s.events}}, 0); !errors.Is(err, unix.EINTR) {
+			return n != 0
 		}
 	}
 }
@@ -111,9 +150,14 @@ func (w *Watcher) drain(kind string, fd int, buffer []byte, handle handler) {
 }
 
 func (s *stream) close() {
-	_, _ = unix.Write(s.closing, []byte{1, 1, 1, 1, 1, 1, 1, 1}) // any count but 0
+	_ = s.epoll.Close()
 	<-s.closed
 	s.closeDescriptors()
 }
 
-func (s *stream) closeDescriptors() { _, _ = unix.Close(s.fd), unix.Close(s.closing) }
+func (s *stream) closeDescriptors() {
+	_, _ = s.epoll.Close(), unix.Close(s.fd)
+	if s.epolled != s.fd {
+		_ = unix.Close(s.epolled)
+	}
+}
