@@ -182,15 +182,17 @@ func (m *FingerprintManager) begin(trigger string, plan Plan) (*Round, <-chan st
 		if source.Fingerprinter == nil {
 			continue
 		}
-		if m.visible != nil {
-			m.log.Info("reloading fingerprinter", "name", s.Name)
-		}
 		s.pending, s.logWarnings = true, true
 	}
 	for _, source := range plan.Sources {
 		// A slow source starts after the batch is committed, and leaves the cores to the quick ones.
 		if !source.Slow || m.visible == nil {
 			m.request(m.sources[source.Name], trigger)
+		}
+	}
+	for _, source := range plan.Sources {
+		if source.Fingerprinter != nil && m.visible != nil {
+			m.log.Info("reloading fingerprinter", "name", source.Name)
 		}
 	}
 	m.checkProgress()

@@ -5,6 +5,7 @@ package command
 import (
 	"os"
 	"runtime"
+	"runtime/debug"
 
 	"github.com/whorl-agent/whorl/fingerprint"
 	"github.com/whorl-agent/whorl/internal/cli"
@@ -14,7 +15,14 @@ import (
 // on a machine with hundreds of CPUs would be most of what an idle agent holds.
 const maxProcessors = 4
 
-func limitProcessors() {
+// gcPercent also sets the smallest heap that is collected, here 6 MB. At Go's 4 MB, a collection
+// falls into one reload of four.
+const gcPercent = 150
+
+func tuneRuntime() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	if os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) > maxProcessors {
 		runtime.GOMAXPROCS(maxProcessors)
 	}
@@ -22,9 +30,10 @@ func limitProcessors() {
 
 // Main runs the whorl command in os.Args with the plugins added to the built-in
 // sources, and exits. It takes the process's signals, so call it first in main.
-// As process 1 it also reaps orphans. It lowers GOMAXPROCS to 4, unless that variable is set.
+// As process 1 it also reaps orphans. It lowers GOMAXPROCS to 4 and raises GOGC to 150,
+// unless those variables are set.
 func Main(plugins ...fingerprint.Plugin) {
-	limitProcessors()
+	tuneRuntime()
 	if !isInit() {
 		os.Exit(cli.Main(plugins))
 	}

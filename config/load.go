@@ -115,25 +115,34 @@ func readBounded[T any](l *loader, path string, read func() (T, error)) (result 
 }
 
 func (l *loader) readPath(path string) {
-	isDirectory, ok := readBounded(l, path, func() (bool, error) {
+	type content struct {
+		isFile  bool
+		data    []byte
+		entries []fs.DirEntry
+	}
+	found, _ := readBounded(l, path, func() (c content, _ error) {
 		info, err := os.Stat(path)
 		switch {
 		case path == "":
-			return false, errors.New("-config: the path is empty; name a file or a directory")
+			err = errors.New("-config: the path is empty; name a file or a directory")
 		case errors.Is(err, fs.ErrNotExist) && !exists(path):
-			return false, fmt.Errorf("%s: %w; create it, or correct the -config path", path, files.Cause(err))
+			err = fmt.Errorf("%s: %w; create it, or correct the -config path", path, files.Cause(err))
+		case err == nil && info.IsDir():
+			c.entries, err = files.ReadDir(path)
+		default:
+			c.isFile = true
+			c.data, err = files.Read(path)
 		}
-		return err == nil && info.IsDir(), nil
+		return c, err
 	})
-	if isDirectory {
-		l.readDirectory(path)
-	} else if ok {
-		l.readFile(path)
+	if found.isFile {
+		l.decodeFile(path, found.data)
+	} else {
+		l.readEntries(path, found.entries)
 	}
 }
 
-func (l *loader) readDirectory(directory string) {
-	entries, _ := readBounded(l, directory, func() ([]fs.DirEntry, error) { return files.ReadDir(directory) })
+func (l *loader) readEntries(directory string, entries []fs.DirEntry) {
 	for _, entry := range entries {
 		path := filepath.Join(directory, entry.Name())
 		extension := filepath.Ext(path)
@@ -144,14 +153,14 @@ func (l *loader) readDirectory(directory string) {
 		case entry.IsDir():
 			l.report.Warn(path + ": is a directory inside a config directory, and is skipped; give it its own -config")
 		default:
-			l.readFile(path)
+			data, _ := readBounded(l, path, func() ([]byte, error) { return files.Read(path) })
+			l.decodeFile(path, data)
 		}
 	}
 }
 
-func (l *loader) readFile(path string) {
+func (l *loader) decodeFile(path string, data []byte) {
 	l.config.Files = append(l.config.Files, path)
-	data, _ := readBounded(l, path, func() ([]byte, error) { return files.Read(path) })
 	l.decodeTop(l.report.Parse(path, data))
 }
 

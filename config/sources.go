@@ -22,7 +22,14 @@ const (
 	originalPrefixes  = "kernel node numa os plugins rdma unique"
 )
 
-func listed(list, name string) bool { return slices.Contains(strings.Fields(list), name) }
+func listed(list, name string) bool {
+	for word := range strings.FieldsSeq(list) {
+		if word == name {
+			return true
+		}
+	}
+	return false
+}
 
 func checkSourceName(name string) error {
 	switch {

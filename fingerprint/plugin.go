@@ -18,8 +18,8 @@ type Plugin struct {
 	// were written in the source's config block. Most plugins need none.
 	Blocks []string
 
-	// Slow is for a source that runs other programs or asks a server: a reload
-	// publishes the other sources' facts without waiting for it.
+	// Slow is for a source that runs other programs, asks a server or reads many files: a
+	// reload publishes the other sources' facts without waiting for it.
 	Slow bool
 
 	// Timeout bounds one run, unless the source's fingerprinter block has a timeout.

@@ -14,7 +14,7 @@ import (
 
 // Plugin declares the source.
 func Plugin() fingerprint.Plugin {
-	return fingerprint.Plugin{Name: "block", Blocks: []string{"block"}, New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
+	return fingerprint.Plugin{Name: "block", Blocks: []string{"block"}, Slow: true, New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
 		var chosen []string
 		err := s.Decode(hclfile.Fields{"block": func(block hclfile.Value) { block.Decode(hclfile.Fields{"devices": hclfile.Strings(&chosen)}) }})
 		return fingerprint.WithHints(newFingerprinter(s.Root(), chosen), fingerprint.Hints{Subsystems: []string{"block"}}), err

@@ -31,11 +31,24 @@ type link struct {
 type links struct {
 	host host
 	sys  *files.Tree
+	// otherThanBridge keeps a run's answers, since most networks name the same bridge.
+	otherThanBridge map[string]bool
 }
 
-func newLinks(h host) links { return links{h, files.NewTree(h.join("/"))} }
+func newLinks(h host) links { return links{h, files.NewTree(h.join("/")), map[string]bool{}} }
 
 func (l links) inSysfs() bool { return l.host.root != "" && l.sys.Exists(sysNet) }
+
+// isOtherThanBridge is false for a missing link, and for one that could not be read.
+func (l links) isOtherThanBridge(name string) bool {
+	other, known := l.otherThanBridge[name]
+	if !known && l.mayBeOtherThanBridge(name) {
+		found, err := l.byName(name)
+		other = err == nil && found != nil && !found.bridge
+	}
+	l.otherThanBridge[name] = other
+	return other
+}
 
 // mayBeOtherThanBridge is cheaper than byName, and is asked for most networks.
 func (l links) mayBeOtherThanBridge(name string) bool {

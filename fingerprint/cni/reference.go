@@ -77,11 +77,9 @@ func (c call) inspectBridge() {
 		return
 	}
 	// The plugin makes a missing bridge. Only a fault is watched, since every pod changes the links.
-	if c.links.mayBeOtherThanBridge(name) {
-		if l, err := c.links.byName(name); err == nil && l != nil && !l.bridge {
-			c.found.links = true
-			c.faultf(`has "bridge" %q, which is a link but not a bridge`, name)
-		}
+	if c.links.isOtherThanBridge(name) {
+		c.found.links = true
+		c.faultf(`has "bridge" %q, which is a link but not a bridge`, name)
 	}
 }
 

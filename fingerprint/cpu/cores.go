@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/whorl-agent/whorl/internal/collect"
@@ -20,43 +21,38 @@ type core struct {
 func readCores(tree *files.Tree, online []int, info cpuInfo) []core {
 	estimate := info.ratedMHz()
 	efficiency := efficiencyCores(tree, online)
-	speeds := speeds{nominalByMax: map[int]int{}}
 	cores := make([]core, len(online))
-	for i, id := range online {
-		mhz := speeds.mhz(machine.CPUNumbered(tree, id))
-		if mhz <= 0 {
-			mhz = estimate
-		}
-		cores[i] = core{id: id, mhz: mhz, efficiency: listed(efficiency, id)}
+	for i, mhz := range readSpeeds(tree, online) {
+		cores[i] = core{id: online[i], mhz: cmp.Or(mhz, estimate), efficiency: listed(efficiency, online[i])}
 	}
 	return cores
 }
 
-// speeds reads the CPUs' speeds from sysfs, and skips what one CPU has shown of the others.
-type speeds struct {
-	noBase       bool        // the cpufreq driver, which all CPUs share, gives none
-	nominalByMax map[int]int // reading nominal_freq can be a slow call to firmware
-}
-
-// mhz returns a CPU's base speed, else its nominal one, else its maximum, else 0.
-func (s *speeds) mhz(cpu machine.CPU) int {
-	if !s.noBase {
-		if base := cpu.BaseMHz(); base > 0 {
-			return base
+// readSpeeds returns each CPU's base speed in MHz, else its nominal one, else its maximum, else 0.
+func readSpeeds(tree *files.Tree, online []int) []int {
+	const baseFile, maxFile = "cpufreq/base_frequency", "cpufreq/cpuinfo_max_freq"
+	speeds, first := make([]int, len(online)), machine.CPUNumbered(tree, online[0]).Name
+	// The cpufreq driver, which all CPUs share, may give no base speed.
+	if tree.Exists(cpuDir, first, baseFile) || !tree.Exists(cpuDir, first, maxFile) {
+		for i, khz := range machine.CPUNumbers(tree, online, baseFile) {
+			speeds[i] = khz / 1000
+		}
+		if !slices.Contains(speeds, 0) {
+			return speeds
 		}
 	}
-	maximum := cpu.MaxMHz()
-	nominal, known := s.nominalByMax[maximum]
-	if !known {
-		_, hasBase := cpu.Find("cpufreq/base_frequency")
-		s.noBase = maximum > 0 && !hasBase
-		nominal = collect.Number(cpu.Value("acpi_cppc/nominal_freq"))
-		s.nominalByMax[maximum] = nominal
+	nominalByMax := map[int]int{} // reading nominal_freq can be a slow call to firmware
+	for i, khz := range machine.CPUNumbers(tree, online, maxFile) {
+		if speeds[i] > 0 {
+			continue
+		}
+		maximum := khz / 1000
+		if _, known := nominalByMax[maximum]; !known {
+			nominalByMax[maximum] = max(collect.Number(machine.CPUNumbered(tree, online[i]).Value("acpi_cppc/nominal_freq")), 0)
+		}
+		speeds[i] = cmp.Or(nominalByMax[maximum], maximum)
 	}
-	if nominal > 0 {
-		return nominal
-	}
-	return maximum
+	return speeds
 }
 
 // efficiencyCores returns the small cores of a hybrid CPU, sorted.
@@ -64,11 +60,12 @@ func efficiencyCores(tree *files.Tree, online []int) []int {
 	if atoms := parseCPUList(tree.Value("sys/devices/cpu_atom/cpus")); len(atoms) > 0 {
 		return atoms
 	}
-	capacities := make([]int, len(online))
-	for i, id := range online {
-		if capacities[i] = collect.Number(machine.CPUNumbered(tree, id).Value("cpu_capacity")); capacities[i] <= 0 {
-			return nil
-		}
+	if !tree.Exists(cpuDir, machine.CPUNumbered(tree, online[0]).Name, "cpu_capacity") {
+		return nil
+	}
+	capacities := machine.CPUNumbers(tree, online, "cpu_capacity")
+	if slices.Contains(capacities, 0) {
+		return nil
 	}
 	// Cores of one design differ by a few percent when some are binned faster.
 	least, most := slices.Min(capacities), slices.Max(capacities)

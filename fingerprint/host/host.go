@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -75,11 +76,11 @@ func reportLandlock(r *collect.Report) {
 	}
 }
 
-func signalNames() string {
+var signalNames = sync.OnceValue(func() string {
 	const firstRealTime = 32
 	var names []string
 	for signal := unix.Signal(1); signal < firstRealTime; signal++ {
 		names = append(names, unix.SignalName(signal))
 	}
 	return strings.Join(collect.SortedSet(names), ",")
-}
+})

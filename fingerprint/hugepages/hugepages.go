@@ -13,7 +13,7 @@ import (
 
 // Plugin declares the source.
 func Plugin() fingerprint.Plugin {
-	return fingerprint.Plugin{Name: "hugepages", New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
+	return fingerprint.Plugin{Name: "hugepages", Slow: true, New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
 		var hints fingerprint.Hints
 		for _, path := range machine.HugePageSettings() {
 			hints.Paths = append(hints.Paths, filepath.Join(s.Root(), path))

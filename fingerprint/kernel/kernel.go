@@ -27,6 +27,7 @@ func Plugin() fingerprint.Plugin {
 		Name:     "kernel",
 		Prefixes: []string{modulePrefix, optionPrefix},
 		Blocks:   []string{"kernel"},
+		Slow:     true,
 		New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
 			k := new(source)
 			return k, k.Reload(s)

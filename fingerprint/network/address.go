@@ -22,7 +22,7 @@ type address struct {
 }
 
 // addresses returns the lasting addresses of one link or of all, by link index.
-func (n rtnetlink) addresses(ctx context.Context, index int) (map[int][]address, error) {
+func (n *rtnetlink) addresses(ctx context.Context, index int) (map[int][]address, error) {
 	request := nl.NewNetlinkRequest(unix.RTM_GETADDR, unix.NLM_F_DUMP)
 	filter := nl.NewIfAddrmsg(unix.AF_UNSPEC)
 	filter.Index = uint32(index)

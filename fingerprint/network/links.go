@@ -45,7 +45,7 @@ func (l *link) up() bool       { return l.flags&unix.IFF_UP != 0 && l.flags&unix
 func (l *link) loopback() bool { return l.flags&unix.IFF_LOOPBACK != 0 }
 
 // readDefaults reads the IPv6 default route only if there is no IPv4 one, or if wantIPv6.
-func (m *machine) readDefaults(ctx context.Context, n rtnetlink, wantIPv6 bool) (err error) {
+func (m *machine) readDefaults(ctx context.Context, n *rtnetlink, wantIPv6 bool) (err error) {
 	if m.defaults, err = n.defaultRoutes(ctx, wantIPv6); err != nil {
 		return fmt.Errorf("cannot list routes: %w", err)
 	}
@@ -65,7 +65,7 @@ func findLink(links []*link, index int) (at int, found bool) {
 const everyLink = 0
 
 // allLinks returns them in index order.
-func (n rtnetlink) allLinks(ctx context.Context) ([]*link, error) {
+func (n *rtnetlink) allLinks(ctx context.Context) ([]*link, error) {
 	links, err := n.linksWithAddresses(ctx, everyLink)
 	slices.SortFunc(links, func(a, b *link) int { return a.index - b.index })
 	return links, err
@@ -73,7 +73,7 @@ func (n rtnetlink) allLinks(ctx context.Context) ([]*link, error) {
 
 // updateLinks returns the known links, with those of some indexes read again. So are their masters,
 // peers, parents and children, since the kernel changes those with no event, or a late one.
-func (n rtnetlink) updateLinks(ctx context.Context, known []*link, named map[int]bool) ([]*link, error) {
+func (n *rtnetlink) updateLinks(ctx context.Context, known []*link, named map[int]bool) ([]*link, error) {
 	links, speedsChanged, related := slices.Clone(known), false, map[int]bool{}
 	// update returns the link as it was and as it is, where it was or is.
 	update := func(index int) ([]*link, error) {
@@ -126,7 +126,7 @@ func mayChangeOtherSpeeds(readings []*link) bool {
 	return slices.ContainsFunc(readings, func(l *link) bool { return l.kind == "" || l.master != 0 || l.up() != readings[0].up() })
 }
 
-func (n rtnetlink) linksWithAddresses(ctx context.Context, index int) ([]*link, error) {
+func (n *rtnetlink) linksWithAddresses(ctx context.Context, index int) ([]*link, error) {
 	links, err := consistently(func() ([]*link, error) { return n.links(ctx, index) })
 	if err != nil {
 		return nil, fmt.Errorf("cannot list links: %w", err)
@@ -141,7 +141,7 @@ func (n rtnetlink) linksWithAddresses(ctx context.Context, index int) ([]*link, 
 	return links, nil
 }
 
-func (n rtnetlink) links(ctx context.Context, index int) ([]*link, error) {
+func (n *rtnetlink) links(ctx context.Context, index int) ([]*link, error) {
 	const skipStatistics = 1 << 3 // RTEXT_FILTER_SKIP_STATS
 	request := nl.NewNetlinkRequest(unix.RTM_GETLINK, unix.NLM_F_DUMP*oneIf(index == everyLink))
 	header := nl.NewIfInfomsg(unix.AF_UNSPEC)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"iter"
 	"os"
+	"sync"
 	"syscall"
 
 	"github.com/vishvananda/netlink/nl"
@@ -18,30 +19,50 @@ var errInterrupted = errors.New("they kept changing while they were read")
 // rtnetlink asks the kernel about links, addresses and routes. It stands in for
 // the netlink library's receive loop, which drains every dump to its end and
 // allocates 64 KiB for each datagram.
-type rtnetlink struct{ buffer []byte }
+type rtnetlink struct {
+	fd     int            // -1 while it has no socket
+	buffer [32 << 10]byte // the kernel fills at most this much at a time
+}
 
-func newRtnetlink() rtnetlink {
-	// The kernel fills at most 32 KiB at a time.
-	return rtnetlink{buffer: make([]byte, 32<<10)}
+var idleRtnetlinks = sync.Pool{New: func() any { return &rtnetlink{fd: -1} }}
+
+// newRtnetlink returns one that the caller must release.
+func newRtnetlink() *rtnetlink { return idleRtnetlinks.Get().(*rtnetlink) }
+
+func (n *rtnetlink) release() {
+	n.closeSocket()
+	idleRtnetlinks.Put(n)
+}
+
+func (n *rtnetlink) closeSocket() {
+	if n.fd >= 0 {
+		_, n.fd = unix.Close(n.fd), -1
+	}
 }
 
 // ask passes each reply to visit, which must not keep it, until visit returns
-// false. Each request has its own socket, because closing it is the only way to
-// abandon a dump.
-func (n rtnetlink) ask(ctx context.Context, request *nl.NetlinkRequest, visit func(reply []byte) bool) error {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
-	if err != nil {
-		return os.NewSyscallError("netlink socket", err)
+// false. Closing the socket is the only way to abandon a dump.
+func (n *rtnetlink) ask(ctx context.Context, request *nl.NetlinkRequest, visit func(reply []byte) bool) error {
+	if n.fd < 0 {
+		fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
+		if err != nil {
+			return os.NewSyscallError("netlink socket", err)
+		}
+		// This makes the kernel apply a dump's filter. Before Linux 4.20 it fails, so
+		// callers filter too.
+		_, n.fd = unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_GET_STRICT_CHK, 1), fd
 	}
-	defer func() { _ = unix.Close(fd) }()
-	// This makes the kernel apply a dump's filter. Before Linux 4.20 it fails, so
-	// callers filter too.
-	_ = unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_GET_STRICT_CHK, 1)
-	if err := unix.Sendto(fd, request.Serialize(), 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
+	ended := false
+	defer func() {
+		if !ended {
+			n.closeSocket()
+		}
+	}()
+	if err := unix.Sendto(n.fd, request.Serialize(), 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
 		return os.NewSyscallError("netlink send", err)
 	}
 	for ctx.Err() == nil {
-		messages, err := n.receive(fd)
+		messages, err := n.receive()
 		if err != nil {
 			return os.NewSyscallError("netlink receive", err)
 		}
@@ -50,11 +71,13 @@ func (n rtnetlink) ask(ctx context.Context, request *nl.NetlinkRequest, visit fu
 			case m.Header.Flags&unix.NLM_F_DUMP_INTR != 0:
 				return errInterrupted
 			case m.Header.Type == unix.NLMSG_DONE || m.Header.Type == unix.NLMSG_ERROR:
+				ended = true
 				if code := int32(uint32At(m.Data, 0)); code < 0 {
 					return refusal{unix.Errno(-code)}
 				}
 				return nil
 			case !visit(m.Data) || m.Header.Flags&unix.NLM_F_MULTI == 0:
+				ended = m.Header.Flags&unix.NLM_F_MULTI == 0
 				return nil
 			}
 		}
@@ -67,8 +90,8 @@ type refusal struct{ unix.Errno }
 
 // receive does not wait: the kernel has queued its answer before the previous
 // call on the socket returns.
-func (n rtnetlink) receive(fd int) ([]syscall.NetlinkMessage, error) {
-	size, _, err := unix.Recvfrom(fd, n.buffer, unix.MSG_TRUNC|unix.MSG_DONTWAIT)
+func (n *rtnetlink) receive() ([]syscall.NetlinkMessage, error) {
+	size, _, err := unix.Recvfrom(n.fd, n.buffer[:], unix.MSG_TRUNC|unix.MSG_DONTWAIT)
 	if err != nil {
 		return nil, err
 	}

@@ -69,7 +69,9 @@ func TestInterruptedDump(t *testing.T) {
 			request.AddData(nl.NewIfInfomsg(unix.AF_UNSPEC))
 			dumps++
 			seen := 0
-			return 0, newRtnetlink().ask(t.Context(), request, func([]byte) bool {
+			n := newRtnetlink()
+			defer n.release()
+			return 0, n.ask(t.Context(), request, func([]byte) bool {
 				if seen++; seen == 1 && dumps <= last {
 					testenv.IP(t, fmt.Sprintf("link add new%d type bridge", dumps))
 				}

@@ -111,6 +111,7 @@ func (f *fingerprinter) Fingerprint(ctx context.Context) (fingerprint.Result, er
 // readMachine reads again only the links that events have named, where it can.
 func (f *fingerprinter) readMachine(ctx context.Context, tree *files.Tree) (*machine, error) {
 	n, m := newRtnetlink(), &machine{}
+	defer n.release()
 	isFixture := !sysfs.IsSysfs(tree, netDir)
 	var err error
 	if changes := changed.From(ctx); changes != nil && len(changes.Files) == 0 && f.links != nil && !isFixture {

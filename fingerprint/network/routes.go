@@ -26,7 +26,7 @@ type route struct {
 
 // defaultRoutes returns the main table's default routes, IPv4 first. Each has a link.
 // It stops at the first unless both families are wanted.
-func (n rtnetlink) defaultRoutes(ctx context.Context, both bool) ([]route, error) {
+func (n *rtnetlink) defaultRoutes(ctx context.Context, both bool) ([]route, error) {
 	var found []route
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
 		r, err := consistently(func() (route, error) { return n.defaultRouteOf(ctx, family) })
@@ -51,7 +51,7 @@ func noRoute(err error) bool {
 	}, answer.Errno)
 }
 
-func (n rtnetlink) defaultRouteOf(ctx context.Context, family uint8) (route, error) {
+func (n *rtnetlink) defaultRouteOf(ctx context.Context, family uint8) (route, error) {
 	request := nl.NewNetlinkRequest(unix.RTM_GETROUTE, unix.NLM_F_DUMP)
 	request.AddData(&nl.RtMsg{RtMsg: unix.RtMsg{Family: family, Table: unix.RT_TABLE_MAIN}})
 	var defaults []route
@@ -84,7 +84,7 @@ func (n rtnetlink) defaultRouteOf(ctx context.Context, family uint8) (route, err
 
 // lookUpDefault asks which way an unassigned address would go. Nothing is sent.
 // It is only a fallback, because policy rules and broad routes can change the answer.
-func (n rtnetlink) lookUpDefault(ctx context.Context, family uint8) ([]int, error) {
+func (n *rtnetlink) lookUpDefault(ctx context.Context, family uint8) ([]int, error) {
 	unassigned := netip.MustParseAddr("240.0.0.1")
 	if family == unix.AF_INET6 {
 		unassigned = netip.MustParseAddr("4000::1")

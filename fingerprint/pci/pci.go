@@ -15,6 +15,7 @@ import (
 func Plugin() fingerprint.Plugin {
 	return fingerprint.Plugin{
 		Name: "pci",
+		Slow: true,
 		New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
 			return fingerprint.WithHints(newFingerprinter(setting.Of(s)), fingerprint.Hints{Subsystems: []string{"pci"}}), nil
 		},

@@ -13,7 +13,7 @@ import (
 
 // Plugin declares the source.
 func Plugin() fingerprint.Plugin {
-	return fingerprint.Plugin{Name: "sriov", New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
+	return fingerprint.Plugin{Name: "sriov", Slow: true, New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
 		return fingerprint.WithHints(collect.Under(s.Root(), read), fingerprint.Hints{Subsystems: []string{"pci"}}), nil
 	}}
 }

@@ -16,7 +16,7 @@ import (
 
 // Plugin declares the source.
 func Plugin() fingerprint.Plugin {
-	return fingerprint.Plugin{Name: "usb", Blocks: []string{"usb"}, New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
+	return fingerprint.Plugin{Name: "usb", Blocks: []string{"usb"}, Slow: true, New: func(s fingerprint.Settings) (fingerprint.Fingerprinter, error) {
 		ignored := defaultIgnored()
 		err := s.Decode(hclfile.Fields{"usb": func(block hclfile.Value) {
 			block.Decode(hclfile.Fields{"ignore_classes": hclfile.List(&ignored, parseClass)})

@@ -50,7 +50,7 @@ func read(path string, limit int) ([]byte, error) {
 	if stat.Size > int64(limit) {
 		return nil, tooLarge(limit)
 	}
-	fd, err := open(path)
+	fd, err := open(unix.AT_FDCWD, path)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +58,10 @@ func read(path string, limit int) ([]byte, error) {
 
 	// The size is only a hint: procfs says 0 and sysfs says one page.
 	size := int(stat.Size)
-	if size == os.Getpagesize() {
+	switch size {
+	case 0:
+		size = 2 << 10
+	case os.Getpagesize():
 		size = 0
 	}
 	data := make([]byte, 0, size+128)
@@ -76,15 +79,15 @@ func read(path string, limit int) ([]byte, error) {
 	}
 }
 
-func open(path string) (fd int, err error) {
+func open(dir int, path string) (fd int, err error) {
 	return uninterrupted(func() (int, error) {
-		return unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+		return unix.Openat(dir, path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
 	})
 }
 
 // readOnce does not check the file's type first, so it is only for sysfs and procfs.
-func readOnce(path string, buffer []byte) (int, error) {
-	fd, err := open(path)
+func readOnce(dir int, path string, buffer []byte) (int, error) {
+	fd, err := open(dir, path)
 	if err != nil {
 		return 0, err
 	}
@@ -96,11 +99,12 @@ func readOnce(path string, buffer []byte) (int, error) {
 // ReadDir lists a directory of at most [MaxEntries] entries in byte order. Errors
 // read "path: cause".
 func ReadDir(path string) ([]fs.DirEntry, error) {
-	// O_DIRECTORY refuses a FIFO instead of blocking on it.
-	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	// O_DIRECTORY refuses a FIFO instead of blocking on it. os.OpenFile would offer it to the poller.
+	fd, err := uninterrupted(func() (int, error) { return unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0) })
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, explainMissing(path, Cause(err)))
+		return nil, fmt.Errorf("%s: %w", path, explainMissing(path, err))
 	}
+	dir := os.NewFile(uintptr(fd), path)
 	defer func() { _ = dir.Close() }()
 
 	entries, err := dir.ReadDir(MaxEntries + 1)

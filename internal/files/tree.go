@@ -21,15 +21,18 @@ const shortValue = 256
 // fails in another way also gives an empty value, and is kept for [Tree.Err] or
 // [Tree.Unreadable]. Make one for each run; it is not safe for concurrent use.
 type Tree struct {
-	root, sys  string
-	exhausted  error
-	unreadable error // the first
-	failures   int
-	transient  error // the first
+	root        string
+	sys, sysctl string // the starts of paths in sysfs, and in /proc/sys
+	exhausted   error
+	unreadable  error // the first
+	failures    int
+	transient   error // the first
 }
 
 // NewTree returns a Tree under root.
-func NewTree(root string) *Tree { return &Tree{root: root, sys: filepath.Join(root, "sys") + "/"} }
+func NewTree(root string) *Tree {
+	return &Tree{root: root, sys: filepath.Join(root, "sys") + "/", sysctl: filepath.Join(root, "proc/sys") + "/"}
+}
 
 // Path joins elements under the root.
 func (t *Tree) Path(elem ...string) string {
@@ -60,15 +63,22 @@ func (t *Tree) value(path string) (value string, found, known bool) {
 	if err != nil {
 		return "", false, !t.failed(path, err)
 	}
-	// Device tree values end in a NUL, and so do some of sysfs on older kernels.
-	return string(bytes.TrimFunc(data, func(r rune) bool { return r == 0 || unicode.IsSpace(r) })), true, true
+	return trimValue(data), true, true
 }
 
+// trimValue also drops the NUL that ends device tree values, and some of sysfs on older kernels.
+func trimValue(data []byte) string {
+	return string(bytes.TrimFunc(data, func(r rune) bool { return r == 0 || unicode.IsSpace(r) }))
+}
+
+// isWhole reports whether one read into [shortValue] bytes has told all about a file of sysfs.
+func isWhole(n int, err error) bool { return notThere(err) || err == nil && 0 < n && n < shortValue }
+
 // read takes a short value of sysfs in three system calls rather than five, since a large machine has
-// thousands. sysfs holds no devices, and gives such a value in one piece.
+// thousands. sysfs and /proc/sys hold no devices, and give such a value in one piece.
 func (t *Tree) read(path string, buffer []byte) ([]byte, error) {
-	if strings.HasPrefix(path, t.sys) {
-		if n, err := readOnce(path, buffer); notThere(err) || err == nil && 0 < n && n < len(buffer) {
+	if strings.HasPrefix(path, t.sys) || strings.HasPrefix(path, t.sysctl) {
+		if n, err := readOnce(unix.AT_FDCWD, path, buffer); isWhole(n, err) {
 			return buffer[:n], err
 		}
 	}
@@ -78,7 +88,7 @@ func (t *Tree) read(path string, buffer []byte) ([]byte, error) {
 // Start returns the first bytes of a file in procfs, or "". The kernel then makes no more of it.
 func (t *Tree) Start(name string, size int) string {
 	buffer := make([]byte, size)
-	n, _ := readOnce(t.Path(name), buffer)
+	n, _ := readOnce(unix.AT_FDCWD, t.Path(name), buffer)
 	return string(buffer[:n])
 }
 

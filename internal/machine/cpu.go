@@ -21,14 +21,23 @@ func CPUNumbered(tree *files.Tree, id int) CPU {
 	return CPU{Device{"cpu" + strconv.Itoa(id), tree, CPUDir}}
 }
 
+// CPUNumbers reads the same file of many CPUs, with 0 for one that holds no number.
+func CPUNumbers(tree *files.Tree, ids []int, file string) []int {
+	names, numbers := make([]string, len(ids)), make([]int, len(ids))
+	for i, id := range ids {
+		names[i] = "cpu" + strconv.Itoa(id) + "/" + file
+	}
+	for i, value := range tree.Values(CPUDir, names) {
+		if number, err := strconv.Atoi(value); err == nil && number > 0 {
+			numbers[i] = number
+		}
+	}
+	return numbers
+}
+
 // BaseMHz is the speed that the CPU keeps under any load, or 0.
-func (c CPU) BaseMHz() int { return c.mhz("cpufreq/base_frequency") }
-
-// MaxMHz is its top speed, or 0.
-func (c CPU) MaxMHz() int { return c.mhz("cpufreq/cpuinfo_max_freq") }
-
-func (c CPU) mhz(file string) int {
-	khz, err := strconv.Atoi(c.Value(file))
+func (c CPU) BaseMHz() int {
+	khz, err := strconv.Atoi(c.Value("cpufreq/base_frequency"))
 	if err != nil {
 		return 0
 	}

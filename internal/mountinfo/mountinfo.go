@@ -16,7 +16,7 @@ type Mount struct {
 // Parse returns the mounts in the table's order, in which one comes after any that it
 // hides. It skips a line that it cannot read.
 func Parse(table string) (mounts []Mount) {
-	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace
+	mounts = make([]Mount, 0, strings.Count(table, "\n"))
 	for line := range strings.Lines(table) {
 		head, tail, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " - ")
 		place, origin := strings.SplitN(head, " ", 7), strings.SplitN(tail, " ", 3)
@@ -25,6 +25,13 @@ func Parse(table string) (mounts []Mount) {
 		}
 	}
 	return mounts
+}
+
+func unescape(field string) string {
+	if !strings.Contains(field, `\`) {
+		return field
+	}
+	return strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace(field)
 }
 
 // Covers reports whether a clean absolute path is at or under the mount point.

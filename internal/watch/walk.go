@@ -34,7 +34,9 @@ func (k *walk) run(paths []string) {
 	w, t := k.watcher, k.target
 	if t == nil {
 		for _, path := range paths {
-			_, _ = os.Stat(path)
+			if mayHang(path) {
+				_, _ = os.Stat(path)
+			}
 		}
 		return
 	}

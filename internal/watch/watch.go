@@ -100,7 +100,7 @@ func (w *Watcher) Set(names []string, poll time.Duration) {
 func (w *Watcher) Prepare(ctx context.Context, name string, hints fingerprint.Hints) (*changed.Set, error) {
 	w.mu.Lock()
 	t := w.targets[name]
-	needed := len(hints.Paths) > 0
+	needed := slices.ContainsFunc(hints.Paths, mayHang)
 	var set *changed.Set
 	var named []string
 	if t != nil {
@@ -143,6 +143,11 @@ func (w *Watcher) Prepare(ctx context.Context, name string, hints fingerprint.Hi
 		paths = "one of " + paths
 	}
 	return nil, fmt.Errorf("%s: %w", paths, errors.Unwrap(err))
+}
+
+// mayHang is false for the kernel's own file systems.
+func mayHang(path string) bool {
+	return path != ownMounts && !strings.HasPrefix(path, "/proc/sys/") && !strings.HasPrefix(path, "/sys/")
 }
 
 // subscribe sets up what a target needs, including whatever failed before, and reports
