@@ -155,18 +155,19 @@ func (m *FingerprintManager) deliver(s *sourceState, trigger string, o runResult
 		return
 	}
 	s.pending = false
-	if m.batch != nil && (!s.Slow || !slices.Contains(m.visible, s)) {
+	switch {
+	case m.batch != nil && (!s.Slow || !slices.Contains(m.visible, s)):
 		s.staged = &o
-	} else if m.apply(s, o) || s.logWarnings && m.reportsReload(s) {
+	case m.apply(s, o) || s.logWarnings && m.reportsReload(s):
 		m.logChanges(trigger, m.commit(trigger))
-	} else {
+	default:
 		s.logWarnings = false
 	}
 	m.checkProgress()
 }
 
 // reportsReload says whether a source's unchanged result of a reload needs a commit: to log its
-// problems again, or for a judge, which may be waiting for it.
+// problems again, or for a judge, which may be waiting for it. A judge with work to do has a status.
 func (m *FingerprintManager) reportsReload(s *sourceState) bool {
 	statuses := m.store.Node().Fingerprinters
 	return len(statuses) != len(m.visible) || len(statuses[s.Name].Warnings) > 0 || s.failure != ""
