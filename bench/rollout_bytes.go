@@ -60,7 +60,7 @@ func (b *bench) compareBytes(sizes []int, scenarios ...scenario) error {
 					result = b.judge(event, bytes/before <= countGrowth)
 				}
 				last[event] = bytes
-				b.row(event, fmt.Sprint(size), figure(c.took.Seconds()), fmt.Sprint(c.reads+c.transactions), figure(c.bytesIn/1000), figure(c.bytesOut/1000), step, target, result)
+				b.row(event, fmt.Sprint(size), figure(c.took.Seconds()), fmt.Sprintf("%.0f", c.reads+c.transactions), figure(c.bytesIn/1000), figure(c.bytesOut/1000), step, target, result)
 				return nil
 			})
 			if f.close(); err != nil {
