@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
 	"strings"
 	"testing"
 
@@ -81,11 +80,7 @@ func TestRealLinks(t *testing.T) {
 }
 
 func TestATapLink(t *testing.T) {
-	tun, err := os.OpenFile("/dev/net/tun", os.O_RDWR, 0)
-	if err != nil {
-		testenv.Skip(t, "cannot make a tap link ("+err.Error()+"); run the tests as root, with the tun module")
-	}
-	testenv.Must(t, tun.Close())
+	testenv.NeedTapLinks(t)
 	if !testenv.Isolate(t) {
 		return
 	}

@@ -23,6 +23,16 @@ func Program(t testing.TB, name string) string {
 	return path
 }
 
+// NeedTapLinks skips a test whose user may not make them.
+func NeedTapLinks(t testing.TB) {
+	t.Helper()
+	tun, err := os.OpenFile("/dev/net/tun", os.O_RDWR, 0)
+	if err != nil {
+		Skip(t, "cannot make a tap link ("+err.Error()+"); run the tests as root, with the tun module")
+	}
+	Must(t, tun.Close())
+}
+
 func howToGet(program string) string {
 	const debian = "install it (Debian's package is "
 	switch program {

@@ -10,6 +10,7 @@ import (
 // None of these is announced as a change of a link, an address or a route.
 func TestNetworkSettingsAreWatched(t *testing.T) {
 	ethtool := testenv.Program(t, "ethtool")
+	testenv.NeedTapLinks(t)
 	if !testenv.Isolate(t) {
 		return
 	}
