@@ -77,6 +77,9 @@ bench: build ## Measure whorl beside Nomad, its release and a minimal server; ON
 	scripts/with-tools cni-plugins etcd kube-apiserver nomad -- \
 		scripts/isolate bin/bench -whorl bin/installed/whorl -only '$(ONLY)'
 
+# golangci-lint caches findings by a file's content, but with its absolute path. A cache that another
+# checkout filled sends it there to look for nolint comments, so each path has a cache of its own.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache$(CURDIR)
 # With -race these use what the tests compile, instead of building everything twice.
 lint: ## Run go vet and golangci-lint in every module, also on the code for other build tags
 	CGO_ENABLED=0 go vet ./internal/nvidia
