@@ -80,8 +80,8 @@ func nomadFacts(t *testing.T) map[string]string {
 	}))
 	t.Cleanup(server.Close)
 	m := newMachine(t)
-	m.configure(`publish "nomad" { address = "` + server.URL + `" }`)
-	facts := m.start().expect("nomad.version=1.11.3").Attributes
-	maps.DeleteFunc(facts, func(key, _ string) bool { return !strings.HasPrefix(key, "nomad.") })
+	m.configure(`publish "nomad" { address = "` + server.URL + `" }, condition "C" { require = false, action = "cordon" }`)
+	facts := m.start().expect("nomad.version=1.11.3", "condition.C.action=applied").Attributes
+	maps.DeleteFunc(facts, func(key, _ string) bool { return !strings.HasPrefix(key, "nomad.") && key != "condition.C.action" })
 	return facts
 }

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"os"
 	"regexp"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -25,6 +26,7 @@ func factsAndMetrics(t *testing.T) (lines []string) {
 	}
 
 	maps.Copy(facts, nomadFacts(t))
+	maps.Copy(facts, nfdAndGFDFacts(t))
 	m = hybridWithMIG(t)
 	maps.Copy(facts, decoded[client.Node](m.whorl(0, "fingerprint", "-json", "-root", m.path("root"))).Attributes)
 	// Links but lo and ib0 are those of the machine that runs the test.
@@ -89,6 +91,19 @@ func hybridWithMIG(t *testing.T) *machine {
 		cpu + "cpu1/cpu_capacity": "1024", cpu + "cpu1/cpufreq/cpuinfo_max_freq": "3000000",
 	})
 	return m
+}
+
+// nfdAndGFDFacts has one of each form. The names inside them are NFD's and GFD's, and other tests check those.
+func nfdAndGFDFacts(t *testing.T) map[string]string {
+	m := hybridWithMIG(t)
+	m.write("rule.yaml", `{apiVersion: nfd.k8s-sigs.io/v1alpha1, kind: NodeFeatureRule, metadata: {name: a}, spec: {rules: [{name: a,
+  labels: {example/a: b}, annotations: {example/a: b}, extendedResources: {example/a: "1"}, taints: [{key: example/a, effect: NoSchedule}]}]}}`)
+	m.configure(`nfd { rule_files = ["$DIR/rule.yaml"], taints = true }, gfd {}`)
+	facts := decoded[client.Node](m.whorl(0, "fingerprint", "-json", "-root", m.path("root"), "-config", m.path("whorl.d"))).Attributes
+	maps.DeleteFunc(facts, func(key, _ string) bool {
+		return !strings.Contains(key, ".example/a.") && key != "gfd.label.nvidia.com/gpu.count.value"
+	})
+	return facts
 }
 
 func corpusFile(t *testing.T, name string) string {
