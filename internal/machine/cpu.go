@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/whorl-agent/whorl/internal/collect"
 	"github.com/whorl-agent/whorl/internal/files"
 )
 
@@ -28,21 +29,13 @@ func CPUNumbers(tree *files.Tree, ids []int, file string) []int {
 		names[i] = "cpu" + strconv.Itoa(id) + "/" + file
 	}
 	for i, value := range tree.Values(CPUDir, names) {
-		if number, err := strconv.Atoi(value); err == nil && number > 0 {
-			numbers[i] = number
-		}
+		numbers[i] = max(collect.Number(value), 0)
 	}
 	return numbers
 }
 
 // BaseMHz is the speed that the CPU keeps under any load, or 0.
-func (c CPU) BaseMHz() int {
-	khz, err := strconv.Atoi(c.Value("cpufreq/base_frequency"))
-	if err != nil {
-		return 0
-	}
-	return khz / 1000
-}
+func (c CPU) BaseMHz() int { return collect.Number(c.Value("cpufreq/base_frequency")) / 1000 }
 
 // Topology returns the CPU's socket, and whether it shares its core. An offline CPU has none.
 func (c CPU) Topology() (socket string, sharesCore, found bool) {
