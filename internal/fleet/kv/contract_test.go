@@ -168,6 +168,9 @@ func testLeases(t *testing.T, store Store) {
 	if got := get(t, store, "leased").Lease; got != lease {
 		t.Errorf("lease %d, want %d", got, lease)
 	}
+	if got, err := store.Stat(t.Context(), "leased"); err != nil || got.Lease != 0 || got.Revision != get(t, store, "leased").Revision {
+		t.Errorf("Stat gives %+v, %v; want the revision and no lease", got, err)
+	}
 	testenv.Must(t, store.Renew(t.Context(), lease))
 	testenv.Must(t, store.Revoke(t.Context(), lease))
 	testenv.Must(t, store.Revoke(t.Context(), lease))

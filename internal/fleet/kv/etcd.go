@@ -58,7 +58,7 @@ func (e *Etcd) Stat(ctx context.Context, key string) (Entry, error) {
 	if err != nil || len(reply.Kvs) == 0 {
 		return Entry{Key: key}, err
 	}
-	return e.entry(reply.Kvs[0]), nil
+	return Entry{Key: key, Revision: reply.Kvs[0].ModRevision}, nil
 }
 
 // Scan implements [Store]. Its pages start small, since many scans end early.

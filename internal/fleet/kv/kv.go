@@ -15,7 +15,7 @@ import (
 type Store interface {
 	// Get returns an Entry with revision 0 for a missing key.
 	Get(ctx context.Context, key string) (Entry, error)
-	// Stat is Get without the value.
+	// Stat is Get without the value or the lease, which etcd 3.7 also leaves out.
 	Stat(ctx context.Context, key string) (Entry, error)
 	// Scan visits the entries under a prefix in key order, as of one revision, until visit
 	// returns false. It starts after prefix+after, if after is set, and holds one page at a time.

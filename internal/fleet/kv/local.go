@@ -76,8 +76,7 @@ func (l *Local) List(ctx context.Context, prefix string) ([]Entry, int64, error)
 // Stat implements [Store].
 func (l *Local) Stat(ctx context.Context, key string) (Entry, error) {
 	entry, err := l.Get(ctx, key)
-	entry.Value = nil
-	return entry, err
+	return Entry{Key: key, Revision: entry.Revision}, err
 }
 
 // Scan implements [Store].

@@ -203,6 +203,26 @@ func TestAtAShutGateANodeReadsNeitherTheOthersRecordsNorTheListOfHolders(t *test
 	})
 }
 
+func TestAWaitingNodeQueuesOnce(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
+		store := kv.NewLocal()
+		startRecorded(t, store, 2, 10*time.Hour)
+		applyGuarded(t, store, "1.0.0", "a", "1", nil)
+		queue := func() []kv.Entry {
+			time.Sleep(3 * resync)
+			entries, _, err := store.List(t.Context(), plainFormat.queueKey("p", ""))
+			testenv.Must(t, err)
+			if len(entries) != 1 {
+				t.Fatalf("the queue is %+v, want one node", entries)
+			}
+			return entries
+		}
+		if before, after := queue()[0], queue()[0]; before.Revision != after.Revision {
+			t.Errorf("%s was written at revision %d, and again at %d", before.Key, before.Revision, after.Revision)
+		}
+	})
+}
+
 func TestOnlyTheNodeThatGaveAPlaceOutPollsUntilItIsUsed(t *testing.T) {
 	testenv.FakeTime(t, func(t *testing.T) {
 		store := kv.NewLocal()

@@ -62,7 +62,7 @@ func (n *participant) read(ctx context.Context, t *turn) (again bool, err error)
 		}
 		t.hasPlace = b.count <= t.r.Places && !time.Now().Before(n.keepUntil)
 	}
-	if t.queue, err = store.Stat(ctx, t.r.format().queueKey(pkg, name)); err != nil {
+	if t.queue, err = store.Get(ctx, t.r.format().queueKey(pkg, name)); err != nil {
 		return false, err
 	}
 	if t.progress.Running == "" { // so that it is not taken for the result of a later run with the same number
