@@ -80,8 +80,8 @@ func severe(e event, rest string) bool {
 		return words[len(words)-1]
 	}
 	switch {
-	case e.Switch: // the lines after an SXid's first have no such word
-		return severity() == "Fatal"
+	case e.Switch: // the lines after an SXid's first have no such word, nor has a shutdown for heat
+		return severity() == "Fatal" || strings.Contains(rest, "Shutting Down")
 	case e.Code >= firstNVLinkXid && e.Code <= lastNVLinkXid:
 		return !strings.HasPrefix(severity(), "Non")
 	case e.Code == xidRecoveryAction: // "changed from 0x0 (None) to 0x1 (GPU Reset Required)"
