@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	nomadapi "github.com/hashicorp/nomad/api"
@@ -83,7 +84,8 @@ func (c claim) owns(node *nomadapi.Node) bool {
 		case event.Message == "Node marked as ineligible for scheduling":
 			closings++
 		case event.Message == "Node marked as eligible for scheduling",
-			event.Message == "Node drain strategy updated", // with no Meta of its own, it keeps whorl's
+			event.Message == "Node drain strategy updated",                                      // with no Meta of its own, it keeps whorl's
+			strings.HasPrefix(event.Message, "Node marked as ineligible for scheduling due to"), // by Nomad itself
 			event.Subsystem == nomadapi.NodeEventSubsystemDrain && !ownDrain:
 			return false
 		}

@@ -15,6 +15,7 @@ func TestWhoClosedTheNode(t *testing.T) {
 		opened   = "Node marked as eligible for scheduling"
 		drained  = "Node drain strategy set"
 		replaced = "Node drain strategy updated"
+		rejected = closed + " due to multiple plan rejections, refer to the manual"
 	)
 	then := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	c := parseClaim(claim{Record: cordon.Record{Cordons: map[string][]string{"": {"A"}}}, Index: 50, LastDrain: then}.String())
@@ -27,16 +28,18 @@ func TestWhoClosedTheNode(t *testing.T) {
 		events    []string // since the claim
 		want      bool
 	}{
-		"an operator's drain from before":  {1, drain(0, ""), []string{closed}, true},
-		"whorl's drain":                    {1, drain(time.Hour, "50"), []string{closed, drained}, true},
-		"whorl's drain, with no events":    {1, drain(time.Hour, "50"), nil, true},
-		"an operator's drain":              {1, drain(time.Hour, ""), nil, false},
-		"one in the second of the last":    {1, drain(0, ""), []string{closed, drained}, false},
-		"one that replaced whorl's":        {1, drain(time.Hour, "50"), []string{closed, drained, replaced}, false},
-		"opened and closed again":          {1, drain(0, ""), []string{opened, closed}, false},
-		"undrained and closed again":       {1, drain(time.Hour, "50"), []string{closed, drained, closed}, false},
-		"purged, registered and closed":    {60, drain(0, ""), []string{closed}, false},
-		"a drain marked for another claim": {1, drain(time.Hour, "7"), nil, false},
+		"an operator's drain from before":   {1, drain(0, ""), []string{closed}, true},
+		"whorl's drain":                     {1, drain(time.Hour, "50"), []string{closed, drained}, true},
+		"whorl's drain, with no events":     {1, drain(time.Hour, "50"), nil, true},
+		"an operator's drain":               {1, drain(time.Hour, ""), nil, false},
+		"one in the second of the last":     {1, drain(0, ""), []string{closed, drained}, false},
+		"one that replaced whorl's":         {1, drain(time.Hour, "50"), []string{closed, drained, replaced}, false},
+		"opened and closed again":           {1, drain(0, ""), []string{opened, closed}, false},
+		"undrained and closed again":        {1, drain(time.Hour, "50"), []string{closed, drained, closed}, false},
+		"closed by Nomad too":               {1, drain(0, ""), []string{closed, rejected}, false},
+		"closed by Nomad, ten events later": {1, drain(0, ""), []string{rejected}, false},
+		"purged, registered and closed":     {60, drain(0, ""), []string{closed}, false},
+		"a drain marked for another claim":  {1, drain(time.Hour, "7"), nil, false},
 	} {
 		node := &nomadapi.Node{
 			SchedulingEligibility: nomadapi.NodeSchedulingIneligible, CreateIndex: test.created, LastDrain: test.lastDrain,
