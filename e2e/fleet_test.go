@@ -126,7 +126,16 @@ func TestFleet(t *testing.T) {
 	t.Log("compaction and the leader's death cost nobody their lease")
 	fleetEtcdctl(t, etcd, "compact", fmt.Sprint(readStoredRecord(t, etcd, "rack%201%2Fd").Revision))
 	leader := slices.IndexFunc(cluster, func(member *etcdMember) bool {
-		return strings.Split(fleetEtcdctl(t, member.url, "endpoint", "status"), ", ")[4] == "true"
+		var status []struct {
+			Status struct {
+				Leader uint64
+				Header struct {
+					Member uint64 `json:"member_id"`
+				}
+			}
+		}
+		testenv.Must(t, json.Unmarshal([]byte(fleetEtcdctl(t, member.url, "endpoint", "status", "-w", "json")), &status))
+		return status[0].Status.Leader == status[0].Status.Header.Member
 	})
 	cluster[leader].kill()
 	machines["b"].configure(`client { meta { driver = "590" } }`)
