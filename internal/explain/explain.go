@@ -50,10 +50,17 @@ func (m Machine) Problems() []Problem {
 	for _, key := range slices.Sorted(maps.Keys(m.Node.Attributes)) {
 		if value := m.Node.Attributes[key]; isFault(key, value) && !shown[key] {
 			problems = append(problems, Problem{Kind: "fact", Name: key, State: value, Since: m.fact(key).Changed, Cause: m.reasonBeside(key),
-				Next: append(m.repairs([]Fact{{Key: key}}), "only work that constrains on this fact stays away; a condition would keep all work off")})
+				Next: append(m.repairs([]Fact{{Key: key}}), workKeptAway(key)+"; a condition would keep all work off")})
 		}
 	}
 	return append([]Problem{}, problems...)
+}
+
+func workKeptAway(key string) string {
+	if strings.HasPrefix(key, "nomad.") {
+		return "Nomad keeps away only the work that needs this"
+	}
+	return "only work that constrains on this fact stays away"
 }
 
 // isFault reports whether one of whorl's own facts says that something is broken.
@@ -171,6 +178,10 @@ func (m Machine) repairs(facts []Fact) (steps []string) {
 			step = fmt.Sprintf(`repair the cause and run "whorl clear %s", or reboot`, parent)
 		case strings.HasPrefix(fact.Key, "check.") && slices.Contains(status.Unknown, fact.Key):
 			step = fmt.Sprintf("%s could not tell; give whorl what it lacks, or correct the check", parent)
+		case strings.HasPrefix(fact.Key, "nomad.network.") && m.Node.Attributes[fact.Key] == "false":
+			step = `Nomad loads a network from its cni_config_dir on SIGHUP, if no file there is invalid; send one, or have whorl send it with "daemon" in publish "nomad"`
+		case strings.HasPrefix(fact.Key, "nomad.driver.") && m.Node.Attributes[fact.Key] == "false":
+			step = `repair the task driver; "nomad node status -self -verbose" has the cause`
 		case fact.Key == "cni.invalid_files":
 			step = `repair or remove the CNI files that do not load; "whorl status" names them`
 		case fact.Key == "cni.ready" && strings.HasPrefix(reason, "there is no network"):

@@ -20,3 +20,13 @@ func TestWithNoNetworkTheStepIsToAddOne(t *testing.T) {
 		t.Errorf("the problems are %+v", problems)
 	}
 }
+
+func TestWhatNomadLacksHasARemedy(t *testing.T) {
+	for key, want := range map[string]string{"nomad.network.a.loaded": "SIGHUP", "nomad.driver.docker.healthy": "nomad node status"} {
+		problems := Machine{Node: &client.Node{Attributes: map[string]string{key: "false"}}}.Problems()
+		if len(problems) != 1 || len(problems[0].Next) != 2 ||
+			!strings.Contains(problems[0].Next[0], want) || !strings.HasPrefix(problems[0].Next[1], "Nomad keeps away") {
+			t.Errorf("the problems are %+v", problems)
+		}
+	}
+}
