@@ -77,8 +77,8 @@ func (w *Worker) Fingerprint(ctx context.Context) (fingerprint.Result, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for w.records == nil {
-		if w.lost != nil {
-			return fingerprint.Result{}, w.lost
+		if err := w.lost.either(); err != nil {
+			return fingerprint.Result{}, err
 		}
 		if cause := w.fleet.Status().Error; cause != "" {
 			if identity, _ := w.fleet.Identity(); identity.Lease == 0 {

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -11,6 +12,12 @@ import (
 
 // mirrorWait is how long a read waits for the watch to bring a rollout, before it asks for it too.
 const mirrorWait = time.Second
+
+// lostWatches has the cause for each watch that is down. They come back one at a time, and until
+// one has, its revisions may be those of an etcd that has since been restored.
+type lostWatches struct{ rollouts, places error }
+
+func (l lostWatches) either() error { return cmp.Or(l.rollouts, l.places) }
 
 // observe wakes the loop when the facts or the identity change, and follows the places of this node's name.
 func (w *Worker) observe(ctx context.Context) {
@@ -24,7 +31,7 @@ func (w *Worker) observe(ctx context.Context) {
 			stopMirror()
 			following, stop := context.WithCancel(ctx)
 			name, stopMirror = identity.Name, stop
-			w.workers.Go(func() { w.mirror(following, placeKey(identity.Name, ""), w.onPlaces) })
+			w.workers.Go(func() { w.mirror(following, placeKey(identity.Name, ""), &w.lost.places, w.onPlaces) })
 		}
 		w.mu.Lock()
 		w.notifier.Broadcast()
@@ -38,32 +45,28 @@ func (w *Worker) observe(ctx context.Context) {
 	}
 }
 
-func (w *Worker) mirror(ctx context.Context, prefix string, update func([]kv.Entry) error) {
-	note := func(change func() error) {
+func (w *Worker) mirror(ctx context.Context, prefix string, lost *error, update func([]kv.Entry)) {
+	note := func(err error, change func()) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		if ctx.Err() == nil {
-			w.lost = change()
+			change()
+			*lost = err
 			w.notifier.Broadcast()
 		}
 	}
 	kv.Mirror(ctx, w.fleet.KV(), prefix,
-		func(entries []kv.Entry) { note(func() error { return update(entries) }) },
-		func(err error) {
-			note(func() error {
-				w.losses++
-				return err
-			})
-		})
+		func(entries []kv.Entry) { note(nil, func() { update(entries) }) },
+		func(err error) { note(err, func() { w.losses++ }) })
 }
 
 // onRollouts keeps a record that it cannot read, so that the pass reports why.
-func (w *Worker) onRollouts(entries []kv.Entry) error {
+func (w *Worker) onRollouts(entries []kv.Entry) {
 	last := w.rollouts
 	w.rollouts = map[string]stored{}
 	for _, entry := range entries {
 		name := lastPart(entry)
-		if r := last[name]; w.lost == nil && r.entry.Key == entry.Key && r.entry.Revision == entry.Revision {
+		if r := last[name]; w.lost.rollouts == nil && r.entry.Key == entry.Key && r.entry.Revision == entry.Revision {
 			w.rollouts[name] = r
 		} else if validName(name) {
 			r, err := decodeRollout(entry)
@@ -79,14 +82,13 @@ func (w *Worker) onRollouts(entries []kv.Entry) error {
 	if w.running != nil {
 		w.running()
 	}
-	return nil
 }
 
 // mirrored returns a write of a rollout from the watch, so that its files cross the network once.
 func (w *Worker) mirrored(ctx context.Context, entry kv.Entry) (stored, bool) {
 	for late := time.After(mirrorWait); ; {
 		w.mu.Lock()
-		r, lost, moved := w.rollouts[lastPart(entry)], w.lost, w.notifier.Wait()
+		r, lost, moved := w.rollouts[lastPart(entry)], w.lost.rollouts, w.notifier.Wait()
 		w.mu.Unlock()
 		if lost != nil || r.entry.Revision >= entry.Revision {
 			return r, lost == nil && r.Revision != 0 && r.entry.Revision == entry.Revision
@@ -101,12 +103,11 @@ func (w *Worker) mirrored(ctx context.Context, entry kv.Entry) (stored, bool) {
 	}
 }
 
-func (w *Worker) onPlaces(entries []kv.Entry) error {
+func (w *Worker) onPlaces(entries []kv.Entry) {
 	w.places = map[string]int64{}
 	for _, entry := range entries {
 		w.places[lastPart(entry)] = entry.Revision
 	}
-	return nil
 }
 
 // keepPlaces reclaims the places that etcd has lost, also while a long step holds up the loop.

@@ -37,7 +37,7 @@ func (w *Worker) inputs() (inputs, <-chan struct{}) {
 	w.mu.Lock()
 	rollouts, places, records, moved := w.rollouts, w.places, maps.Clone(w.records), w.notifier.Wait()
 	identity, _ := w.fleet.Identity()
-	in := inputs{identity, w.config.Fleet.AllowRollouts, rollouts != nil && w.lost == nil && identity.Lease != 0, w.losses, map[string]packageInputs{}}
+	in := inputs{identity, w.config.Fleet.AllowRollouts, rollouts != nil && w.lost.either() == nil && identity.Lease != 0, w.losses, map[string]packageInputs{}}
 	w.mu.Unlock()
 	for name, p := range w.own.of(identity.Name) {
 		if !p.isRemoved() {

@@ -62,7 +62,7 @@ type Worker struct {
 	config   *setting.All
 	rollouts map[string]stored // nil until they are first read
 	places   map[string]int64
-	lost     error
+	lost     lostWatches
 	losses   int                 // of the watches; etcd may have been restored since any
 	notes    map[string]string   // where the fleet's record was not the machine's, by package
 	records  map[string]Progress // nil until they are first read
@@ -96,7 +96,7 @@ func (w *Worker) Configure(cfg *setting.All) {
 	if w.stop == nil {
 		ctx, stop := context.WithCancel(context.Background())
 		w.stop = stop
-		w.workers.Go(func() { w.mirror(ctx, rolloutsPrefix, w.onRollouts) })
+		w.workers.Go(func() { w.mirror(ctx, rolloutsPrefix, &w.lost.rollouts, w.onRollouts) })
 		w.workers.Go(func() { w.observe(ctx) })
 		w.workers.Go(func() { w.keepPlaces(ctx) })
 		w.workers.Go(func() {

@@ -106,6 +106,62 @@ func TestARetryThatFallsDueDuringASlowRequestIsNotLost(t *testing.T) {
 	})
 }
 
+// restoredStore ends its watches at a restore. The watch of the rollouts is the last to come back.
+type restoredStore struct {
+	kv.Store
+	restored chan struct{}
+}
+
+func (s *restoredStore) Follow(ctx context.Context, prefix string, update func([]kv.Entry)) error {
+	select {
+	case <-s.restored:
+		if prefix == rolloutsPrefix {
+			time.Sleep(time.Second)
+		}
+		return s.Store.Follow(ctx, prefix, update)
+	default:
+	}
+	ctx, stop := context.WithCancel(ctx)
+	go func() {
+		<-s.restored
+		stop()
+	}()
+	return s.Store.Follow(ctx, prefix, update)
+}
+
+func TestAfterARestoreARevisionMayNameAnotherRollout(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
+		before, after := kv.NewLocal(), kv.NewLocal()
+		store := &restoredStore{before, make(chan struct{})}
+		n := startNode(t, store, "n", nil)
+		lease, err := after.Grant(t.Context(), time.Hour)
+		testenv.Must(t, err)
+		record, err := fleet.Find(t.Context(), before, "n")
+		testenv.Must(t, err)
+		_, err = after.Commit(t.Context(), nil, kv.Put(fleet.Absent("n").Key, record, lease))
+		testenv.Must(t, err)
+		apply := func(store kv.Store, version string) int64 {
+			spec := specWith(version, "a")
+			clear(spec.Steps)
+			_, err := ApplySpec(t.Context(), store, spec, false, false)
+			testenv.Must(t, err)
+			time.Sleep(time.Second)
+			r, err := readRollout(t.Context(), store, "p")
+			testenv.Must(t, err)
+			return r.entry.Revision
+		}
+		if apply(before, "1.0.0") != apply(after, "2.0.0") || lease != n.identity.Lease || !statusNow(t, before).Done {
+			t.Fatal("the two stores do not have the same revision and lease, or the first rollout did not end")
+		}
+		store.Store = after
+		close(store.restored)
+		time.Sleep(time.Minute)
+		if status := statusNow(t, after); !status.Done {
+			t.Errorf("it waits for %q", status.WaitingFor)
+		}
+	})
+}
+
 func TestAStopWarnsOnlyOfAStepThatHadBegun(t *testing.T) {
 	for _, held := range []bool{true, false} {
 		testenv.FakeTime(t, func(t *testing.T) {
