@@ -29,6 +29,9 @@ type stream struct {
 	epolled int
 	epoll   *os.File
 	closed  chan struct{}
+	// dropping is a loss that still goes on. Netlink reports one once, and then drops
+	// every message in silence until its queue is empty.
+	dropping error
 }
 
 // A handler is given each message of a batch, and adds the targets that it concerns.
@@ -53,7 +56,7 @@ func (w *Watcher) listen(kind string, open func() (int, error), handle handler) 
 // read hands a stream's messages to handle, in the background.
 func (w *Watcher) read(kind string, s *stream, handle handler) {
 	buffer := make([]byte, 16<<10)
-	go s.run(func() { w.drain(kind, s.fd, buffer, handle) })
+	go s.run(func() { w.drain(kind, s, buffer, handle) })
 }
 
 // run calls ready whenever there is something to read, until the stream is closed.
@@ -125,19 +128,24 @@ func (s *stream) isReady() bool {
 }
 
 // drain acts on what is queued.
-func (w *Watcher) drain(kind string, fd int, buffer []byte, handle handler) {
+func (w *Watcher) drain(kind string, s *stream, buffer []byte, handle handler) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	b := batch{concerned: map[string]bool{}}
 	for range maxBatch {
-		n, err := unix.Read(fd, buffer)
+		n, err := unix.Read(s.fd, buffer)
 		if errors.Is(err, unix.EAGAIN) {
 			break
 		}
 		if err != nil { // ENOBUFS is how netlink says that it dropped messages
-			b.lost = err
+			s.dropping = err
 		} else {
 			handle(buffer[:n], &b)
+		}
+	}
+	if s.dropping != nil {
+		if b.lost = s.dropping; !s.isReady() {
+			s.dropping = nil
 		}
 	}
 	if b.lost != nil {

@@ -143,7 +143,31 @@ func TestNetlinkDropsMessages(t *testing.T) {
 	r.overflow(t, func() {
 		testenv.IP(t, strings.Repeat("route add 192.0.2.0/24 dev lo\nroute del 192.0.2.0/24 dev lo\n", 3000))
 	})
+	testenv.Eventually(t, "the queue is empty", func() bool {
+		r.Watcher.mu.Lock()
+		defer r.Watcher.mu.Unlock()
+		return !r.network.isReady()
+	})
 	r.await(t, "links netlink", func() { testenv.IP(t, "addr add 192.0.2.1/24 dev lo") })
+}
+
+func TestALossLastsUntilTheQueueIsEmpty(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	r := watching(t, hints{"bystander": {}})
+	s, err := openStream(openRouteEvents, unix.POLLIN)
+	testenv.Must(t, err)
+	defer s.closeDescriptors()
+	testenv.Must(t, unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 1<<20)) // more than one batch
+	testenv.IP(t, strings.Repeat("route add 192.0.2.0/24 dev lo\nroute del 192.0.2.0/24 dev lo\n", 3000))
+	batches := 0
+	for ; s.isReady(); batches++ {
+		r.drain("netlink", s, make([]byte, 4096), r.onNetwork)
+	}
+	if got := r.count("bystander overflow"); batches < 2 || got != batches {
+		t.Errorf("%d of %d batches were taken for a loss", got, batches)
+	}
 }
 
 func TestPollsAreJitteredAndKeepTheirIntervals(t *testing.T) {
