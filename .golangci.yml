@@ -6,10 +6,12 @@ run:
 
 linters:
   default: standard
-  enable: [bodyclose, copyloopvar, depguard, errorlint, gocritic, misspell, nilerr, nolintlint, revive, unconvert, unparam]
+  enable: [bodyclose, copyloopvar, depguard, errorlint, forbidigo, gocritic, misspell, nilerr, nolintlint, revive, unconvert, unparam]
   exclusions:
     presets: [std-error-handling]
   settings:
+    forbidigo:
+      forbid: [{pattern: ^synctest\.Test$, msg: use testenv.FakeTime}]
     nolintlint: {require-explanation: true, require-specific: true}
     # The direction of imports, as docs/development/architecture.md gives it.
     depguard:

@@ -6,19 +6,19 @@ import (
 	"math/rand/v2"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/whorl-agent/whorl/internal/rules"
+	"github.com/whorl-agent/whorl/internal/testenv"
 )
 
 // The tests in this file run on synctest's clock, so a sleep takes no time.
 
 func TestSeededFaults(t *testing.T) {
 	for seed := range uint64(40) {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) { synctest.Test(t, func(t *testing.T) { simulate(t, seed) }) })
+		t.Run(fmt.Sprint(seed), func(t *testing.T) { testenv.FakeTime(t, func(t *testing.T) { simulate(t, seed) }) })
 	}
 }
 
@@ -87,7 +87,7 @@ func simulate(t *testing.T, seed uint64) {
 }
 
 func TestAFaultOnEveryNodeCordonsExactlyTheCap(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		c := newCluster(t, 1, 100, "10%", evicting)
 		time.Sleep(time.Second)
 		for _, m := range c.machines {
@@ -122,7 +122,7 @@ func TestAFaultOnEveryNodeCordonsExactlyTheCap(t *testing.T) {
 }
 
 func TestAConditionThatFlipsCostsBoundedWrites(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		c := newCluster(t, 1, 1, "1", `condition "C" { require = s.ok, action = "cordon" }`)
 		for i := range 600 {
 			c.machines[0].setBroken(i%2 == 1)
@@ -138,7 +138,7 @@ func TestAConditionThatFlipsCostsBoundedWrites(t *testing.T) {
 }
 
 func TestEviction(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		c := newCluster(t, 1, 1, "1", strings.Replace(evicting, `"0s"`, `"1m"`, 1))
 		m := c.machines[0]
 		after := func(d time.Duration, want bool) {
@@ -163,7 +163,7 @@ func TestEviction(t *testing.T) {
 }
 
 func TestNothingIsCordonedWhileTheCapCannotBeChecked(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		c := newCluster(t, 1, 1, "10%", evicting)
 		c.locked(func() { c.down = true })
 		c.machines[0].setBroken(true)
@@ -176,7 +176,7 @@ func TestNothingIsCordonedWhileTheCapCannotBeChecked(t *testing.T) {
 }
 
 func TestTheStartupTaintTakesNoPlace(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.FakeTime(t, func(t *testing.T) {
 		c := newCluster(t, 1, 1, "1", evicting)
 		m := c.machines[0]
 		m.kill()

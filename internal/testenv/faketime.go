@@ -15,5 +15,5 @@ func FakeTime(t *testing.T, test func(*testing.T)) {
 	if RaceDetector {
 		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	}
-	synctest.Test(t, test)
+	synctest.Test(t, test) //nolint:forbidigo // the one place
 }
