@@ -180,8 +180,8 @@ func TestASlipInAnyKnownFactGetsAWarning(t *testing.T) {
 	var right, wrong []string
 	for line := range strings.Lines(testenv.Read(t, "testdata/surface.txt")) {
 		key, isFact := strings.CutPrefix(strings.TrimSpace(line), "fact ")
-		// These end in a name, or come from the config.
-		if isFact && !slices.ContainsFunc([]string{"meta.", "plugins.", "kernel.config.", "check.", "rule.", "condition"}, func(p string) bool { return strings.HasPrefix(key, p) }) {
+		// These end in a name, or come from the config or from NFD's rules.
+		if isFact && !slices.ContainsFunc([]string{"meta.", "plugins.", "kernel.config.", "check.", "rule.", "condition", "nfd.", "gfd."}, func(p string) bool { return strings.HasPrefix(key, p) }) {
 			root, rest, _ := strings.Cut(key, ".")
 			right, wrong = append(right, root+`["`+rest+`"]`), append(wrong, root+`["`+rest+`x"]`)
 		}
